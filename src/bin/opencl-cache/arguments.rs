@@ -1,0 +1,140 @@
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{ArgAction, Args, Parser, Subcommand};
+
+/// Build OpenCL programs through the cache, and look after it.
+#[derive(Parser)]
+#[command(
+    name = "opencl-cache",
+    version,
+    after_help = "\
+Examples:
+  opencl-cache build kernels/*.cl --options=-cl-fast-relaxed-math
+  opencl-cache explain kernels/blur.cl
+  opencl-cache bundle --output kernels.bundle
+
+Settings:
+  OPENCL_CACHE_DIR, _MODE, _MAX_SIZE, _TIMEOUT, _WORKER, _PREBUILT, _NATIVE and _REMOTE
+
+Exit status: 0 done, 1 could not be done, 2 wrong usage"
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub verb: Verb,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Show the log: misses, and given twice, hits as well
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+    /// The cache's folder, instead of OPENCL_CACHE_DIR or the default
+    #[arg(long, global = true, value_name = "FOLDER")]
+    pub dir: Option<PathBuf>,
+    /// An application's own part of the folder
+    #[arg(long, global = true, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// Use the folder even if other users can write to it
+    #[arg(long, global = true)]
+    pub shared: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Build each file as one program, and keep its binary
+    #[command(
+        after_help = "Example:\n  opencl-cache build *.cl --options='-DTILE=16 -w' --device nvidia"
+    )]
+    Build {
+        #[command(flatten)]
+        programs: Programs,
+        /// How many to build at once [default: by cores and memory]
+        #[arg(long, short, value_name = "N")]
+        jobs: Option<NonZero<usize>>,
+        /// Start no worker processes
+        #[arg(long)]
+        in_process: bool,
+    },
+    /// Say whether a build would hit, and if not, why
+    #[command(after_help = "Example:\n  opencl-cache explain blur.cl --options=-DTILE=32")]
+    Explain(Programs),
+    /// List the OpenCL devices
+    #[command(after_help = "Example:\n  opencl-cache devices --json")]
+    Devices,
+    /// List the entries, the most recently used first
+    #[command(after_help = "Example:\n  opencl-cache list --namespace my-app")]
+    List,
+    /// Show size, hits, misses by reason and time saved
+    #[command(after_help = "Example:\n  opencl-cache stats --json")]
+    Stats,
+    /// Check every entry and remove the damaged ones; exits with 1 if there were any
+    #[command(after_help = "Example:\n  opencl-cache verify")]
+    Verify,
+    /// Remove litter and the least recently used entries
+    #[command(after_help = "Example:\n  opencl-cache prune --older-than 30d --max-size 200M")]
+    Prune {
+        /// Shrink to this size [default: the cache's limit]
+        #[arg(long, value_name = "SIZE")]
+        max_size: Option<ByteSize>,
+        /// Remove what has not been used for this long
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
+    },
+    /// Remove all entries, verdicts and statistics
+    #[command(after_help = "Example:\n  opencl-cache clear")]
+    Clear,
+    /// Forget all verdicts, so that what crashed is tried again
+    #[command(after_help = "Example:\n  opencl-cache retry")]
+    Retry,
+    /// Pack the cache into one read-only file, or merge bundles
+    #[command(after_help = "\
+Examples:
+  opencl-cache bundle --output kernels.bundle
+  opencl-cache bundle --output all.bundle nvidia.bundle amd.bundle")]
+    Bundle {
+        /// The bundle to write
+        #[arg(long, short, value_name = "FILE")]
+        output: PathBuf,
+        /// Bundles and cache folders to merge [default: this cache]
+        inputs: Vec<PathBuf>,
+    },
+    /// Make a key pair for the remote store, and print the public key
+    #[cfg(feature = "remote")]
+    #[command(after_help = "Example:\n  opencl-cache keygen farm-1 --output farm-1.key")]
+    Keygen {
+        /// A name by which people tell keys apart
+        name: String,
+        /// The new file for the signing key
+        #[arg(long, short, value_name = "FILE")]
+        output: PathBuf,
+    },
+    /// Sign and upload the entries that the remote store lacks
+    #[cfg(feature = "remote")]
+    #[command(after_help = "\
+Example:
+  OPENCL_CACHE_REMOTE=redis://cache.farm.example \\
+  OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE=farm-1.key opencl-cache push")]
+    Push,
+}
+
+#[derive(Args)]
+pub struct Programs {
+    /// OpenCL C files, or SPIR-V modules that end in .spv
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Build options, as the driver takes them
+    #[arg(long, value_name = "STRING", allow_hyphen_values = true)]
+    pub options: Vec<String>,
+    /// A number from `devices`, part of a device's or platform's name, or all [default: the first]
+    #[arg(long, value_name = "N|NAME|all")]
+    pub device: Option<String>,
+}

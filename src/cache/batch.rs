@@ -1,0 +1,125 @@
+//! Many programs at once.
+
+use std::cmp::Reverse;
+use std::sync::{Mutex, mpsc};
+use std::thread;
+
+use super::core::machine_jobs;
+use crate::key::Identity;
+use crate::sync::lock;
+use crate::{Context, Program, ProgramCache, Request, Result};
+
+/// Compilers recurse deeply, and expect at least the stack of a main thread.
+const STACK_SIZE: usize = 16 << 20;
+
+/// One more program of [`ProgramCache::build_all_with_progress`] is done.
+#[derive(Debug)]
+pub struct Progress<'a> {
+    index: usize,
+    done: usize,
+    total: usize,
+    result: &'a Result<Program>,
+}
+
+impl Progress<'_> {
+    /// The place of its request in the list.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// How many are done, this one included.
+    pub fn done(&self) -> usize {
+        self.done
+    }
+
+    /// How many there are in all.
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    /// How it went.
+    pub fn result(&self) -> &Result<Program> {
+        self.result
+    }
+}
+
+impl ProgramCache {
+    /// Builds many programs in parallel. The results are in the order of the requests, and one
+    /// failure does not stop the rest.
+    ///
+    /// Call [`init`](crate::init) to gain from this: PoCL and NVIDIA compile one program at a time
+    /// in each process.
+    ///
+    /// ```
+    /// # use opencl_cache::{Context, Device, ProgramCache};
+    /// # let context = Context::new(&[Device::first()?])?;
+    /// let results = ProgramCache::new().build_all(&context, ["kernel void a() {}", "not OpenCL"]);
+    /// assert!(results[0].is_ok() && results[1].is_err());
+    /// # Ok::<(), opencl_cache::Error>(())
+    /// ```
+    pub fn build_all(
+        &self,
+        context: impl Into<Context>,
+        requests: impl IntoIterator<Item = impl Into<Request>>,
+    ) -> Vec<Result<Program>> {
+        self.build_all_with_progress(context, requests, |_| {})
+    }
+
+    /// Like [`build_all`](Self::build_all), and calls `progress` on this thread as each ends.
+    ///
+    /// ```
+    /// # use opencl_cache::{Context, Device, ProgramCache};
+    /// # let context = Context::new(&[Device::first()?])?;
+    /// let sources = ["kernel void a() {}", "kernel void b() {}"];
+    /// ProgramCache::new().build_all_with_progress(&context, sources, |progress| {
+    ///     println!("{} of {}", progress.done(), progress.total());
+    /// });
+    /// # Ok::<(), opencl_cache::Error>(())
+    /// ```
+    pub fn build_all_with_progress(
+        &self,
+        context: impl Into<Context>,
+        requests: impl IntoIterator<Item = impl Into<Request>>,
+        mut progress: impl FnMut(Progress<'_>),
+    ) -> Vec<Result<Program>> {
+        let context = context.into();
+        let mut queue: Vec<(usize, Request)> =
+            requests.into_iter().map(Into::into).enumerate().collect();
+        let total = queue.len();
+        let jobs = self.jobs(&context).min(total);
+        if jobs > 1 {
+            // The largest first, so that it does not run alone at the end.
+            queue.sort_by_cached_key(|(_, request)| Reverse(request.size()));
+        }
+        let queue = Mutex::new(queue.into_iter());
+        let build_next = || {
+            let (index, request) = lock(&queue).next()?;
+            Some((index, self.build(&context, request)))
+        };
+
+        let mut results = Vec::with_capacity(total);
+        thread::scope(|scope| {
+            let (sender, finished) = mpsc::channel();
+            for sender in std::iter::repeat_n(sender, if jobs > 1 { jobs } else { 0 }) {
+                let work = move || {
+                    std::iter::from_fn(build_next).try_for_each(|built| sender.send(built).ok())
+                };
+                // Whatever no thread takes is built on this one.
+                let _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, work);
+            }
+            for (index, result) in finished.into_iter().chain(std::iter::from_fn(build_next)) {
+                progress(Progress { index, done: results.len() + 1, total, result: &result });
+                results.push((index, result));
+            }
+        });
+        results.sort_unstable_by_key(|(index, _)| *index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    fn jobs(&self, context: &Context) -> usize {
+        self.core.settings.jobs.unwrap_or_else(|| {
+            let identity = context.devices().and_then(|devices| Identity::of(&devices[0], &[]));
+            machine_jobs().min(identity.map_or(1, |identity| identity.vendor().useful_workers))
+        })
+    }
+}

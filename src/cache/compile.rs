@@ -1,0 +1,259 @@
+//! The compile step, in this process.
+
+use std::time::{Duration, Instant};
+
+use super::plan::{Plan, Target};
+use super::stage::Stage;
+use crate::cl::ProgramHandle;
+use crate::guard::{Standing, Step, Subject, Verdict};
+use crate::key::{Form, Inputs};
+use crate::recipe::{Code, Recipe};
+use crate::store::entry::{About, KernelAbout};
+use crate::{BuildLog, Context, Device, Error, Mode, Reason, ReasonKind, Result};
+
+/// A program that was built from source.
+pub(super) struct Compiled {
+    pub handle: ProgramHandle,
+    pub kernel_names: Vec<String>,
+    pub time: Duration,
+    /// Per device.
+    pub logs: Vec<String>,
+    /// Per device. `Err` says why the program must not be saved.
+    pub kernels: Result<Vec<Vec<KernelAbout>>, Reason>,
+}
+
+/// Where and how to compile.
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    pub context: &'a Context,
+    pub devices: &'a [Device],
+    /// The targets that `devices` belong to.
+    pub targets: &'a [&'a Target],
+    pub detour: Option<u64>,
+    pub objects: Objects,
+}
+
+/// What a link may do with the cached objects of its parts.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Objects {
+    Ignore,
+    /// A worker makes and proves them.
+    LoadProven,
+    LoadAndSave,
+}
+
+impl Plan {
+    /// The error for a compile that a verdict forbids.
+    pub fn refusal(&self, target: &Target, verdict: &Verdict) -> Error {
+        let device = target.identity.device_name().to_owned();
+        Error::CompilerCrashed {
+            device,
+            detail: verdict.detail.clone(),
+            retry_in: verdict.remaining(),
+        }
+    }
+
+    /// The detour that worked before, or a new one if the last compile did not come back.
+    pub fn next_detour(standing: &Standing) -> Option<u64> {
+        standing.own.suspicion(Step::Compile).map(|_| crate::random()).or(standing.own.detour)
+    }
+
+    /// Compiles in the application's process, unless a verdict forbids that.
+    pub fn compile_here(
+        &self,
+        context: &Context,
+        devices: &[Device],
+        targets: &[&Target],
+        objects: Objects,
+    ) -> Result<Compiled> {
+        let mut detour = None;
+        for target in targets {
+            let standing = self.standing(target, Form::Executable);
+            if let Some(verdict) = self.verdict(&standing, Step::Compile) {
+                return Err(self.refusal(target, verdict));
+            }
+            detour = detour.or(Self::next_detour(&standing));
+        }
+        self.compile(Site { context, devices, targets, detour, objects })
+    }
+
+    pub fn compile(&self, site: Site<'_>) -> Result<Compiled> {
+        let subjects: Vec<_> =
+            site.targets.iter().map(|target| self.subject(target, Form::Executable)).collect();
+        let compiled = match &self.recipe.code {
+            Code::Link(_) => self.link(site, &subjects),
+            _ => self.build(site, &subjects),
+        };
+        // An error, too, shows that the compiler comes back.
+        for &subject in &subjects {
+            self.note_survival(subject, site.detour, false);
+        }
+        let mut compiled = compiled?;
+        compiled.kernels = self.can_trust_compile(site.targets).and(compiled.kernels);
+        Ok(compiled)
+    }
+
+    /// Whether what has just been compiled is what the key stands for.
+    pub fn can_trust_compile(&self, targets: &[&Target]) -> Result<(), Reason> {
+        let why_not = if !self.has_steady_inputs() {
+            "a header changed during the compile"
+        } else if !targets.iter().all(|target| target.identity.has_steady_variables()) {
+            "the driver's variables changed while this process ran"
+        } else {
+            return Ok(());
+        };
+        Err(Reason::new(ReasonKind::Uncacheable, why_not))
+    }
+
+    /// `vouches` is for a compile that a worker finished, which the application may now repeat.
+    pub fn note_survival(&self, subject: Subject, detour: Option<u64>, vouches: bool) {
+        let record = self.guard().record(subject.key);
+        if record.suspicion(Step::Compile).is_some()
+            || record.detour != detour
+            || (vouches && !record.compiles)
+        {
+            self.guard().update(subject.key, |record| {
+                record.clear(Step::Compile);
+                record.detour = detour;
+                record.compiles |= vouches;
+            });
+        }
+    }
+
+    fn build(&self, site: Site<'_>, subjects: &[Subject]) -> Result<Compiled> {
+        let stage = Stage::new(&self.recipe, &self.inputs, site.detour, self.folder().ok())?;
+        let _canary = self.guard().watch(Step::Compile, subjects);
+        let started = Instant::now();
+        let handle = create(site.context, &self.recipe)?;
+        let built = handle.build(site.devices, &stage.options);
+        let logs = self.logs_or_error(built, Some(&handle), site, &self.recipe)?;
+        Ok(self.examine(handle, site.devices, logs, started, Duration::ZERO))
+    }
+
+    /// Compiles one part of a link. Returns it with its logs.
+    pub fn compile_part(
+        &self,
+        site: Site<'_>,
+        subjects: &[Subject],
+        part: &Recipe,
+        inputs: &Inputs,
+    ) -> Result<(ProgramHandle, Vec<String>)> {
+        let stage = Stage::new(part, inputs, site.detour, self.folder().ok())?;
+        let _canary = self.guard().watch(Step::Compile, subjects);
+        let handle = create(site.context, part)?;
+        let compiled = handle.compile(site.devices, &stage.options);
+        self.logs_or_error(compiled, Some(&handle), site, part).map(|logs| (handle, logs))
+    }
+
+    /// Each device's log, in an error if `outcome` is one.
+    pub fn logs_or_error(
+        &self,
+        outcome: Result<()>,
+        handle: Option<&ProgramHandle>,
+        site: Site<'_>,
+        recipe: &Recipe,
+    ) -> Result<Vec<String>> {
+        let logs = site
+            .devices
+            .iter()
+            .map(|device| handle.map(|handle| handle.log(device)).unwrap_or_default());
+        let Err(error) = outcome else { return Ok(logs.collect()) };
+        let logs = site
+            .devices
+            .iter()
+            .zip(logs)
+            .map(|(device, text)| BuildLog { device: device.name(), text })
+            .collect();
+        Err(error.code().map_or(error, |code| Error::Build {
+            code,
+            options: recipe.options.clone(),
+            logs,
+        }))
+    }
+
+    /// Creates every kernel, because some drivers compile only then. `earlier` is the time that
+    /// went into the program before `started`.
+    pub fn examine(
+        &self,
+        handle: ProgramHandle,
+        devices: &[Device],
+        logs: Vec<String>,
+        started: Instant,
+        earlier: Duration,
+    ) -> Compiled {
+        let kernel_names = handle.kernel_names();
+        let kernels = match &kernel_names {
+            _ if self.mode == Mode::Off => Ok(Vec::new()),
+            Ok(names) => describe_kernels(&handle, names, devices),
+            Err(error) => Err(error.clone()),
+        };
+        let kernels = kernels.map_err(|error| Reason::new(ReasonKind::Rejected, error));
+        Compiled {
+            handle,
+            kernel_names: kernel_names.unwrap_or_default(),
+            time: earlier + started.elapsed(),
+            logs,
+            kernels,
+        }
+    }
+}
+
+impl Compiled {
+    /// What to store with the binary of the device at `index`.
+    pub fn about(&self, index: usize, recipe: &Recipe, target: &Target) -> Result<About, Reason> {
+        let kernels =
+            self.kernels.as_ref().map_err(Reason::clone)?.get(index).cloned().unwrap_or_default();
+        let log = self.logs.get(index).cloned().unwrap_or_default();
+        Ok(About { kernels, ..about(recipe, target, self.time, log) })
+    }
+}
+
+pub(super) fn about(
+    recipe: &Recipe,
+    target: &Target,
+    compile_time: Duration,
+    log: String,
+) -> About {
+    About {
+        name: recipe.name.clone().unwrap_or_default(),
+        device: target.identity.device_name().to_owned(),
+        driver: target.identity.driver_version().to_owned(),
+        compile_time,
+        kernels: Vec::new(),
+        log,
+    }
+}
+
+/// Creates the kernels `names`, and describes them for each device.
+pub(super) fn describe_kernels(
+    handle: &ProgramHandle,
+    names: &[String],
+    devices: &[Device],
+) -> Result<Vec<Vec<KernelAbout>>> {
+    let mut described = vec![Vec::new(); devices.len()];
+    for name in names {
+        let kernel = handle.kernel(name)?;
+        for (device, kernels) in devices.iter().zip(&mut described) {
+            let signature = kernel.signature(device)?;
+            kernels.push(KernelAbout {
+                name: name.clone(),
+                arguments: signature.arguments,
+                required_work_group: signature.required_work_group,
+                argument_names: signature.argument_names,
+            });
+        }
+    }
+    Ok(described)
+}
+
+fn create(context: &Context, recipe: &Recipe) -> Result<ProgramHandle> {
+    match &recipe.code {
+        Code::Source(source) => ProgramHandle::from_source(context, source),
+        Code::Il { module, constants } => {
+            let handle = ProgramHandle::from_il(context, module)?;
+            constants.iter().try_for_each(|(&id, value)| handle.specialize(id, value))?;
+            Ok(handle)
+        }
+        Code::Link(_) => Err(Error::invalid("a part of Request::link cannot be a link itself")),
+    }
+}

@@ -1,0 +1,133 @@
+//! What all builds of one cache share. Each part is made when it is first needed.
+
+use std::collections::HashSet;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::settings::Settings;
+use crate::digest::Key;
+use crate::guard::Memory;
+use crate::guard::worker::Pool;
+use crate::store::{Entry, Folder};
+use crate::sync::lock;
+use crate::{Error, Reason, ReasonKind, Result, os};
+
+/// What a compiler may need for a large program.
+const MEMORY_PER_JOB: u64 = 768 << 20;
+
+pub(super) struct Core {
+    pub settings: Settings,
+    pub memory: Memory,
+    folder: OnceLock<Result<Arc<Folder>>>,
+    pool: OnceLock<Arc<Pool>>,
+    #[cfg(feature = "remote")]
+    remote: OnceLock<Option<crate::store::remote::Remote>>,
+    has_warned_of_folder: AtomicBool,
+    prebuilt_warned_of: Mutex<HashSet<usize>>,
+}
+
+impl Core {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            folder: OnceLock::new(),
+            memory: Memory::default(),
+            pool: OnceLock::new(),
+            #[cfg(feature = "remote")]
+            remote: OnceLock::new(),
+            has_warned_of_folder: AtomicBool::new(false),
+            prebuilt_warned_of: Mutex::default(),
+        }
+    }
+
+    pub fn folder(&self) -> Result<&Arc<Folder>> {
+        let Settings { dir, namespace, max_size, allows_shared_dir, .. } = &self.settings;
+        let open = || {
+            let dir = dir.as_ref().ok_or_else(|| {
+                Error::unavailable("there is no home folder; set OPENCL_CACHE_DIR")
+            })?;
+            Folder::open(dir, namespace.as_deref(), *max_size, *allows_shared_dir).map(Arc::new)
+        };
+        self.folder.get_or_init(open).as_ref().map_err(Error::clone)
+    }
+
+    /// Words trouble with the folder as a reason, and warns of the first.
+    pub fn folder_trouble(&self, error: &Error) -> Reason {
+        let reason = Reason::new(ReasonKind::Storage, error);
+        self.warn_of_folder(&reason);
+        reason
+    }
+
+    pub fn warn_of_folder(&self, reason: &Reason) {
+        if !self.has_warned_of_folder.swap(true, Ordering::Relaxed) {
+            log::warn!("compiled programs cannot be saved: {reason}");
+        }
+    }
+
+    pub fn pool(&self) -> &Arc<Pool> {
+        // Half, so that saves in the background leave room for the compiles that someone waits for.
+        self.pool.get_or_init(|| Arc::new(Pool::new(machine_jobs().div_ceil(2))))
+    }
+
+    /// The entries for `key` in the prebuilt sources, in their order.
+    pub fn prebuilt(&self, key: Key) -> impl Iterator<Item = Entry> {
+        let Settings { prebuilt, namespace, allows_shared_dir, .. } = &self.settings;
+        prebuilt.iter().enumerate().filter_map(move |(index, source)| {
+            source.find(key, namespace.as_deref(), *allows_shared_dir).unwrap_or_else(|error| {
+                if lock(&self.prebuilt_warned_of).insert(index) {
+                    log::warn!("a prebuilt cache is passed over: {error}");
+                }
+                None
+            })
+        })
+    }
+
+    pub fn flush(&self) {
+        if let Some(pool) = self.pool.get() {
+            pool.flush();
+        }
+        #[cfg(feature = "remote")]
+        if let Some(Some(remote)) = self.remote.get() {
+            remote.flush();
+        }
+    }
+}
+
+#[cfg(feature = "remote")]
+impl Core {
+    pub fn remote(&self) -> Option<&crate::store::remote::Remote> {
+        let open = || {
+            crate::store::remote::Remote::new(&self.settings.remote, self.folder().ok().cloned())
+        };
+        self.remote.get_or_init(open).as_ref()
+    }
+
+    pub fn fetch(&self, key: Key) -> Option<Entry> {
+        self.remote()?.fetch(key)
+    }
+
+    /// Shares an entry that has just been saved.
+    pub fn upload(&self, key: Key) {
+        if let (Some(remote), Ok(folder)) = (self.remote(), self.folder())
+            && let Ok(Some(entry)) = folder.inspect_entry(key)
+        {
+            remote.upload(&entry);
+        }
+    }
+}
+
+#[cfg(not(feature = "remote"))]
+impl Core {
+    pub fn fetch(&self, _: Key) -> Option<Entry> {
+        None
+    }
+
+    pub fn upload(&self, _: Key) {}
+}
+
+/// How many compiles the machine has cores and memory for.
+pub(super) fn machine_jobs() -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    cores.min((os::memory_size() / MEMORY_PER_JOB) as usize).max(1)
+}

@@ -1,0 +1,338 @@
+//! Has a worker take a step first, and turns its death into a verdict.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::job::{Job, Make, Outcome, Saving, Task};
+use super::native;
+use super::plan::{Plan, Target};
+use crate::guard::worker::{self, Assignment, Death, Launch, Progress, Ticket};
+use crate::guard::{Evidence, Step, Subject};
+use crate::key::Form;
+use crate::store::Entry;
+use crate::{BuildLog, Error, Mode, Reason, ReasonKind, Result, SaveStatus};
+
+/// Enough for a detour and two workers killed from outside.
+const ATTEMPTS: usize = 4;
+
+/// How a trial load went.
+pub(super) enum Trial {
+    Passed { loses_argument_names: bool },
+    Failed(Reason),
+    NoWorker,
+}
+
+impl Plan {
+    pub fn has_worker(&self) -> bool {
+        self.core.settings.worker.is_some()
+            && self.mode != Mode::Off
+            && !worker::is_started_as_worker()
+    }
+
+    /// Decides between carrying on in this process and an error.
+    pub fn without_worker(&self, cause: String) -> Result<()> {
+        if self.core.settings.requires_worker && self.mode != Mode::Off {
+            return Err(Error::NoWorker { cause });
+        }
+        log::debug!("carrying on in process: {cause}");
+        Ok(())
+    }
+
+    /// Compiles in a worker, which goes on to save if `saves`. `None` if no worker did.
+    pub fn make_in_worker(
+        self: &Arc<Self>,
+        target: &Target,
+        saves: bool,
+    ) -> Result<Option<SaveStatus>> {
+        let Some(launch) = self.launch() else { return Ok(None) };
+        let standing = self.standing(target, Form::Executable);
+        if let Some(verdict) = self
+            .verdict(&standing, Step::Compile)
+            .filter(|verdict| verdict.evidence != Evidence::Marker)
+        {
+            return Err(self.refusal(target, verdict));
+        }
+        let (pool, vendor) = (self.core.pool(), target.identity.vendor());
+        let queues_save = saves && vendor.saves_slowly && pool.is_crowded();
+        let saving = if saves && !queues_save { Saving::Now } else { Saving::No };
+        let (mut detour, mut has_retried, mut uses_objects) = (standing.own.detour, false, true);
+
+        let mut cause = String::new();
+        for _ in 0..ATTEMPTS {
+            let mut worker =
+                match pool.begin(&launch, self.make_job(target, saving, detour, uses_objects)) {
+                    Ok(worker) => worker,
+                    Err(why) => return self.without_worker(why).map(|()| None),
+                };
+            let (started, mut patience, mut has_compiled) = (Instant::now(), Duration::MAX, false);
+            let death = loop {
+                match worker.progress(patience) {
+                    Some(Progress::Compiled) => {
+                        has_compiled = true;
+                        self.note_survival(standing.subject, detour, true);
+                        if saving == Saving::Now {
+                            patience = patience_for_save(started.elapsed(), vendor.saves_slowly);
+                        }
+                    }
+                    Some(Progress::Extracted) => patience = Duration::MAX,
+                    Some(Progress::Died(death)) => break death,
+                    Some(Progress::Done(outcome)) => {
+                        pool.release(worker);
+                        let status = self.read_outcome(target, &outcome, saving)?;
+                        let is_queued = status.is_some() && queues_save;
+                        return Ok(if is_queued {
+                            Some(self.save_in_background(target, Saving::IfMissing))
+                        } else {
+                            status
+                        });
+                    }
+                    None => {
+                        pool.adopt(worker, self.ticket(target));
+                        return Ok(Some(SaveStatus::Pending));
+                    }
+                }
+            };
+
+            self.guard().sweep(Some(death.process));
+            match (death.during, death.evidence) {
+                // The driver's own cache may be poisoned, and a new define gets past it.
+                (Some((Step::Compile, _)), Some(Evidence::Crash)) if !has_retried => {
+                    (detour, has_retried) = (Some(crate::random()), true);
+                }
+                (Some((Step::Compile, _)), Some(_)) => {
+                    self.count_death(&death);
+                    let standing = self.standing(target, Form::Executable);
+                    let retry_in = standing
+                        .verdict(Step::Compile, Duration::ZERO)
+                        .and_then(|verdict| verdict.remaining());
+                    return Err(Error::CompilerCrashed {
+                        device: target.identity.device_name().to_owned(),
+                        detail: death.detail,
+                        retry_in,
+                    });
+                }
+                _ if has_compiled => return Ok(Some(self.count_death(&death).into())),
+                // Before the compile is over, only the objects of a link are loaded and saved.
+                (Some(_), Some(_)) => {
+                    self.count_death(&death);
+                    uses_objects = false;
+                }
+                (None, Some(Evidence::Timeout(_))) => {
+                    return self
+                        .without_worker(format!("the worker {}", death.detail))
+                        .map(|()| None);
+                }
+                _ => {}
+            }
+            cause = format!("the worker {}", death.detail);
+        }
+        self.without_worker(cause).map(|()| None)
+    }
+
+    /// Has a worker compile again and save, with nobody waiting.
+    pub fn save_in_background(self: &Arc<Self>, target: &Target, saving: Saving) -> SaveStatus {
+        let detour = self.standing(target, Form::Executable).own.detour;
+        let job = Assignment { is_backlog: true, ..self.make_job(target, saving, detour, true) };
+        let submitted = self.launch().ok_or_else(|| "there is no worker".to_owned());
+        match submitted
+            .and_then(|launch| self.core.pool().submit(&launch, job, self.ticket(target)))
+        {
+            Ok(()) => SaveStatus::Pending,
+            Err(why) => Reason::new(ReasonKind::Setting, why).into(),
+        }
+    }
+
+    /// Loads one entry per target in a worker.
+    pub fn try_in_worker(&self, entries: &[(Subject, &Entry)]) -> Result<Trial> {
+        let Some(launch) = self.launch_with(None) else { return Ok(Trial::NoWorker) };
+        let subjects: Vec<_> = entries.iter().map(|(subject, _)| *subject).collect();
+        let mut targets: Vec<_> = self.devices.iter().map(|(_, target)| *target).collect();
+        let mut cause = String::new();
+        for _ in 0..ATTEMPTS {
+            let sent = targets
+                .iter()
+                .map(|&target| (entries[target].0, entries[target].1.bytes().to_vec()))
+                .collect();
+            let job = self.assignment(
+                targets.iter().map(|&target| &self.targets[target]),
+                Task::Try { entries: sent, options: self.recipe.options.clone() },
+            );
+            let mut worker = match self.core.pool().begin(&launch, job) {
+                Ok(worker) => worker,
+                Err(why) => return self.without_worker(why).map(|()| Trial::NoWorker),
+            };
+            match worker.finish() {
+                Ok(outcome) => {
+                    self.core.pool().release(worker);
+                    match decode(&outcome) {
+                        Outcome::Tried(Ok(loses_argument_names)) => {
+                            return Ok(Trial::Passed { loses_argument_names });
+                        }
+                        Outcome::Tried(Err(why)) => {
+                            return Ok(Trial::Failed(self.refuse(Step::Load, &subjects, &why)));
+                        }
+                        // Sub-devices of one root are one device to the worker.
+                        Outcome::Unable(_) if targets.len() > self.targets.len() => {
+                            targets = (0..self.targets.len()).collect()
+                        }
+                        Outcome::Unable(why) => {
+                            return self
+                                .without_worker(format!("the worker {why}"))
+                                .map(|()| Trial::NoWorker);
+                        }
+                        _ => cause = "the worker gave an odd reply".to_owned(),
+                    }
+                }
+                Err(death @ Death { during: Some(_), evidence: Some(evidence), .. }) => {
+                    // The fault may be this binary's alone. A fresh one gets its own trial.
+                    let evidence =
+                        if evidence == Evidence::Crash { Evidence::Refusal } else { evidence };
+                    return Ok(Trial::Failed(self.count_failure(
+                        Step::Load,
+                        &subjects,
+                        &death.failure(evidence),
+                        ReasonKind::Crashed,
+                    )));
+                }
+                Err(death) => cause = format!("the worker {}", death.detail),
+            }
+        }
+        self.without_worker(cause).map(|()| Trial::NoWorker)
+    }
+
+    fn launch(&self) -> Option<Launch> {
+        self.launch_with(self.forms().contains(&Form::Native).then_some(native::CACHE_VARIABLE))
+    }
+
+    fn launch_with(&self, scratch_variable: Option<&'static str>) -> Option<Launch> {
+        let executable = self.core.settings.worker.clone().filter(|_| self.has_worker())?;
+        Some(Launch::here_and_now(executable, scratch_variable))
+    }
+
+    fn make_job(
+        &self,
+        target: &Target,
+        saving: Saving,
+        detour: Option<u64>,
+        uses_objects: bool,
+    ) -> Assignment {
+        let settings = &self.core.settings;
+        let make = Make {
+            recipe: self.recipe.clone(),
+            stamp: self.inputs.stamp,
+            saving,
+            detour,
+            uses_objects,
+            dir: settings.dir.clone().map(Into::into),
+            namespace: settings.namespace.clone(),
+            allows_shared_dir: settings.allows_shared_dir,
+            max_size: settings.max_size,
+            is_read_only: self.mode == Mode::ReadOnly,
+            is_rebuild: self.mode == Mode::Rebuild,
+            keeps_native_code: settings.keeps_native_code,
+            min_compile_time: if saving == Saving::Now {
+                settings.min_compile_time
+            } else {
+                Duration::ZERO
+            },
+            limit: self.limit,
+            salt: settings.salt.clone(),
+        };
+        self.assignment([target].into_iter(), Task::Make(Box::new(make)))
+    }
+
+    fn assignment<'a>(&self, targets: impl Iterator<Item = &'a Target>, task: Task) -> Assignment {
+        let settings = &self.core.settings;
+        let devices = targets.map(|target| target.identity.digest).collect();
+        let platform =
+            self.targets[0].device.platform().map(|platform| platform.name()).unwrap_or_default();
+        let job = postcard::to_stdvec(&Job {
+            platform,
+            devices,
+            key_variables: settings.key_variables.clone(),
+            task,
+        })
+        .unwrap_or_default();
+        Assignment {
+            job,
+            limit: self.limit,
+            may_outlive: settings.worker_may_outlive,
+            is_backlog: false,
+        }
+    }
+
+    fn read_outcome(
+        &self,
+        target: &Target,
+        outcome: &[u8],
+        saving: Saving,
+    ) -> Result<Option<SaveStatus>> {
+        match decode(outcome) {
+            Outcome::Made(Ok(())) => {
+                let forms = self.forms().iter().filter(|_| saving != Saving::No);
+                forms.for_each(|&form| self.core.upload(self.subject(target, form).key));
+                Ok(Some(SaveStatus::Saved))
+            }
+            Outcome::Made(Err(reason)) => {
+                let reason = Reason::from(reason);
+                match reason.kind() {
+                    ReasonKind::Storage => self.core.warn_of_folder(&reason),
+                    ReasonKind::Rejected => log::warn!("{}: {reason}", self.recipe.label()),
+                    _ => log::debug!("{} is not saved: {reason}", self.recipe.label()),
+                }
+                Ok(Some(reason.into()))
+            }
+            Outcome::DoesNotCompile { code, options, log } => {
+                let logs =
+                    vec![BuildLog { device: target.identity.device_name().to_owned(), text: log }];
+                Err(Error::Build { code, options, logs })
+            }
+            Outcome::Unable(why) => self.without_worker(format!("the worker {why}")).map(|()| None),
+            Outcome::Tried(_) | Outcome::Failed => Ok(None),
+        }
+    }
+
+    fn ticket(self: &Arc<Self>, target: &Target) -> Ticket {
+        let (plan, identity) = (Arc::clone(self), target.identity.digest);
+        Box::new(move |outcome| match outcome {
+            Ok(outcome) => {
+                let target = plan.targets.iter().find(|target| target.identity.digest == identity);
+                if let Some(Err(error)) =
+                    target.map(|target| plan.read_outcome(target, &outcome, Saving::Now))
+                {
+                    log::warn!("{} is not saved: {error}", plan.recipe.label());
+                }
+            }
+            Err(death) => {
+                plan.guard().sweep(Some(death.process));
+                plan.count_death(&death);
+            }
+        })
+    }
+
+    /// A worker that was killed from outside proves nothing.
+    fn count_death(&self, death: &Death) -> Reason {
+        let (Some((step, subject)), Some(mut evidence)) = (death.during, death.evidence) else {
+            log::warn!("{}: the worker {}", self.recipe.label(), death.detail);
+            return Reason::new(ReasonKind::Crashed, format!("the worker {}", death.detail));
+        };
+        // An input that the key lacks may be what is mended next.
+        if evidence == Evidence::Crash
+            && self.targets.iter().any(|target| self.is_cacheable(target).is_err())
+        {
+            evidence = Evidence::Unclear;
+        }
+        self.count_failure(step, &[subject], &death.failure(evidence), ReasonKind::Crashed)
+    }
+}
+
+/// How long to wait for the binary before building from source again. That second build is quick
+/// where saving is slow, and elsewhere may take as long as the first.
+fn patience_for_save(compile_time: Duration, saves_slowly: bool) -> Duration {
+    if saves_slowly { Duration::from_millis(15) } else { compile_time.max(Duration::from_secs(2)) }
+}
+
+fn decode(outcome: &[u8]) -> Outcome {
+    postcard::from_bytes(outcome)
+        .unwrap_or_else(|_| Outcome::Unable("gave a reply that cannot be read".to_owned()))
+}

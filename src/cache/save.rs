@@ -1,0 +1,75 @@
+//! The save step, in this process.
+
+use super::compile::Compiled;
+use super::plan::{Plan, Target};
+use crate::cl::ProgramHandle;
+use crate::guard::{Standing, Step};
+use crate::key::Form;
+use crate::store::entry::About;
+use crate::store::{Area, Entry, Folder};
+use crate::{Reason, ReasonKind, SaveStatus};
+
+impl Plan {
+    /// Saves the binary of `target`, whose device has `index` among those of `compiled`.
+    pub fn save_here(&self, compiled: &Compiled, index: usize, target: &Target) -> SaveStatus {
+        let standing = self.standing(target, Form::Executable);
+        let saved = self.may_save(target, &standing).and_then(|folder| {
+            self.keep(folder, &self.prepare_entry(compiled, index, target, &standing, folder)?)
+        });
+        if saved.is_ok() {
+            self.core.upload(standing.subject.key);
+        }
+        saved.map_or_else(SaveStatus::from, |()| SaveStatus::Saved)
+    }
+
+    pub fn is_worth_saving(&self, compiled: &Compiled) -> Result<(), Reason> {
+        if compiled.time < self.core.settings.min_compile_time {
+            return Err(Reason::new(
+                ReasonKind::Setting,
+                "it compiles faster than the minimum time",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn prepare_entry(
+        &self,
+        compiled: &Compiled,
+        index: usize,
+        target: &Target,
+        standing: &Standing,
+        folder: &Folder,
+    ) -> Result<Entry, Reason> {
+        let about = compiled.about(index, &self.recipe, target)?;
+        self.note_inputs(target, folder)?;
+        self.extract(&compiled.handle, target, standing, &about)
+    }
+
+    /// Asks the driver for the binary.
+    pub fn extract(
+        &self,
+        handle: &ProgramHandle,
+        target: &Target,
+        standing: &Standing,
+        about: &About,
+    ) -> Result<Entry, Reason> {
+        let subject = standing.subject;
+        let canary = self.guard().watch(Step::Save, &[subject]);
+        let binaries = handle.binaries(std::slice::from_ref(&target.device));
+        drop(canary);
+
+        let refuse = |why: &dyn std::fmt::Display| {
+            self.refuse(Step::Save, &[subject], &format!("failed: {why}"))
+        };
+        let binary = binaries.map_err(|why| refuse(&why))?.pop().unwrap_or_default();
+        self.guard().succeeded(Step::Save, standing);
+        Entry::new(subject.key, &binary, about).map_err(|why| refuse(&why))
+    }
+
+    pub fn keep(&self, folder: &Folder, entry: &Entry) -> Result<(), Reason> {
+        folder
+            .writer()
+            .put(Area::Entries, entry.key, entry.bytes())
+            .map_err(|error| self.core.folder_trouble(&error))
+    }
+}

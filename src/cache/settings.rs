@@ -1,0 +1,224 @@
+//! The settings, and how the environment spells them.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::os;
+use crate::store::Prebuilt;
+
+/// What a cache may do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Load and save.
+    #[default]
+    On,
+    /// Build from source in this process, and touch nothing on disk.
+    Off,
+    /// Load, but neither write nor remove entries. Canaries and verdicts are still kept.
+    ReadOnly,
+    /// Compile and save anew, whatever entries and verdicts there are.
+    Rebuild,
+}
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    /// `None` where there is no home folder.
+    pub dir: Option<PathBuf>,
+    pub namespace: Option<String>,
+    pub allows_shared_dir: bool,
+    pub mode: Mode,
+    /// `OPENCL_CACHE_MODE=off`, which no code overrides.
+    pub is_forced_off: bool,
+    pub max_size: u64,
+    pub timeout: Duration,
+    pub worker: Option<PathBuf>,
+    pub requires_worker: bool,
+    pub worker_may_outlive: bool,
+    pub jobs: Option<usize>,
+    pub prebuilt: Vec<Prebuilt>,
+    pub keeps_native_code: bool,
+    pub min_compile_time: Duration,
+    pub salt: Vec<u8>,
+    pub key_variables: Vec<String>,
+    #[cfg(feature = "remote")]
+    pub remote: crate::store::remote::Settings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            dir: None,
+            namespace: None,
+            allows_shared_dir: false,
+            mode: Mode::On,
+            is_forced_off: false,
+            max_size: 1 << 30,
+            timeout: Duration::from_secs(600),
+            worker: None,
+            requires_worker: false,
+            worker_may_outlive: true,
+            jobs: None,
+            prebuilt: Vec::new(),
+            keeps_native_code: false,
+            min_compile_time: Duration::ZERO,
+            salt: Vec::new(),
+            key_variables: Vec::new(),
+            #[cfg(feature = "remote")]
+            remote: Default::default(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn from_environment() -> Self {
+        let defaults = Self::default();
+        // Even the home folder comes from the caller's environment.
+        if os::is_set_uid() {
+            return defaults;
+        }
+        let mode = parsed("OPENCL_CACHE_MODE", "on, off, read-only or rebuild", parse_mode);
+        let prebuilt = variable("OPENCL_CACHE_PREBUILT").unwrap_or_default();
+        let prebuilt = env::split_paths(&prebuilt).filter(|path| !path.as_os_str().is_empty());
+        #[cfg(not(feature = "remote"))]
+        if variable("OPENCL_CACHE_REMOTE").is_some() {
+            log::warn!(
+                "OPENCL_CACHE_REMOTE is ignored: opencl-cache was built without the feature `remote`"
+            );
+        }
+        Self {
+            dir: (variable("OPENCL_CACHE_DIR").map(|dir| anchored(&with_home(dir.into()))))
+                .or_else(|| Some(dirs::cache_dir()?.join("opencl-cache"))),
+            mode: mode.unwrap_or_default(),
+            is_forced_off: mode == Some(Mode::Off),
+            max_size: parsed("OPENCL_CACHE_MAX_SIZE", "a size such as 500M or 2 GiB", parse_size)
+                .unwrap_or(defaults.max_size),
+            timeout: seconds("OPENCL_CACHE_TIMEOUT").unwrap_or(defaults.timeout),
+            worker: variable("OPENCL_CACHE_WORKER").map(|path| executable(&with_home(path.into()))),
+            prebuilt: prebuilt.map(|path| Prebuilt::Path(anchored(&with_home(path)))).collect(),
+            keeps_native_code: parsed("OPENCL_CACHE_NATIVE", "1 or 0", parse_switch)
+                .unwrap_or(false),
+            #[cfg(feature = "remote")]
+            remote: remote_settings(),
+            ..defaults
+        }
+    }
+}
+
+#[cfg(feature = "remote")]
+fn remote_settings() -> crate::store::remote::Settings {
+    const KEY_FILE: &str = "OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE";
+    const PUBLIC_KEYS: &str = "OPENCL_CACHE_REMOTE_PUBLIC_KEYS";
+
+    // No warning here repeats a value, which may be a secret in the wrong place.
+    let text = |name| variable(name).map(|value| value.to_string_lossy().into_owned());
+    let read_key = |path: OsString| {
+        let text =
+            std::fs::read_to_string(with_home(path.into())).map_err(|error| error.to_string());
+        let key =
+            text.and_then(|text| text.parse().map_err(|error: crate::Error| error.to_string()));
+        key.inspect_err(|why| log::warn!("{KEY_FILE} is ignored: {why}")).ok()
+    };
+    let public_keys = text(PUBLIC_KEYS).unwrap_or_default();
+    let public_keys =
+        public_keys.split(|c: char| c == ',' || c.is_whitespace()).filter(|key| !key.is_empty());
+    let defaults = crate::store::remote::Settings::default();
+    crate::store::remote::Settings {
+        url: text("OPENCL_CACHE_REMOTE"),
+        public_keys: public_keys
+            .filter_map(|key| {
+                key.parse()
+                    .inspect_err(|why| log::warn!("a key in {PUBLIC_KEYS} is ignored: {why}"))
+                    .ok()
+            })
+            .collect(),
+        signing_key: variable(KEY_FILE).and_then(read_key),
+        timeout: seconds("OPENCL_CACHE_REMOTE_TIMEOUT").unwrap_or(defaults.timeout),
+    }
+}
+
+/// A path that still means the same after the working directory has changed.
+pub(super) fn anchored(path: &Path) -> PathBuf {
+    path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}
+
+/// A bare name is left for `PATH` to resolve.
+pub(super) fn executable(path: &Path) -> PathBuf {
+    if path.components().count() > 1 { anchored(path) } else { path.to_owned() }
+}
+
+/// Service files and `docker --env` leave a tilde as it is.
+fn with_home(path: PathBuf) -> PathBuf {
+    path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest))).unwrap_or(path)
+}
+
+/// Without the quotes and line ends that env files and `set` leave in. Empty is unset.
+fn variable(name: &str) -> Option<OsString> {
+    let value = env::var_os(name)?;
+    let Some(text) = value.to_str().map(str::trim) else { return Some(value) };
+    let unquoted =
+        ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
+    Some(unquoted.unwrap_or(text).into()).filter(|value: &OsString| !value.is_empty())
+}
+
+fn parsed<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let value = variable(name)?;
+    let parsed = value.to_str().and_then(parse);
+    if parsed.is_none() {
+        log::warn!("{name}={value:?} is ignored: expected {expected}");
+    }
+    parsed
+}
+
+fn seconds(name: &str) -> Option<Duration> {
+    parsed(name, "a number of seconds above 0", parse_seconds)
+}
+
+fn parse_mode(text: &str) -> Option<Mode> {
+    match text.to_ascii_lowercase().replace(['-', '_', ' '], "").as_str() {
+        "readonly" => Some(Mode::ReadOnly),
+        "rebuild" => Some(Mode::Rebuild),
+        switch => Some(if parse_switch(switch)? { Mode::On } else { Mode::Off }),
+    }
+}
+
+fn parse_switch(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "on" | "true" | "yes" => Some(true),
+        "0" | "off" | "false" | "no" => Some(false),
+        _ => None,
+    }
+}
+
+/// Zero is refused: some tools take it for "nothing", others for "no limit".
+fn parse_size(text: &str) -> Option<u64> {
+    text.parse::<ByteSize>().ok().map(|size| size.0).filter(|&size| size > 0)
+}
+
+fn parse_seconds(text: &str) -> Option<Duration> {
+    let plain = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    plain.or_else(|| humantime::parse_duration(text).ok()).filter(|limit| !limit.is_zero())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        assert_eq!(["500M", "500 mb", "0.5G"].map(parse_size), [Some(500_000_000); 3]);
+        assert_eq!(parse_size("2 GiB"), Some(2 << 30));
+        assert_eq!(["0", "-1", "1,5G", "lots"].map(parse_size), [None; 4]);
+        assert_eq!(["90", "90s", "1m 30s"].map(parse_seconds), [Some(Duration::from_secs(90)); 3]);
+        assert_eq!(["0", "-5", "inf", "NaN", "1e99"].map(parse_seconds), [None; 5]);
+        assert_eq!(
+            ["read-only", "READ_ONLY", "ReadOnly"].map(parse_mode),
+            [Some(Mode::ReadOnly); 3]
+        );
+        assert_eq!(["Off", "0", "of"].map(parse_mode), [Some(Mode::Off), Some(Mode::Off), None]);
+    }
+}

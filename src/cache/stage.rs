@@ -1,0 +1,115 @@
+//! The options that the compiler sees, and the private folder that some of them point into.
+//!
+//! In-memory headers are written there, because `clCompileProgram`'s own headers lose argument
+//! names on PoCL and cannot follow `../` on rusticl. Folders that a driver's `-I` would trip over
+//! are linked there.
+
+use std::ffi::CString;
+use std::path::{Component, Path, PathBuf};
+use std::{env, fs, io};
+
+use tempfile::TempDir;
+
+use crate::error::AtPath;
+use crate::key::Inputs;
+use crate::recipe::Recipe;
+use crate::store::{Folder, scratch_in};
+use crate::{Error, Result, os};
+
+pub(super) struct Stage {
+    pub options: CString,
+    _folder: Option<TempDir>,
+}
+
+impl Stage {
+    pub fn new(
+        recipe: &Recipe,
+        inputs: &Inputs,
+        detour: Option<u64>,
+        cache: Option<&Folder>,
+    ) -> Result<Self> {
+        let mut folders: Vec<PathBuf> = recipe.home().into_iter().map(Into::into).collect();
+        let leading = folders.len() + usize::from(!recipe.headers.is_empty());
+        folders.extend(recipe.include_dirs.iter().map(Into::into));
+
+        let mut staged = None;
+        if !recipe.headers.is_empty()
+            || folders.iter().any(|folder| os::spell_folder(folder).is_none())
+        {
+            let (stage, stand_ins) =
+                stage_somewhere(recipe, &folders, &inputs.digest.short(), cache)?;
+            (staged, folders) = (Some(stage), stand_ins);
+        }
+
+        let mut words: Vec<_> = folders
+            .iter()
+            .filter_map(|folder| Some(format!("-I {}", os::spell_folder(folder)?)))
+            .collect();
+        words.insert(leading.min(words.len()), recipe.options.clone());
+        // Older NVIDIA drivers serve code from their own cache after a header has changed.
+        words.extend(
+            inputs.headers.map(|digest| format!("-DOPENCL_CACHE_HEADERS_{}", digest.short())),
+        );
+        words.extend(detour.map(|number| format!("-DOPENCL_CACHE_RETRY_{number:x}")));
+        words.retain(|word| !word.is_empty());
+        Ok(Self { options: c_options(&words.join(" ")), _folder: staged })
+    }
+}
+
+/// `Recipe::new` has refused options with a NUL, and no path has one that got this far.
+pub(super) fn c_options(options: &str) -> CString {
+    CString::new(options).unwrap_or_default()
+}
+
+/// The folder's name is the same each time, where it is free, because it is part of the options,
+/// and those are part of the key of the driver's own cache.
+fn stage_somewhere(
+    recipe: &Recipe,
+    folders: &[PathBuf],
+    name: &str,
+    cache: Option<&Folder>,
+) -> Result<(TempDir, Vec<PathBuf>)> {
+    let fill = |stage: io::Result<TempDir>| {
+        let stage = stage?;
+        os::spell_folder(stage.path())
+            .ok_or_else(|| io::Error::other("drivers cannot take this path"))?;
+        populate(stage.path(), recipe, folders).map(|stand_ins| (stage, stand_ins))
+    };
+    let temporary = env::temp_dir();
+    (cache.and_then(|cache| fill(cache.scratch(Some(name))).ok()))
+        .map_or_else(|| fill(scratch_in(&temporary, Some(name))).at(&temporary), Ok)
+        .or_else(|error: Error| fill(scratch_in(Path::new("/tmp"), Some(name))).map_err(|_| error))
+}
+
+/// Returns the folders to search: that of the headers, then `folders` or links to them.
+fn populate(stage: &Path, recipe: &Recipe, folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+    let mut stand_ins = Vec::new();
+    if !recipe.headers.is_empty() {
+        // Deep enough that no name's leading `..` leaves the stage.
+        let climbs = |name: &String| {
+            Path::new(name).components().filter(|part| *part == Component::ParentDir).count()
+        };
+        let mut root = stage.join("headers");
+        root.extend(std::iter::repeat_n(
+            "in",
+            recipe.headers.keys().map(climbs).max().unwrap_or(0),
+        ));
+        fs::create_dir_all(&root)?;
+        for (name, text) in &recipe.headers {
+            let path = root.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(&root))?;
+            fs::write(path, text)?;
+        }
+        stand_ins.push(root);
+    }
+    for (index, folder) in folders.iter().enumerate() {
+        if os::spell_folder(folder).is_some() {
+            stand_ins.push(folder.clone());
+        } else {
+            let link = stage.join(index.to_string());
+            os::link_folder(folder, &link)?;
+            stand_ins.push(link);
+        }
+    }
+    Ok(stand_ins)
+}

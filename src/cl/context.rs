@@ -1,0 +1,110 @@
+use std::ffi::c_void;
+use std::ptr;
+
+use cl3::context::{CL_CONTEXT_DEVICES, CL_CONTEXT_PLATFORM};
+
+use super::device::{Device, raw_devices};
+use crate::{Error, Result};
+
+/// An OpenCL context.
+///
+/// An application that has an `opencl3` or `ocl` context needs none of these: it passes its own
+/// to [`ProgramCache::build`](crate::ProgramCache::build).
+///
+/// ```
+/// use opencl_cache::{Context, Device};
+///
+/// let device = Device::first()?;
+/// let context = Context::new(&[device.clone()])?;
+/// assert_eq!(context.devices()?, [device]);
+/// # Ok::<(), opencl_cache::Error>(())
+/// ```
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Context(*mut c_void);
+
+// SAFETY: OpenCL's context calls are thread-safe, and the handle holds a reference.
+unsafe impl Send for Context {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// Creates a context for devices of one platform. A device named twice counts once.
+    pub fn new(devices: &[Device]) -> Result<Self> {
+        let Some(first) = devices.first() else {
+            return Err(Error::invalid("a context needs at least one device"));
+        };
+        let platform = first.platform()?;
+        let mut distinct = Vec::new();
+        for device in devices {
+            if device.platform()? != platform {
+                return Err(Error::invalid(format!(
+                    "{} and {} belong to different platforms, and need a context each",
+                    first.name(),
+                    device.name()
+                )));
+            }
+            if !distinct.contains(device) {
+                distinct.push(device.clone());
+            }
+        }
+
+        let properties = [CL_CONTEXT_PLATFORM, platform.as_raw().expose_provenance() as isize, 0];
+        let ids = raw_devices(&distinct);
+        let count = ids.len() as u32;
+        // SAFETY: the properties end in zero, and `ids` holds `count` valid devices.
+        unsafe {
+            create!(clCreateContext(
+                properties.as_ptr(),
+                count,
+                ids.as_ptr(),
+                None,
+                ptr::null_mut()
+            ))
+        }
+        .map(Self)
+    }
+
+    /// The devices as the driver lists them. For sub-devices PoCL lists their root.
+    pub fn devices(&self) -> Result<Vec<Device>> {
+        // SAFETY: the context is valid, and `query!` passes a buffer of the size that it names.
+        let reply = unsafe { query!(clGetContextInfo(self.0, CL_CONTEXT_DEVICES)) }?;
+        // SAFETY: a context keeps its devices alive.
+        let devices: Vec<_> = reply.handles().map(|id| unsafe { Device::from_raw(id) }).collect();
+        if devices.is_empty() { Err(reply.malformed()) } else { Ok(devices) }
+    }
+
+    /// Adopts a `cl_context`. The caller keeps its own reference.
+    ///
+    /// # Safety
+    /// `raw` must be a valid context.
+    pub unsafe fn from_raw(raw: *mut c_void) -> Self {
+        // SAFETY: the caller vouches for the context, and so retaining it cannot fail.
+        let _ = unsafe { call!(clRetainContext(raw)) };
+        Self(raw)
+    }
+
+    /// The `cl_context`, valid as long as this handle.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.0
+    }
+}
+
+impl Clone for Context {
+    fn clone(&self) -> Self {
+        // SAFETY: `self` keeps the context valid.
+        unsafe { Self::from_raw(self.0) }
+    }
+}
+
+impl From<&Context> for Context {
+    fn from(context: &Context) -> Self {
+        context.clone()
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this gives up the handle's one reference.
+        let _ = unsafe { call!(clReleaseContext(self.0)) };
+    }
+}

@@ -1,0 +1,281 @@
+use std::ffi::c_void;
+use std::sync::Mutex;
+use std::{fmt, ptr};
+
+use cl3::device::{
+    CL_DEVICE_ADDRESS_BITS, CL_DEVICE_EXTENSIONS, CL_DEVICE_NAME, CL_DEVICE_OPENCL_C_VERSION,
+    CL_DEVICE_PARENT_DEVICE, CL_DEVICE_PLATFORM, CL_DEVICE_PROFILE, CL_DEVICE_TYPE,
+    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_VENDOR, CL_DEVICE_VENDOR_ID,
+    CL_DEVICE_VERSION, CL_DRIVER_VERSION,
+};
+use cl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
+use cl3::ext::{CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV};
+use cl3::platform::{
+    CL_PLATFORM_EXTENSIONS, CL_PLATFORM_NAME, CL_PLATFORM_VENDOR, CL_PLATFORM_VERSION,
+};
+
+use super::call::{NO_LIBRARY, Reply};
+use crate::sync::lock;
+use crate::{Error, Result};
+
+/// More platforms or devices than this are ignored.
+const MAX_LISTED: u32 = 1024;
+
+/// One OpenCL driver.
+///
+/// ```
+/// for platform in opencl_cache::Platform::all()? {
+///     println!("{}: {} devices", platform.name(), platform.devices()?.len());
+/// }
+/// # Ok::<(), opencl_cache::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Platform(*mut c_void);
+
+// SAFETY: OpenCL's platform calls are thread-safe, and a platform lives as long as the process.
+unsafe impl Send for Platform {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Platform {}
+
+impl Platform {
+    /// Every installed platform. None at all is [`Error::NoDevice`].
+    pub fn all() -> Result<Vec<Self>> {
+        // SAFETY: `list` passes a buffer of the length that it names.
+        let listed = list(|room, ids, count| unsafe { call!(clGetPlatformIDs(room, ids, count)) });
+        let cause = match listed {
+            Ok(ids) if !ids.is_empty() => return Ok(ids.into_iter().map(Self).collect()),
+            Err(error) if error.code() == Some(NO_LIBRARY) => "the OpenCL library is not installed",
+            Err(error) if error.code() != Some(CL_PLATFORM_NOT_FOUND_KHR) => return Err(error),
+            _ => "no OpenCL driver is installed",
+        };
+        Err(Error::NoDevice { cause: cause.to_owned() })
+    }
+
+    /// The platform's devices, of every type.
+    pub fn devices(&self) -> Result<Vec<Device>> {
+        // SAFETY: the platform is valid, and `list` passes a buffer of the length that it names.
+        let listed = list(|room, ids, count| unsafe {
+            call!(clGetDeviceIDs(self.0, CL_DEVICE_TYPE_ALL, room, ids, count))
+        });
+        match listed {
+            Err(error) if error.code() == Some(CL_DEVICE_NOT_FOUND) => Ok(Vec::new()),
+            // SAFETY: the driver has just listed these devices.
+            _ => Ok(listed?.into_iter().map(|id| unsafe { Device::from_raw(id) }).collect()),
+        }
+    }
+
+    /// The platform's name, or an empty string if the driver gives none.
+    pub fn name(&self) -> String {
+        self.info(CL_PLATFORM_NAME).map(|name| name.text()).unwrap_or_default()
+    }
+
+    /// Adopts a `cl_platform_id`.
+    ///
+    /// # Safety
+    /// `raw` must be a valid platform.
+    pub unsafe fn from_raw(raw: *mut c_void) -> Self {
+        Self(raw)
+    }
+
+    /// The `cl_platform_id`.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.0
+    }
+
+    fn info(&self, name: u32) -> Result<Reply> {
+        // SAFETY: the platform is valid, and `query!` passes a buffer of the size that it names.
+        unsafe { query!(clGetPlatformInfo(self.0, name)) }
+    }
+
+    /// Addresses likely to lie in the driver's own library, the likeliest first.
+    fn driver_addresses(&self) -> Vec<usize> {
+        let is_icd = |extensions: Reply| extensions.text().contains("cl_khr_icd");
+        if !self.info(CL_PLATFORM_EXTENSIONS).is_ok_and(is_icd) {
+            return Vec::new();
+        }
+        // SAFETY: `cl_khr_icd` makes every object begin with a pointer to the driver's dispatch
+        // table, an array of function pointers whose fourth is `clGetDeviceInfo`.
+        unsafe {
+            let table = self.0.cast::<*const usize>().read();
+            vec![table.add(3).read(), table.addr()]
+        }
+    }
+}
+
+impl fmt::Debug for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Platform").field(&self.name()).finish()
+    }
+}
+
+/// An OpenCL device or sub-device.
+///
+/// ```
+/// let device = opencl_cache::Device::first()?;
+/// println!("{}, driver {}", device.name(), device.driver_version());
+/// # Ok::<(), opencl_cache::Error>(())
+/// ```
+#[derive(PartialEq, Eq, Hash)]
+pub struct Device(*mut c_void);
+
+// SAFETY: OpenCL's device calls are thread-safe, and the handle holds a reference.
+unsafe impl Send for Device {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Device {}
+
+/// What the driver says of a device, as far as that decides its code.
+pub(crate) struct Description {
+    /// The raw replies to a fixed list of queries, names and driver version among them.
+    pub replies: Vec<Vec<u8>>,
+    pub platform: String,
+    pub is_cpu: bool,
+    pub driver_addresses: Vec<usize>,
+}
+
+impl Device {
+    /// The first device of the first platform that has one.
+    pub fn first() -> Result<Self> {
+        let platforms = Platform::all()?;
+        let first =
+            platforms.iter().find_map(|platform| platform.devices().ok()?.into_iter().next());
+        first.ok_or_else(|| none_offered(&platforms))
+    }
+
+    /// Every device of every platform that works. None at all is [`Error::NoDevice`].
+    pub fn all() -> Result<Vec<Self>> {
+        let platforms = Platform::all()?;
+        let devices: Vec<_> = platforms.iter().flat_map(Platform::devices).flatten().collect();
+        if devices.is_empty() { Err(none_offered(&platforms)) } else { Ok(devices) }
+    }
+
+    /// The device's name, or an empty string if the driver gives none.
+    pub fn name(&self) -> String {
+        self.text(CL_DEVICE_NAME)
+    }
+
+    /// The driver's version, or an empty string if the driver gives none.
+    pub fn driver_version(&self) -> String {
+        self.text(CL_DRIVER_VERSION)
+    }
+
+    /// The platform that the device belongs to.
+    pub fn platform(&self) -> Result<Platform> {
+        let reply = self.info(CL_DEVICE_PLATFORM)?;
+        reply.handles().next().map(Platform).ok_or_else(|| reply.malformed())
+    }
+
+    /// Adopts a `cl_device_id`. The caller keeps its own reference.
+    ///
+    /// # Safety
+    /// `raw` must be a valid device.
+    pub unsafe fn from_raw(raw: *mut c_void) -> Self {
+        // SAFETY: the caller vouches for the device. Only OpenCL 1.1, where devices are not
+        // counted, can refuse.
+        let _ = unsafe { call!(clRetainDevice(raw)) };
+        Self(raw)
+    }
+
+    /// The `cl_device_id`, valid as long as this handle.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.0
+    }
+
+    /// This device, then the one that it was split from, and so on.
+    pub(crate) fn lineage(&self) -> impl Iterator<Item = Self> {
+        let parent = |device: &Self| {
+            let raw = device.info(CL_DEVICE_PARENT_DEVICE).ok()?.handles().next()?;
+            // SAFETY: a sub-device keeps its parent alive.
+            Some(unsafe { Self::from_raw(raw) })
+        };
+        // The bound is for a driver that names a device as its own ancestor.
+        std::iter::successors(Some(self.clone()), parent).take(16)
+    }
+
+    pub(crate) fn describe(&self) -> Result<Description> {
+        let platform = self.platform()?;
+        let mut replies = Vec::new();
+        for name in [CL_PLATFORM_NAME, CL_PLATFORM_VENDOR, CL_PLATFORM_VERSION] {
+            replies.push(platform.info(name)?.bytes);
+        }
+        for name in [
+            CL_DEVICE_NAME,
+            CL_DEVICE_VENDOR,
+            CL_DEVICE_VENDOR_ID,
+            CL_DEVICE_VERSION,
+            CL_DRIVER_VERSION,
+            CL_DEVICE_OPENCL_C_VERSION,
+            CL_DEVICE_PROFILE,
+            CL_DEVICE_ADDRESS_BITS,
+        ] {
+            replies.push(self.info(name)?.bytes);
+        }
+        let extensions = self.info(CL_DEVICE_EXTENSIONS)?;
+        if extensions.text().contains("cl_nv_device_attribute_query") {
+            replies.push(self.info(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV)?.bytes);
+            replies.push(self.info(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV)?.bytes);
+        }
+        replies.push(extensions.bytes);
+
+        let types = self.info(CL_DEVICE_TYPE)?.words().next().unwrap_or(0) as u64;
+        Ok(Description {
+            replies,
+            platform: platform.name(),
+            is_cpu: types & CL_DEVICE_TYPE_CPU != 0,
+            driver_addresses: platform.driver_addresses(),
+        })
+    }
+
+    fn info(&self, name: u32) -> Result<Reply> {
+        // SAFETY: the device is valid, and `query!` passes a buffer of the size that it names.
+        unsafe { query!(clGetDeviceInfo(self.0, name)) }
+    }
+
+    fn text(&self, name: u32) -> String {
+        self.info(name).map(|reply| reply.text().trim().to_owned()).unwrap_or_default()
+    }
+}
+
+impl Clone for Device {
+    fn clone(&self) -> Self {
+        // SAFETY: `self` keeps the device valid.
+        unsafe { Self::from_raw(self.0) }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: this gives up the reference that `from_raw` took.
+        let _ = unsafe { call!(clReleaseDevice(self.0)) };
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name()).finish()
+    }
+}
+
+pub(super) fn raw_devices(devices: &[Device]) -> Vec<*mut c_void> {
+    devices.iter().map(Device::as_raw).collect()
+}
+
+fn none_offered(platforms: &[Platform]) -> Error {
+    let names: Vec<_> = platforms.iter().map(Platform::name).collect();
+    Error::NoDevice { cause: format!("the installed drivers ({}) offer none", names.join(", ")) }
+}
+
+fn list(ask: impl Fn(u32, *mut *mut c_void, *mut u32) -> Result<()>) -> Result<Vec<*mut c_void>> {
+    // Drivers set themselves up in the first of these calls, and not all do so thread-safely.
+    static LISTING: Mutex<()> = Mutex::new(());
+    let _alone = lock(&LISTING);
+
+    let mut count = 0;
+    ask(0, ptr::null_mut(), &raw mut count)?;
+    let count = count.min(MAX_LISTED);
+    let mut ids = vec![ptr::null_mut(); count as usize];
+    if count > 0 {
+        ask(count, ids.as_mut_ptr(), ptr::null_mut())?;
+    }
+    ids.retain(|id| !id.is_null());
+    Ok(ids)
+}

@@ -1,0 +1,50 @@
+//! Conversions to and from `opencl3` 0.12, whose handles we trust as it does.
+
+use std::mem::ManuallyDrop;
+
+use super::device::raw_devices;
+use super::{Context, Device, Kernel};
+use crate::Error;
+
+impl From<&opencl3::context::Context> for Context {
+    fn from(context: &opencl3::context::Context) -> Self {
+        // SAFETY: `opencl3` keeps its context valid while it is borrowed.
+        unsafe { Self::from_raw(context.get()) }
+    }
+}
+
+impl TryFrom<&Context> for opencl3::context::Context {
+    type Error = Error;
+
+    fn try_from(context: &Context) -> Result<Self, Error> {
+        let devices = context.devices()?;
+        // `opencl3` takes over the clone's reference.
+        Ok(Self::new(ManuallyDrop::new(context.clone()).as_raw(), &raw_devices(&devices)))
+    }
+}
+
+impl From<opencl3::device::Device> for Device {
+    fn from(device: opencl3::device::Device) -> Self {
+        // SAFETY: `opencl3` passes this same handle to the driver from safe code.
+        unsafe { Self::from_raw(device.id()) }
+    }
+}
+
+impl From<&Device> for opencl3::device::Device {
+    fn from(device: &Device) -> Self {
+        Self::new(device.as_raw())
+    }
+}
+
+impl From<Kernel> for opencl3::kernel::Kernel {
+    fn from(kernel: Kernel) -> Self {
+        Self::new(kernel.into_raw())
+    }
+}
+
+/// Keeps only the code: `opencl3`'s error has no room for a message.
+impl From<Error> for opencl3::error_codes::ClError {
+    fn from(error: Error) -> Self {
+        Self(error.code().unwrap_or(cl3::error_codes::CL_BUILD_PROGRAM_FAILURE))
+    }
+}

@@ -1,0 +1,177 @@
+use std::ffi::{CStr, CString, c_void};
+use std::ptr;
+
+use cl3::error_codes::{CL_INVALID_BINARY, CL_INVALID_KERNEL_NAME, CL_LINK_PROGRAM_FAILURE};
+use cl3::program::{CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
+
+use super::call::invoke;
+use super::device::raw_devices;
+use super::{Context, Device, Kernel};
+use crate::{Error, Result};
+
+/// One reference to a `cl_program`.
+#[derive(Debug)]
+pub(crate) struct ProgramHandle(*mut c_void);
+
+// SAFETY: OpenCL's program calls are thread-safe, and the handle holds a reference.
+unsafe impl Send for ProgramHandle {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for ProgramHandle {}
+
+impl ProgramHandle {
+    pub fn from_source(context: &Context, source: &[u8]) -> Result<Self> {
+        // A length of zero means "up to the NUL", and some drivers read that far regardless.
+        let terminated = [source, b"\0"].concat();
+        let (text, length) = (terminated.as_ptr().cast(), source.len());
+        // SAFETY: one string of the stated length, which the driver copies.
+        unsafe {
+            create!(clCreateProgramWithSource(
+                context.as_raw(),
+                1,
+                &raw const text,
+                &raw const length
+            ))
+        }
+        .map(Self)
+    }
+
+    pub fn from_il(context: &Context, il: &[u8]) -> Result<Self> {
+        // SAFETY: a buffer of the stated length, which the driver copies.
+        unsafe { create!(clCreateProgramWithIL(context.as_raw(), il.as_ptr().cast(), il.len())) }
+            .map(Self)
+    }
+
+    pub fn from_binaries(context: &Context, binaries: &[(&Device, &[u8])]) -> Result<Self> {
+        let ids: Vec<_> = binaries.iter().map(|(device, _)| device.as_raw()).collect();
+        let lengths: Vec<_> = binaries.iter().map(|(_, bytes)| bytes.len()).collect();
+        let starts: Vec<_> = binaries.iter().map(|(_, bytes)| bytes.as_ptr()).collect();
+        // Zeroed, because drivers leave the slots behind a bad binary unwritten.
+        let mut statuses = vec![0; binaries.len()];
+        // SAFETY: all four arrays have one element per device, and each binary has its length.
+        let program = unsafe {
+            create!(clCreateProgramWithBinary(
+                context.as_raw(),
+                ids.len() as u32,
+                ids.as_ptr(),
+                lengths.as_ptr(),
+                starts.as_ptr(),
+                statuses.as_mut_ptr(),
+            ))
+        }
+        .map(Self)?;
+        if statuses.iter().any(|&status| status != 0) {
+            return Err(Error::Driver {
+                call: "clCreateProgramWithBinary",
+                code: CL_INVALID_BINARY,
+            });
+        }
+        Ok(program)
+    }
+
+    pub fn specialize(&self, id: u32, value: &[u8]) -> Result<()> {
+        // SAFETY: the program is valid, and the value has the stated length.
+        unsafe {
+            call!(clSetProgramSpecializationConstant(
+                self.0,
+                id,
+                value.len(),
+                value.as_ptr().cast()
+            ))
+        }
+    }
+
+    pub fn build(&self, devices: &[Device], options: &CStr) -> Result<()> {
+        let ids = raw_devices(devices);
+        let (count, options) = (ids.len() as u32, options.as_ptr());
+        // SAFETY: program and devices are valid. With no callback the call keeps no pointer.
+        unsafe {
+            call!(clBuildProgram(self.0, count, ids.as_ptr(), options, None, ptr::null_mut()))
+        }
+    }
+
+    /// Compiles to an object, for [`Self::link`].
+    pub fn compile(&self, devices: &[Device], options: &CStr) -> Result<()> {
+        let ids = raw_devices(devices);
+        // SAFETY: as in `build`; no headers are passed, and the count says so.
+        unsafe {
+            call!(clCompileProgram(
+                self.0,
+                ids.len() as u32,
+                ids.as_ptr(),
+                options.as_ptr(),
+                0,
+                ptr::null(),
+                ptr::null(),
+                None,
+                ptr::null_mut(),
+            ))
+        }
+    }
+
+    /// A link that fails may still give a program, which holds the log.
+    pub fn link(
+        context: &Context,
+        devices: &[Device],
+        options: &CStr,
+        objects: &[&Self],
+    ) -> Result<Self, (Error, Option<Self>)> {
+        let ids = raw_devices(devices);
+        let objects: Vec<_> = objects.iter().map(|object| object.0).collect();
+        let mut linked = None;
+        let link = |api: &cl3::OpenCl| {
+            let mut status = 0;
+            let raw = api.clLinkProgram(
+                context.as_raw(),
+                ids.len() as u32,
+                ids.as_ptr(),
+                options.as_ptr(),
+                objects.len() as u32,
+                objects.as_ptr(),
+                None,
+                ptr::null_mut(),
+                &raw mut status,
+            )?;
+            linked = (!raw.is_null()).then(|| Self(raw));
+            Some(((), status))
+        };
+        let call = "clLinkProgram";
+        // SAFETY: as in `build`; `objects` holds as many valid programs as the call says.
+        match (unsafe { invoke(call, link) }, linked) {
+            (Ok(()), Some(program)) => Ok(program),
+            (Ok(()), None) => Err((Error::Driver { call, code: CL_LINK_PROGRAM_FAILURE }, None)),
+            (Err(error), program) => Err((error, program)),
+        }
+    }
+
+    /// Only for a program built from source: asking a loaded one crashes some drivers.
+    pub fn log(&self, device: &Device) -> String {
+        // SAFETY: program and device are valid.
+        let log =
+            unsafe { query!(clGetProgramBuildInfo(self.0, device.as_raw(), CL_PROGRAM_BUILD_LOG)) };
+        log.map(|log| log.text()).ok().filter(|log| !log.trim().is_empty()).unwrap_or_default()
+    }
+
+    pub fn kernel_names(&self) -> Result<Vec<String>> {
+        // SAFETY: the program is valid.
+        let names = unsafe { query!(clGetProgramInfo(self.0, CL_PROGRAM_KERNEL_NAMES)) }?.text();
+        Ok(names.split(';').filter(|name| !name.is_empty()).map(str::to_owned).collect())
+    }
+
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let name = CString::new(name)
+            .map_err(|_| Error::Driver { call: "clCreateKernel", code: CL_INVALID_KERNEL_NAME })?;
+        // SAFETY: the program is valid, and the name ends in a NUL.
+        unsafe { create!(clCreateKernel(self.0, name.as_ptr())) }.map(Kernel)
+    }
+
+    pub fn as_raw(&self) -> *mut c_void {
+        self.0
+    }
+}
+
+impl Drop for ProgramHandle {
+    fn drop(&mut self) {
+        // SAFETY: this gives up the handle's one reference.
+        let _ = unsafe { call!(clReleaseProgram(self.0)) };
+    }
+}

@@ -1,0 +1,192 @@
+use std::fmt::Write as _;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::cl;
+
+/// The result of this crate's fallible calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Something that the caller must act on.
+///
+/// Trouble with the cache is never an error of a build: it is a [`Reason`](crate::Reason) in the
+/// report.
+///
+/// ```
+/// # use opencl_cache::{Context, Device, Error, ProgramCache};
+/// # let context = Context::new(&[Device::first()?])?;
+/// let error = ProgramCache::new().build(&context, "kernel void k() { oops; }").unwrap_err();
+/// assert!(matches!(error, Error::Build { .. }));
+/// assert_eq!(error.code(), Some(-11));
+/// assert!(error.build_logs()[0].text().contains("oops"));
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no OpenCL library, driver or device.
+    #[error("no OpenCL device: {cause}. {}", cl::INSTALL_HINT)]
+    #[non_exhaustive]
+    NoDevice {
+        /// Which of them is missing.
+        cause: String,
+    },
+
+    /// The input cannot be used as it is.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    InvalidInput {
+        /// What is wrong, and what to do about it.
+        problem: String,
+    },
+
+    /// A file or folder could not be read or written.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the operating system said.
+        cause: Arc<io::Error>,
+    },
+
+    /// The source does not compile or link.
+    #[error("{}", describe_build(*code, options, logs))]
+    #[non_exhaustive]
+    Build {
+        /// OpenCL's error code.
+        code: i32,
+        /// The options that the request gave.
+        options: String,
+        /// What the driver wrote, per device.
+        logs: Vec<BuildLog>,
+    },
+
+    /// The driver's compiler crashes or hangs on this program.
+    #[error("the compiler of {device} {detail}\n{}", describe_retry(*retry_in))]
+    #[non_exhaustive]
+    CompilerCrashed {
+        /// The device's name.
+        device: String,
+        /// How the compiler failed, with its last words where a worker heard them.
+        detail: String,
+        /// When the compile will be tried again. `None`: once the program or the driver changes.
+        retry_in: Option<Duration>,
+    },
+
+    /// The application [insists on a worker](crate::Builder::require_worker), and has none.
+    #[error("a worker is required, but {cause}")]
+    #[non_exhaustive]
+    NoWorker {
+        /// Why there is none.
+        cause: String,
+    },
+
+    /// The program has no kernel of that name.
+    #[error("the program has no kernel named {name:?}; it has {available:?}")]
+    #[non_exhaustive]
+    NoSuchKernel {
+        /// The name asked for.
+        name: String,
+        /// The program's kernels.
+        available: Vec<String>,
+    },
+
+    /// An OpenCL call failed.
+    #[error("{call} failed with {}", cl::describe_code(*code))]
+    #[non_exhaustive]
+    Driver {
+        /// The function's name.
+        call: &'static str,
+        /// OpenCL's error code.
+        code: i32,
+    },
+
+    /// Upkeep was asked of a folder or a remote store that cannot be used.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What cannot be used, and why.
+        cause: String,
+    },
+}
+
+impl Error {
+    /// OpenCL's error code, where the driver gave one.
+    pub fn code(&self) -> Option<i32> {
+        match self {
+            Self::Build { code, .. } | Self::Driver { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    /// The compiler's output per device. Empty for any error but [`Error::Build`].
+    pub fn build_logs(&self) -> &[BuildLog] {
+        match self {
+            Self::Build { logs, .. } => logs,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn invalid(problem: impl Into<String>) -> Self {
+        Self::InvalidInput { problem: problem.into() }
+    }
+
+    pub(crate) fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable { cause: cause.to_string() }
+    }
+}
+
+/// What one device's compiler wrote about a failed build.
+#[derive(Clone, Debug)]
+pub struct BuildLog {
+    pub(crate) device: String,
+    pub(crate) text: String,
+}
+
+impl BuildLog {
+    /// The device's name.
+    pub fn device(&self) -> &str {
+        &self.device
+    }
+
+    /// The log as the driver wrote it.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+/// Gives an I/O error its path.
+pub(crate) trait AtPath<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> AtPath<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { path: path.to_owned(), cause: Arc::new(cause) })
+    }
+}
+
+fn describe_build(code: i32, options: &str, logs: &[BuildLog]) -> String {
+    let mut text = format!("the build failed with {}", cl::describe_code(code));
+    if !options.is_empty() {
+        let _ = write!(text, " (options: {options})");
+    }
+    for log in logs.iter().filter(|log| !log.text.is_empty()) {
+        let _ = write!(text, "\non {}:\n{}", log.device, log.text.trim_end());
+    }
+    text
+}
+
+fn describe_retry(retry_in: Option<Duration>) -> String {
+    let when = match retry_in {
+        Some(wait) => format!("in {}", humantime::format_duration(wait)),
+        None => "when the program or the driver changes".to_owned(),
+    };
+    format!(
+        "The compile will be tried again {when}. \
+         To try now, set OPENCL_CACHE_MODE=rebuild or run `opencl-cache retry`."
+    )
+}

@@ -1,0 +1,53 @@
+//! Entry points for the fuzzers in `fuzz/`, compiled for them alone.
+
+use crate::digest::Digest;
+use crate::guard::Record;
+use crate::key::{macros::Macros, options::Options, scan::Scan};
+use crate::store::bundle::{Medium, Reader};
+use crate::store::{Entry, frame};
+
+const KEY: Digest = Digest([7; 32]);
+
+/// Scans, expands every computed include, and checks that no text hides an include behind it.
+pub fn scanner(text: &[u8]) {
+    let scan = Scan::of(text);
+    let mut macros = Macros::default();
+    scan.defines.iter().for_each(|define| _ = macros.define(define));
+    scan.computed.iter().take(4).for_each(|operand| _ = macros.resolve(operand));
+
+    let followed = Scan::of(&[text, b";\n*/ ;\n#include \"wanted.h\""].concat());
+    assert!(
+        followed.doubt.is_some() || followed.named.last().is_some_and(|name| name == b"wanted.h")
+    );
+}
+
+/// Checks that no text hides a folder behind it.
+pub fn options(text: &str) {
+    let mut options = Options::default();
+    options.read(&format!("{text} -w -w -Iwanted"));
+    assert!(options.folders.iter().any(|folder| folder == "wanted"));
+}
+
+/// Reads the bytes as they are, and with their checksum made right, to reach what lies behind it.
+pub fn entry(bytes: &[u8]) {
+    let mut signed = bytes.to_vec();
+    if let Some(checked) = bytes.get(16..) {
+        signed[8..16].copy_from_slice(&xxhash_rust::xxh3::xxh3_64(checked).to_le_bytes());
+    }
+    for bytes in [bytes.to_vec(), signed] {
+        if let Ok(record) = frame::decode::<Record>(KEY, &bytes) {
+            record.value.has_verdict();
+        }
+        if let Ok(entry) = Entry::verify(KEY, bytes) {
+            assert!(!entry.binary().is_empty());
+        }
+    }
+}
+
+/// Looks up one key, and all of them.
+pub fn bundle(bytes: &[u8]) {
+    if let Ok(reader) = Reader::new(Medium::Memory(bytes)) {
+        assert!(reader.find(KEY).ok().flatten().is_none_or(|entry| entry.key == KEY));
+        _ = reader.entries();
+    }
+}

@@ -1,0 +1,84 @@
+//! A marker in a locked file, there for as long as a driver call runs. The lock is taken before
+//! the marker is written, so a marker whose lock is free was left by a dead process.
+
+use std::io;
+use std::sync::OnceLock;
+
+use super::{Step, Subject};
+use crate::digest::Digest;
+use crate::store::frame::Fields;
+use crate::store::{Folder, Slot};
+
+const MARKER_LENGTH: usize = 73;
+
+#[derive(Default)]
+#[must_use = "the step is watched only while the canary lives"]
+pub(crate) struct Canary(Vec<Slot>);
+
+pub(super) struct Marker {
+    pub step: Step,
+    pub process: u64,
+    pub subject: Subject,
+}
+
+impl Canary {
+    /// `empty` deals with a marker that is still in a slot, and says whether the slot is usable.
+    pub(super) fn raise(
+        folder: &Folder,
+        step: Step,
+        subjects: &[Subject],
+        empty: impl Fn(&Slot) -> bool,
+    ) -> io::Result<Self> {
+        let (running, mut canary) = (folder.running(), Self::default());
+        for subject in subjects {
+            let slot = folder.free_slot(&running, &empty)?;
+            let marker = [
+                &[step as u8 + 1][..],
+                &process_id().to_le_bytes(),
+                &subject.key.0,
+                &subject.driver.0,
+            ];
+            slot.write(&marker.concat())?;
+            canary.0.push(slot);
+        }
+        Ok(canary)
+    }
+}
+
+impl Drop for Canary {
+    fn drop(&mut self) {
+        for slot in &self.0 {
+            if Marker::erase(slot).is_err() {
+                slot.delete();
+            }
+        }
+    }
+}
+
+impl Marker {
+    pub fn read(slot: &Slot) -> Option<Self> {
+        let bytes = slot.read::<MARKER_LENGTH>().ok()?;
+        let mut fields = Fields(&bytes);
+        let [number] = fields.take().ok()?;
+        Some(Self {
+            step: *[Step::Load, Step::Save, Step::Compile]
+                .get(usize::from(number).checked_sub(1)?)?,
+            process: u64::from_le_bytes(fields.take().ok()?),
+            subject: Subject {
+                key: Digest(fields.take().ok()?),
+                driver: Digest(fields.take().ok()?),
+            },
+        })
+    }
+
+    pub fn erase(slot: &Slot) -> io::Result<()> {
+        slot.write(&[0])
+    }
+}
+
+/// Tells this process from all others. Its number would not: in containers every one may be 1.
+pub(crate) fn process_id() -> u64 {
+    static RANDOM: OnceLock<u64> = OnceLock::new();
+    // A forked child inherits the random part.
+    RANDOM.get_or_init(crate::random) ^ u64::from(std::process::id())
+}

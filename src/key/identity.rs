@@ -1,0 +1,175 @@
+//! What makes two devices, on one machine or two, produce and accept the same binary.
+
+use std::env;
+use std::ffi::OsString;
+use std::sync::{Arc, Mutex};
+
+use super::facts::{self, Fact, Topic};
+use super::fingerprint::driver_files;
+use super::vendors::{self, Vendor};
+use crate::digest::{Digest, Hasher};
+use crate::sync::lock;
+use crate::{Device, Result};
+
+type Variables = Vec<(OsString, OsString)>;
+
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub digest: Digest,
+    driver: Arc<Driver>,
+    variables: Variables,
+}
+
+/// The part that cannot change while the process runs.
+struct Driver {
+    device: Device,
+    name: String,
+    version: String,
+    vendor: &'static Vendor,
+    facts: Vec<Fact>,
+    doubt: Option<String>,
+    /// The vendor's variables as we first saw them.
+    variables: Variables,
+}
+
+impl Identity {
+    /// `extra_variables` extends the vendor's table.
+    pub fn of(device: &Device, extra_variables: &[String]) -> Result<Self> {
+        let driver = Driver::of(device)?;
+        let is_extra =
+            |name: &[u8]| extra_variables.iter().any(|extra| vendors::matches(extra, name));
+        let variables = variables(|name| is_vendors(driver.vendor, name) || is_extra(name));
+        let mut identity = Self { digest: Digest([0; 32]), driver, variables };
+        identity.digest = facts::digest(&identity.facts());
+        Ok(identity)
+    }
+
+    pub fn facts(&self) -> Vec<Fact> {
+        let variables = self.variables.iter().map(|(name, value)| {
+            let digest = Hasher::default()
+                .field(name.as_encoded_bytes())
+                .field(value.as_encoded_bytes())
+                .finish();
+            Fact::new(Topic::Variable, name.to_string_lossy(), digest)
+                .showing(value.to_string_lossy())
+        });
+        self.driver.facts.iter().cloned().chain(variables).collect()
+    }
+
+    pub fn device_name(&self) -> &str {
+        &self.driver.name
+    }
+
+    pub fn driver_version(&self) -> &str {
+        &self.driver.version
+    }
+
+    pub fn vendor(&self) -> &'static Vendor {
+        self.driver.vendor
+    }
+
+    /// Why the driver cannot be known for certain.
+    pub fn doubt(&self) -> Option<&str> {
+        self.driver.doubt.as_deref()
+    }
+
+    /// Build options that the driver takes from the environment.
+    pub fn implied_options(&self) -> Vec<String> {
+        let holds_options =
+            |name: &OsString| self.vendor().option_variables.iter().any(|known| name == known);
+        let options = self.variables.iter().filter(|(name, _)| holds_options(name));
+        options.map(|(_, value)| value.to_string_lossy().into_owned()).collect()
+    }
+
+    /// Drivers read a variable once. After a change, what this process compiles may follow the
+    /// old value or the new.
+    pub fn has_steady_variables(&self) -> bool {
+        let vendors = self
+            .variables
+            .iter()
+            .filter(|(name, _)| is_vendors(self.vendor(), name.as_encoded_bytes()));
+        vendors.eq(&self.driver.variables)
+    }
+}
+
+impl Driver {
+    fn of(device: &Device) -> Result<Arc<Self>> {
+        static KNOWN: Mutex<Vec<Arc<Driver>>> = Mutex::new(Vec::new());
+
+        // A sub-device runs its root's code, and only a root's handle is never reused.
+        let root = device.lineage().last().unwrap_or_else(|| device.clone());
+        let mut known = lock(&KNOWN);
+        if let Some(driver) = known.iter().find(|driver| driver.device == root) {
+            return Ok(Arc::clone(driver));
+        }
+        let driver = Arc::new(Self::examine(root)?);
+        known.push(Arc::clone(&driver));
+        Ok(driver)
+    }
+
+    fn examine(device: Device) -> Result<Self> {
+        let description = device.describe()?;
+        let (name, version) = (device.name(), device.driver_version());
+
+        let mut hasher = Hasher::default();
+        hasher.field(env::consts::OS).field(env::consts::ARCH).field(1_u16.to_ne_bytes());
+        for reply in &description.replies {
+            hasher.field(reply);
+        }
+        // Intel's targets for SSE4, AVX2 and AVX-512 share one device name.
+        if description.is_cpu {
+            hasher.field(instruction_sets());
+        }
+        let mut facts = vec![
+            Fact::new(Topic::DriverVersion, "driver", Digest::of(&version)).showing(&version),
+            Fact::new(Topic::Device, "device", hasher.finish()).showing(&name),
+        ];
+        let doubt =
+            driver_files(&description.driver_addresses).map(|files| facts.extend(files)).err();
+
+        let vendor = Vendor::of(&description.platform);
+        let variables = variables(|name| is_vendors(vendor, name));
+        Ok(Self { device, name, version, vendor, facts, doubt, variables })
+    }
+}
+
+fn is_vendors(vendor: &Vendor, name: &[u8]) -> bool {
+    vendor
+        .variables
+        .iter()
+        .chain(vendor.option_variables)
+        .any(|known| vendors::matches(known, name))
+}
+
+fn variables(is_wanted: impl Fn(&[u8]) -> bool) -> Variables {
+    let mut set: Variables =
+        env::vars_os().filter(|(name, _)| is_wanted(name.as_encoded_bytes())).collect();
+    set.sort();
+    set
+}
+
+/// One byte per instruction set that a compiler may use unasked.
+fn instruction_sets() -> Vec<u8> {
+    #[cfg(target_arch = "x86_64")]
+    macro_rules! detect {
+        ($($name:tt)*) => { vec![$(u8::from(std::arch::is_x86_feature_detected!($name))),*] };
+    }
+    #[cfg(target_arch = "x86_64")]
+    return detect!(
+        "sse3" "ssse3" "sse4.1" "sse4.2" "sse4a" "popcnt" "lzcnt" "bmi1" "bmi2" "movbe" "adx" "f16c"
+        "fma" "avx" "avx2" "avxvnni" "gfni" "avx512f" "avx512cd" "avx512bw" "avx512dq" "avx512vl"
+        "avx512ifma" "avx512vbmi" "avx512vbmi2" "avx512vnni" "avx512bitalg" "avx512vpopcntdq"
+        "avx512bf16" "avx512fp16"
+    );
+
+    #[cfg(target_arch = "aarch64")]
+    macro_rules! detect {
+        ($($name:tt)*) => { vec![$(u8::from(std::arch::is_aarch64_feature_detected!($name))),*] };
+    }
+    #[cfg(target_arch = "aarch64")]
+    return detect!("neon" "fp16" "fhm" "rdm" "lse" "rcpc" "dotprod" "fcma" "bf16" "i8mm" "sve" "sve2");
+
+    // Elsewhere the device's name has to do: PoCL puts the processor's model in it.
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    Vec::new()
+}

@@ -1,0 +1,42 @@
+//! Everything that decides a binary, and the key made of it.
+
+mod explain;
+mod facts;
+mod fingerprint;
+mod identity;
+mod includes;
+mod inputs;
+pub(crate) mod macros;
+pub(crate) mod options;
+pub(crate) mod scan;
+mod vendors;
+
+pub(crate) use explain::History;
+pub(crate) use facts::Fact;
+pub(crate) use identity::Identity;
+pub(crate) use inputs::Inputs;
+
+use crate::digest::{Digest, Hasher, Key};
+
+/// Changing this turns every stored entry into a miss.
+pub(crate) const VERSION: u32 = 1;
+
+/// The forms in which a program is stored, each under a key of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// What the driver returns for a built program.
+    Executable = 0,
+    /// A part that is compiled and not yet linked.
+    Object = 1,
+    /// NVIDIA's machine code.
+    Native = 2,
+}
+
+pub(crate) fn key(inputs: Digest, identity: Digest, form: Form) -> Key {
+    Hasher::default()
+        .number(VERSION.into())
+        .number(form as u64)
+        .field(inputs.0)
+        .field(identity.0)
+        .finish()
+}

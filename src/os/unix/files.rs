@@ -1,0 +1,124 @@
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+/// Options that neither follow a link nor wait on a pipe, and create private files.
+pub(crate) fn careful_options() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).mode(0o600);
+    options
+}
+
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Opens a new file or folder to those whom `model`, a folder, is open to, whatever the umask.
+pub(crate) fn share_like(path: &Path, model: &Metadata) {
+    let mask = if path.is_dir() { 0o2777 } else { 0o666 };
+    // Fails for what another user made, who has shared it already.
+    let _ = fs::set_permissions(path, Permissions::from_mode(model.mode() & mask));
+}
+
+/// Lets everyone read a finished bundle.
+pub(crate) fn publish(file: &File) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(0o644))
+}
+
+pub(crate) fn is_writable_by_others(metadata: &Metadata) -> bool {
+    metadata.mode() & 0o022 != 0
+}
+
+pub(crate) fn is_writable_by_all(metadata: &Metadata) -> bool {
+    metadata.mode() & 0o002 != 0
+}
+
+pub(crate) fn belongs_to_another_user(metadata: &Metadata) -> bool {
+    // SAFETY: `geteuid` has no preconditions.
+    metadata.uid() != 0 && metadata.uid() != unsafe { libc::geteuid() }
+}
+
+/// Whether an open file has lost its name.
+pub(crate) fn is_deleted(file: &File, path: &Path) -> bool {
+    // The link count would be cheaper, but NFS keeps a deleted open file under another name.
+    let id = |metadata: Metadata| (metadata.dev(), metadata.ino());
+    file.metadata().map(id).ok() != fs::symlink_metadata(path).map(id).ok()
+}
+
+/// Equal for two paths to one file.
+pub(crate) fn file_id(_: &Path, metadata: &Metadata) -> u128 {
+    u128::from(metadata.dev()) << 64 | u128::from(metadata.ino())
+}
+
+/// Changes whenever the file is written, even if its modification time is put back.
+pub(crate) fn change_stamp(metadata: &Metadata) -> u64 {
+    (metadata.ctime() as u64).wrapping_mul(1_000_000_000).wrapping_add(metadata.ctime_nsec() as u64)
+}
+
+/// Sets the modification time to now, which any user who may write the file may do.
+pub(crate) fn touch(file: &File, _: &Path) {
+    // SAFETY: the descriptor is open, and null stands for "now".
+    unsafe { libc::futimens(file.as_raw_fd(), std::ptr::null()) };
+}
+
+pub(crate) fn is_on_network(path: &Path) -> bool {
+    let Ok(path) = CString::new(path.as_os_str().as_bytes()) else { return true };
+    let mut status = MaybeUninit::<libc::statfs>::zeroed();
+    // SAFETY: the path ends in a NUL, and a zeroed `statfs` is valid whatever the call writes.
+    let (result, status) =
+        unsafe { (libc::statfs(path.as_ptr(), status.as_mut_ptr()), status.assume_init()) };
+    result != 0 || is_network_type(&status)
+}
+
+#[cfg(target_os = "linux")]
+fn is_network_type(status: &libc::statfs) -> bool {
+    const NETWORK_TYPES: [u32; 14] = [
+        0x0000_6969, // NFS
+        0x0BD0_0BD0, // Lustre
+        0x4750_4653, // GPFS
+        0x1983_0326, // BeeGFS
+        0x00C3_6400, // Ceph
+        0xFF53_4D42, // CIFS
+        0xFE53_4D42, // SMB2
+        0x5346_414F, // AFS
+        0x6B41_4653, // kAFS
+        0xAAD7_AAEA, // PanFS
+        0x0116_1970, // GFS2
+        0x7461_636F, // OCFS2
+        0x0102_1997, // 9P
+        0x6573_5546, // FUSE, behind which there may be anything
+    ];
+    NETWORK_TYPES.contains(&(status.f_type as u32))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_network_type(status: &libc::statfs) -> bool {
+    status.f_flags & libc::MNT_LOCAL as u32 == 0
+}
+
+pub(crate) fn host_name() -> Vec<u8> {
+    let mut name = [0_u8; 256];
+    // SAFETY: the buffer is longer than the call is told.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_bytes().to_vec()
+}
+
+pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+/// A folder as every driver takes it after `-I`, unless its path needs a stand-in.
+pub(crate) fn spell_folder(path: &Path) -> Option<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+@~".contains(c);
+    let text = path.to_str()?;
+    (text.chars().all(is_plain) && !text.starts_with('-')).then(|| text.to_owned())
+}
+
+pub(crate) fn link_folder(folder: &Path, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(std::path::absolute(folder)?, link)
+}

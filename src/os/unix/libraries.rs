@@ -1,0 +1,185 @@
+//! Asks the dynamic linker what is loaded.
+
+#[cfg(target_os = "linux")]
+pub(crate) use linux::*;
+
+/// On macOS the driver is part of the system, whose version stands for it.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn driver_libraries(_: &[usize]) -> Option<Vec<crate::os::Library>> {
+    let path = "/System/Library/CoreServices/SystemVersion.plist".into();
+    Some(vec![crate::os::Library { path, loaded_head: Vec::new() }])
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn is_part_of_executable() -> bool {
+    unsafe extern "C" {
+        fn _NSGetMachExecuteHeader() -> *mut std::ffi::c_void;
+    }
+    // SAFETY: `Dl_info` is plain data, which `dladdr` fills in for any address.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(is_part_of_executable as *const _, &raw mut info) != 0
+            && info.dli_fbase == _NSGetMachExecuteHeader()
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn library_folders() -> Vec<std::path::PathBuf> {
+    Vec::new()
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::ffi::{CStr, c_int, c_void};
+    use std::ops::Range;
+    use std::path::PathBuf;
+    use std::{env, ptr, slice};
+
+    use libc::{Elf64_Phdr, dl_phdr_info};
+
+    use crate::os::{Library, path_from_bytes};
+
+    const DT_NEEDED: usize = 1;
+    const DT_STRTAB: usize = 5;
+    const DT_SONAME: usize = 14;
+    /// Holds the ELF header, the program headers and, as a rule, the build id.
+    const HEAD_LENGTH: usize = 1024;
+
+    /// The library that holds one of `addresses`, then the libraries that it names as needed.
+    /// With no addresses there is no ICD loader, and the OpenCL library is the driver.
+    pub(crate) fn driver_libraries(addresses: &[usize]) -> Option<Vec<Library>> {
+        let describe = |object: &Object<'_>| (object.library(), object.strings(DT_NEEDED));
+        let holding =
+            |address: &usize| find(|object| object.holds(*address).then(|| describe(object)));
+        let (driver, needed) = if addresses.is_empty() {
+            find(|object| object.is_named(c"libOpenCL.so.1".to_bytes()).then(|| describe(object)))?
+        } else {
+            addresses.iter().find_map(holding)?
+        };
+
+        let mut libraries: Vec<Option<Library>> = needed.iter().map(|_| None).collect();
+        find(|object| {
+            let soname = object.strings(DT_SONAME).pop();
+            let is_it =
+                |name: &Vec<u8>| soname.as_ref() == Some(name) || object.has_file_name(name);
+            let slot = needed.iter().position(is_it)?;
+            libraries[slot].get_or_insert_with(|| object.library());
+            None::<()>
+        });
+        Some([driver].into_iter().chain(libraries.into_iter().flatten()).collect())
+    }
+
+    /// Whether this crate is linked into the executable, and not into a shared library.
+    pub(crate) fn is_part_of_executable() -> bool {
+        // The executable comes first.
+        find(|object| Some(object.holds((is_part_of_executable as *const ()).addr()))) == Some(true)
+    }
+
+    /// Where a driver finds the libraries that it loads by name.
+    pub(crate) fn library_folders() -> Vec<PathBuf> {
+        let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
+        let system = ["/usr/local/lib", &multiarch, "/usr/lib64", "/usr/lib"].map(PathBuf::from);
+        let chosen = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        env::split_paths(&chosen).filter(|path| path.is_absolute()).chain(system).collect()
+    }
+
+    /// A loaded object, which the dynamic linker keeps loaded for `'a`.
+    struct Object<'a> {
+        path: &'a [u8],
+        bias: usize,
+        headers: &'a [Elf64_Phdr],
+    }
+
+    impl Object<'_> {
+        fn range(&self, header: &Elf64_Phdr) -> Range<usize> {
+            let start = self.bias.wrapping_add(header.p_vaddr as usize);
+            start..start.wrapping_add(header.p_memsz as usize)
+        }
+
+        fn readable(&self) -> impl Iterator<Item = &Elf64_Phdr> {
+            let is_readable =
+                |h: &&Elf64_Phdr| h.p_type == libc::PT_LOAD && h.p_flags & libc::PF_R != 0;
+            self.headers.iter().filter(is_readable)
+        }
+
+        fn holds(&self, address: usize) -> bool {
+            self.readable().any(|header| self.range(header).contains(&address))
+        }
+
+        fn has_file_name(&self, name: &[u8]) -> bool {
+            self.path.rsplit(|&byte| byte == b'/').next() == Some(name)
+        }
+
+        fn is_named(&self, name: &[u8]) -> bool {
+            self.has_file_name(name) || self.strings(DT_SONAME).iter().any(|soname| soname == name)
+        }
+
+        fn library(&self) -> Library {
+            let is_head = |h: &&Elf64_Phdr| h.p_offset == 0 && h.p_flags & libc::PF_W == 0;
+            let loaded_head = self.readable().find(is_head).map_or_else(Vec::new, |header| {
+                let start = ptr::with_exposed_provenance::<u8>(self.range(header).start);
+                // SAFETY: the segment is mapped, readable and never written, and is this long.
+                unsafe { slice::from_raw_parts(start, HEAD_LENGTH.min(header.p_filesz as usize)) }
+                    .to_vec()
+            });
+            Library { path: path_from_bytes(self.path), loaded_head }
+        }
+
+        /// The strings that the dynamic section has under `tag`.
+        fn strings(&self, tag: usize) -> Vec<Vec<u8>> {
+            let Some(header) = self.headers.iter().find(|h| h.p_type == libc::PT_DYNAMIC) else {
+                return Vec::new();
+            };
+            let range = self.range(header);
+            let start = ptr::with_exposed_provenance::<[usize; 2]>(range.start);
+            // SAFETY: the dynamic section is a mapped, aligned array of tags and values.
+            let entries = unsafe { slice::from_raw_parts(start, range.len() / 16) };
+            let values = |tag| {
+                let entries = entries.iter().take_while(|entry| entry[0] != 0);
+                entries.filter(move |entry| entry[0] == tag).map(|entry| entry[1])
+            };
+            let Some(table) = values(DT_STRTAB).next() else { return Vec::new() };
+            // glibc relocates this address in place; musl and the vDSO do not.
+            let table = if self.holds(table) { table } else { table.wrapping_add(self.bias) };
+            values(tag)
+                .map(|offset| table.wrapping_add(offset))
+                .filter(|&address| self.holds(address))
+                // SAFETY: the dynamic linker has read this same NUL-terminated string.
+                .map(|address| unsafe { CStr::from_ptr(ptr::with_exposed_provenance(address)) })
+                .map(|string| string.to_bytes().to_vec())
+                .collect()
+        }
+    }
+
+    /// Shows `inspect` each loaded object until it returns something.
+    fn find<T>(mut inspect: impl FnMut(&Object<'_>) -> Option<T>) -> Option<T> {
+        type Visitor<'a> = &'a mut dyn FnMut(&Object<'_>) -> bool;
+
+        unsafe extern "C" fn visit(
+            info: *mut dl_phdr_info,
+            _: usize,
+            visitor: *mut c_void,
+        ) -> c_int {
+            // SAFETY: the dynamic linker describes an object that it keeps loaded during this
+            // call, and hands back the visitor that `find` gave it.
+            unsafe {
+                let info = &*info;
+                let name =
+                    if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
+                let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+                let object =
+                    Object { path: name.to_bytes(), bias: info.dlpi_addr as usize, headers };
+                (*visitor.cast::<Visitor<'_>>())(&object).into()
+            }
+        }
+
+        let mut found = None;
+        let mut visitor: Visitor<'_> = &mut |object| {
+            found = inspect(object);
+            found.is_some()
+        };
+        // SAFETY: `visitor` outlives the call, and has the type that `visit` casts it to.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut visitor).cast()) };
+        found
+    }
+}

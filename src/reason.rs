@@ -1,0 +1,101 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Declares [`ReasonKind`] together with its names, so that the two cannot drift apart.
+macro_rules! reason_kinds {
+    ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
+        /// The kind of a [`Reason`], for code to match on and for statistics.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum ReasonKind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        impl ReasonKind {
+            pub(crate) const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// A name that never changes, such as `header-changed`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name,)*
+                }
+            }
+        }
+    };
+}
+
+// The statistics on disk are in this order: add new kinds at the end.
+reason_kinds! {
+    /// There is no entry, and no earlier build to compare with.
+    NotCached = "not-cached",
+    /// The source or IL differs from the last build's.
+    SourceChanged = "source-changed",
+    /// A header or a declared dependency differs from the last build's.
+    HeaderChanged = "header-changed",
+    /// The options, specialization constants or salt differ from the last build's.
+    OptionsChanged = "options-changed",
+    /// The device, its driver or the driver's environment differs from the last build's.
+    DriverChanged = "driver-changed",
+    /// The entry failed its own checks.
+    Damaged = "damaged",
+    /// The driver or the application refused the binary, or the driver's replies made no sense.
+    Rejected = "rejected",
+    /// The driver crashed or hung, or the process was interrupted.
+    Crashed = "crashed",
+    /// Earlier failures forbid the step for now.
+    Verdict = "verdict",
+    /// An input cannot be known for certain.
+    Uncacheable = "uncacheable",
+    /// The request needs argument names, which this driver's binaries lose.
+    ArgumentNames = "argument-names",
+    /// The mode, or another setting, says so.
+    Setting = "setting",
+    /// The cache's folder cannot be used.
+    Storage = "storage",
+    /// Another thread or process is still saving this program.
+    SavePending = "save-pending",
+    /// OpenCL cannot mix source and binaries, and another of the devices has no binary.
+    OtherDevice = "other-device",
+}
+
+/// Why a program was compiled, or was not saved. It displays as a short phrase, such as
+/// `common.h changed`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reason {
+    kind: ReasonKind,
+    text: String,
+}
+
+impl Reason {
+    pub(crate) fn new(kind: ReasonKind, text: impl ToString) -> Self {
+        Self { kind, text: text.to_string() }
+    }
+
+    /// The kind, for code to match on. The wording may change between releases.
+    pub fn kind(&self) -> ReasonKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// A reason on its way from a worker. Apart from [`Reason`], so that serde stays out of the API.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SentReason(usize, String);
+
+impl From<Reason> for SentReason {
+    fn from(reason: Reason) -> Self {
+        Self(reason.kind as usize, reason.text)
+    }
+}
+
+impl From<SentReason> for Reason {
+    fn from(SentReason(kind, text): SentReason) -> Self {
+        Self { kind: ReasonKind::ALL.get(kind).copied().unwrap_or(ReasonKind::Rejected), text }
+    }
+}

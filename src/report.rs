@@ -1,0 +1,222 @@
+use std::fmt;
+use std::time::Duration;
+
+use crate::{Device, Reason, ReasonKind};
+
+/// Where a program's code came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Origin {
+    /// Compiled for this request, by this process or by its worker.
+    Source,
+    /// Loaded from the cache's folder.
+    Disk,
+    /// Loaded from a read-only bundle or folder.
+    Prebuilt,
+    /// Fetched from the shared store.
+    Remote,
+}
+
+impl Origin {
+    /// `source`, `disk`, `prebuilt` or `remote`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Disk => "disk",
+            Self::Prebuilt => "prebuilt",
+            Self::Remote => "remote",
+        }
+    }
+}
+
+/// What became of a compiled binary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SaveStatus {
+    /// The binary is in the cache.
+    Saved,
+    /// A worker is saving it. [`ProgramCache::flush`](crate::ProgramCache::flush) waits for that.
+    Pending,
+    /// The program was built, and not saved.
+    #[non_exhaustive]
+    NotSaved {
+        /// Why not.
+        reason: Reason,
+    },
+}
+
+impl From<Reason> for SaveStatus {
+    fn from(reason: Reason) -> Self {
+        Self::NotSaved { reason }
+    }
+}
+
+/// How a [`Program`](crate::Program) came to be. It displays as one phrase, such as
+/// `loaded from disk in 2.4 ms (compiling took 1.04 s)`.
+///
+/// ```
+/// # use opencl_cache::{Context, Device, Origin, ProgramCache};
+/// # let context = Context::new(&[Device::first()?])?;
+/// # let folder = tempfile::tempdir()?;
+/// # let cache = ProgramCache::builder().dir(folder.path()).build();
+/// let source = "kernel void zero(global int *out) { *out = 0; }";
+/// let cold = cache.build(&context, source)?;
+/// assert_eq!(cold.report().origin(), Origin::Source);
+/// assert_eq!(cold.report().reason().unwrap().to_string(), "not in the cache");
+///
+/// let warm = cache.build(&context, source)?;
+/// assert_eq!(warm.report().origin(), Origin::Disk);
+/// println!("saved {:?}", warm.report().time_saved());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// Never empty.
+    pub(crate) devices: Vec<DeviceReport>,
+    pub(crate) elapsed: Duration,
+    pub(crate) compile_time: Duration,
+    pub(crate) lost_argument_names: bool,
+    pub(crate) had_canaries: bool,
+}
+
+impl Report {
+    /// Where the program came from: [`Origin::Source`] if any device needed a compile.
+    pub fn origin(&self) -> Origin {
+        self.most_telling().origin
+    }
+
+    /// Why a compile was needed. `None` on a hit.
+    pub fn reason(&self) -> Option<&Reason> {
+        self.most_telling().reason()
+    }
+
+    /// What became of the compiled binary. `None` on a hit.
+    pub fn save_status(&self) -> Option<&SaveStatus> {
+        self.most_telling().save_status()
+    }
+
+    /// The compiler's warnings, replayed on a hit. [`devices`](Self::devices) has them per device.
+    pub fn build_log(&self) -> &str {
+        self.most_telling().build_log()
+    }
+
+    /// The same facts for each device, in the order of the request's or the context's devices.
+    pub fn devices(&self) -> &[DeviceReport] {
+        &self.devices
+    }
+
+    /// How long the call took.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// How long compiling took, whenever that was.
+    pub fn compile_time(&self) -> Duration {
+        self.compile_time
+    }
+
+    /// The compile time that this call did not have to spend.
+    pub fn time_saved(&self) -> Duration {
+        self.compile_time.saturating_sub(self.elapsed)
+    }
+
+    /// Whether a source build has argument names that this program lacks. See
+    /// [`Request::needs_argument_names`](crate::Request::needs_argument_names).
+    pub fn lost_argument_names(&self) -> bool {
+        self.lost_argument_names
+    }
+
+    /// Whether a crash during this call would have been remembered. That takes a writable folder
+    /// with working file locks.
+    pub fn had_canaries(&self) -> bool {
+        self.had_canaries
+    }
+
+    fn most_telling(&self) -> &DeviceReport {
+        let has_own_reason = |device: &&DeviceReport| {
+            device.reason().is_some_and(|reason| reason.kind() != ReasonKind::OtherDevice)
+        };
+        self.devices.iter().find(has_own_reason).unwrap_or(&self.devices[0])
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let elapsed = Span(self.elapsed);
+        match self.origin() {
+            Origin::Source => write!(f, "compiled in {elapsed}")?,
+            Origin::Disk => write!(f, "loaded from disk in {elapsed}")?,
+            Origin::Prebuilt => write!(f, "loaded from a prebuilt cache in {elapsed}")?,
+            Origin::Remote => write!(f, "loaded from the remote store in {elapsed}")?,
+        }
+        match self.reason() {
+            Some(reason) => write!(f, " ({reason})")?,
+            None => write!(f, " (compiling took {})", Span(self.compile_time))?,
+        }
+        match self.save_status() {
+            Some(SaveStatus::Saved) => f.write_str(", and saved")?,
+            Some(SaveStatus::Pending) => f.write_str(", and being saved")?,
+            Some(SaveStatus::NotSaved { reason }) if Some(reason) != self.reason() => {
+                write!(f, ", not saved ({reason})")?;
+            }
+            _ => {}
+        }
+        if self.lost_argument_names {
+            f.write_str(", without argument names")?;
+        }
+        if !self.had_canaries {
+            f.write_str(", without canaries")?;
+        }
+        Ok(())
+    }
+}
+
+/// One device's part of a [`Report`].
+#[derive(Clone, Debug)]
+pub struct DeviceReport {
+    pub(crate) device: Device,
+    pub(crate) origin: Origin,
+    pub(crate) reason: Option<Reason>,
+    pub(crate) save_status: Option<SaveStatus>,
+    pub(crate) build_log: String,
+}
+
+impl DeviceReport {
+    /// The device.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Where its code came from.
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    /// Why it needed a compile. `None` on a hit.
+    pub fn reason(&self) -> Option<&Reason> {
+        self.reason.as_ref()
+    }
+
+    /// What became of its compiled binary. `None` on a hit.
+    pub fn save_status(&self) -> Option<&SaveStatus> {
+        self.save_status.as_ref()
+    }
+
+    /// Its compiler's warnings, replayed on a hit.
+    pub fn build_log(&self) -> &str {
+        &self.build_log
+    }
+}
+
+/// A duration to about three figures.
+struct Span(Duration);
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_secs_f64() {
+            seconds @ 1.0.. => write!(f, "{seconds:.2} s"),
+            seconds @ 0.1.. => write!(f, "{:.0} ms", seconds * 1e3),
+            seconds => write!(f, "{:.1} ms", seconds * 1e3),
+        }
+    }
+}

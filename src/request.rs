@@ -1,0 +1,281 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Device, Mode, Program};
+
+pub(crate) type Check =
+    Arc<dyn Fn(&Program) -> Result<(), Box<dyn std::error::Error>> + Send + Sync>;
+
+/// What to build. A `&str` converts into a request for that source.
+///
+/// Nothing is read or checked until the request is built.
+///
+/// ```
+/// # use opencl_cache::{Context, Device, ProgramCache, Request};
+/// # let context = Context::new(&[Device::first()?])?;
+/// let source = r#"
+///     #include "scale.h"
+///     kernel void scale(global T *x) { x[get_global_id(0)] *= FACTOR; }
+/// "#;
+/// let request = Request::source(source)
+///     .header("scale.h", "#define FACTOR 3")
+///     .define("T", "unsigned int")
+///     .options("-cl-fast-relaxed-math");
+/// let program = ProgramCache::new().build(&context, request)?;
+/// assert_eq!(program.kernel_names(), ["scale"]);
+/// # Ok::<(), opencl_cache::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Request {
+    pub(crate) input: Input,
+    pub(crate) flags: Vec<Flag>,
+    pub(crate) include_dirs: Vec<PathBuf>,
+    pub(crate) headers: BTreeMap<String, Vec<u8>>,
+    pub(crate) constants: BTreeMap<u32, Vec<u8>>,
+    pub(crate) dependencies: Vec<PathBuf>,
+    pub(crate) name: Option<String>,
+    pub(crate) devices: Option<Vec<Device>>,
+    pub(crate) needs_argument_names: bool,
+    pub(crate) policy: Policy,
+}
+
+#[derive(Clone)]
+pub(crate) enum Input {
+    Source(Vec<u8>),
+    File(PathBuf),
+    Il(Vec<u8>),
+    Link(Vec<Request>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Flag {
+    Options(String),
+    Define { name: String, value: String },
+}
+
+/// The part of a request that says how to go about it, and does not change the program.
+#[derive(Clone, Default)]
+pub(crate) struct Policy {
+    pub mode: Option<Mode>,
+    pub timeout: Option<Duration>,
+    pub defers_save: bool,
+    pub check: Option<Check>,
+}
+
+impl Request {
+    /// OpenCL C source. It is bytes, in any encoding that the driver takes.
+    pub fn source(source: impl AsRef<[u8]>) -> Self {
+        Self::new(Input::Source(source.as_ref().to_vec()))
+    }
+
+    /// Pieces of one source, joined as `clCreateProgramWithSource` joins them.
+    pub fn sources(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let mut source = Vec::new();
+        for piece in pieces {
+            // A compiler skips a byte order mark only at the very start.
+            let piece = piece.as_ref();
+            let unmarked = piece.strip_prefix(b"\xEF\xBB\xBF").filter(|_| !source.is_empty());
+            source.extend_from_slice(unmarked.unwrap_or(piece));
+        }
+        Self::new(Input::Source(source))
+    }
+
+    /// The source in a file. Its folder is searched for includes.
+    pub fn file(path: impl AsRef<Path>) -> Self {
+        Self::new(Input::File(path.as_ref().to_owned()))
+    }
+
+    /// A SPIR-V module, or another intermediate language that the driver takes.
+    ///
+    /// ```no_run
+    /// # use opencl_cache::Request;
+    /// let request = Request::il(std::fs::read("blur.spv")?).specialize(0, 16_u32.to_le_bytes());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn il(module: impl AsRef<[u8]>) -> Self {
+        Self::new(Input::Il(module.as_ref().to_vec()))
+    }
+
+    /// Parts that are compiled apart and linked. Changing one recompiles only that one.
+    ///
+    /// This request's [`options`](Self::options) go to the linker. Its defines, include folders,
+    /// headers and dependencies go to every part.
+    ///
+    /// ```
+    /// # use opencl_cache::{Context, Device, ProgramCache, Request};
+    /// # let context = Context::new(&[Device::first()?])?;
+    /// let library = "int twice(int x) { return 2 * x; }";
+    /// let kernel = "int twice(int); kernel void run(global int *x) { *x = twice(*x); }";
+    /// let program = ProgramCache::new().build(&context, Request::link([library, kernel]))?;
+    /// assert_eq!(program.kernel_names(), ["run"]);
+    /// # Ok::<(), opencl_cache::Error>(())
+    /// ```
+    pub fn link(parts: impl IntoIterator<Item = impl Into<Self>>) -> Self {
+        Self::new(Input::Link(parts.into_iter().map(Into::into).collect()))
+    }
+
+    /// Appends build options, which reach the driver as they are.
+    pub fn options(mut self, options: impl Into<String>) -> Self {
+        self.flags.push(Flag::Options(options.into()));
+        self
+    }
+
+    /// Appends `-Dname=value`. The value may hold spaces.
+    pub fn define(mut self, name: impl Into<String>, value: impl fmt::Display) -> Self {
+        self.flags.push(Flag::Define { name: name.into(), value: value.to_string() });
+        self
+    }
+
+    /// Adds a folder to search for includes.
+    ///
+    /// Unlike `-I` in the options, this works with spaces and accents on every driver, and the
+    /// program stays cached when the folder moves.
+    pub fn include_dir(mut self, folder: impl AsRef<Path>) -> Self {
+        self.include_dirs.push(folder.as_ref().to_owned());
+        self
+    }
+
+    /// Provides the header that `#include "name"` finds, for instance from `include_str!`.
+    pub fn header(mut self, name: impl Into<String>, text: impl AsRef<[u8]>) -> Self {
+        self.headers.insert(name.into(), text.as_ref().to_vec());
+        self
+    }
+
+    /// Sets a specialization constant of an [`il`](Self::il) request to these bytes.
+    pub fn specialize(mut self, id: u32, value: impl AsRef<[u8]>) -> Self {
+        self.constants.insert(id, value.as_ref().to_vec());
+        self
+    }
+
+    /// Declares a file, or a folder with everything in it, that the program depends on.
+    ///
+    /// A program with includes that cannot be resolved for certain, or with `__DATE__`, is not
+    /// cached. Declaring a dependency lifts that, and is your word that nothing else matters.
+    pub fn depends_on(mut self, path: impl AsRef<Path>) -> Self {
+        self.dependencies.push(path.as_ref().to_owned());
+        self
+    }
+
+    /// Names the program in listings, and lets a miss be explained after its source has changed.
+    /// A file is named by its path. The name is not part of the key.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Builds for these of the context's devices only.
+    pub fn devices(mut self, devices: impl IntoIterator<Item = impl Into<Device>>) -> Self {
+        self.devices = Some(devices.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Builds from source wherever the driver's binary loses the kernels' argument names and
+    /// types, as that of Intel's CPU runtime does. `-cl-kernel-arg-info` implies this.
+    ///
+    /// `ocl` checks the types of arguments only while it has that information.
+    pub fn needs_argument_names(mut self) -> Self {
+        self.needs_argument_names = true;
+        self
+    }
+
+    /// Overrides the cache's mode. `OPENCL_CACHE_MODE=off` still wins.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.policy.mode = Some(mode);
+        self
+    }
+
+    /// Overrides the cache's [time limit](crate::Builder::timeout).
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.policy.timeout = Some(limit);
+        self
+    }
+
+    /// Leaves saving to a later [`Program::save`].
+    pub fn defer_save(mut self) -> Self {
+        self.policy.defers_save = true;
+        self
+    }
+
+    /// Tests every loaded binary before it is used: canaries see crashes, but not wrong numbers.
+    ///
+    /// If `check` fails, the entry is discarded and the program is built from source. It gets a
+    /// program of its own, so its launches leave no trace in the one returned.
+    ///
+    /// ```
+    /// # use opencl_cache::{Context, Device, ProgramCache, Request};
+    /// # let context = Context::new(&[Device::first()?])?;
+    /// let request = Request::source("kernel void self_test() {}").check(|program| {
+    ///     let kernel = program.kernel("self_test")?;
+    ///     // Launch it, and return an error if the result is wrong.
+    ///     Ok(())
+    /// });
+    /// ProgramCache::new().build(&context, request)?;
+    /// # Ok::<(), opencl_cache::Error>(())
+    /// ```
+    pub fn check(
+        mut self,
+        check: impl Fn(&Program) -> Result<(), Box<dyn std::error::Error>> + Send + Sync + 'static,
+    ) -> Self {
+        self.policy.check = Some(Arc::new(check));
+        self
+    }
+
+    /// The bytes of source or IL: a guess at how long the compile takes.
+    pub(crate) fn size(&self) -> u64 {
+        match &self.input {
+            Input::Source(bytes) | Input::Il(bytes) => bytes.len() as u64,
+            Input::File(path) => path.metadata().map_or(0, |file| file.len()),
+            Input::Link(parts) => parts.iter().map(Self::size).sum(),
+        }
+    }
+
+    fn new(input: Input) -> Self {
+        Self {
+            input,
+            flags: Vec::new(),
+            include_dirs: Vec::new(),
+            headers: BTreeMap::new(),
+            constants: BTreeMap::new(),
+            dependencies: Vec::new(),
+            name: None,
+            devices: None,
+            needs_argument_names: false,
+            policy: Policy::default(),
+        }
+    }
+}
+
+impl From<&str> for Request {
+    fn from(source: &str) -> Self {
+        Self::source(source)
+    }
+}
+
+impl From<&String> for Request {
+    fn from(source: &String) -> Self {
+        Self::source(source)
+    }
+}
+
+impl From<String> for Request {
+    fn from(source: String) -> Self {
+        Self::new(Input::Source(source.into_bytes()))
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Request");
+        match &self.input {
+            Input::Source(source) => fields.field("source_length", &source.len()),
+            Input::File(path) => fields.field("file", path),
+            Input::Il(module) => fields.field("il_length", &module.len()),
+            Input::Link(parts) => fields.field("parts", parts),
+        };
+        fields.field("name", &self.name).field("flags", &self.flags).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,192 @@
+//! Many entries in one read-only file: a header, a sorted index, the entries.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Entry;
+use super::frame::{Damage, Fields, VERSION};
+use crate::digest::{Digest, Key};
+
+const MAGIC: [u8; 8] = *b"OCLC-BND";
+const HEADER_LENGTH: u64 = 32;
+/// A key, an offset and a length.
+const ROW_LENGTH: usize = 48;
+
+/// Where a bundle's bytes are.
+#[derive(Clone, Copy)]
+pub(crate) enum Medium<'a> {
+    Memory(&'a [u8]),
+    /// A file that must not be mapped.
+    File(&'a File),
+}
+
+pub(crate) struct Reader<'a> {
+    medium: Medium<'a>,
+    index: Cow<'a, [u8]>,
+    index_checksum: u64,
+}
+
+impl<'a> Medium<'a> {
+    fn length(self) -> Option<u64> {
+        match self {
+            Self::Memory(bytes) => Some(bytes.len() as u64),
+            Self::File(file) => file.metadata().ok().map(|metadata| metadata.len()),
+        }
+    }
+
+    fn slice(self, offset: u64, length: u64) -> Option<Cow<'a, [u8]>> {
+        let end = offset.checked_add(length).filter(|&end| Some(end) <= self.length())?;
+        match self {
+            Self::Memory(bytes) => Some(bytes[offset as usize..end as usize].into()),
+            Self::File(mut file) => {
+                let mut bytes = Vec::new();
+                bytes.try_reserve_exact(length as usize).ok()?;
+                file.seek(SeekFrom::Start(offset)).ok()?;
+                (file.take(length).read_to_end(&mut bytes).ok()? as u64 == length)
+                    .then(|| bytes.into())
+            }
+        }
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(medium: Medium<'a>) -> Result<Self, Damage> {
+        let header = medium.slice(0, HEADER_LENGTH).ok_or(Damage::NoHeader)?;
+        let mut fields = Fields(&header);
+        let magic = fields.take()?;
+        let index_checksum = u64::from_le_bytes(fields.take()?);
+        let version = u32::from_le_bytes(fields.take()?);
+        let rows = u32::from_le_bytes(fields.take()?);
+        let length = u64::from_le_bytes(fields.take()?);
+
+        if magic != MAGIC {
+            return Err(Damage::Magic);
+        }
+        if version != VERSION {
+            return Err(Damage::Version(version));
+        }
+        if Some(length) != medium.length() {
+            return Err(Damage::Length);
+        }
+        let index = medium
+            .slice(HEADER_LENGTH, u64::from(rows) * ROW_LENGTH as u64)
+            .ok_or(Damage::Length)?;
+        Ok(Self { medium, index, index_checksum })
+    }
+
+    /// An entry checks itself, so only a miss has to pay for checking the index.
+    pub fn find(&self, key: Key) -> Result<Option<Entry>, Damage> {
+        match self.rows().binary_search_by(|row| row[..32].cmp(&key.0)) {
+            Ok(found) => self.entry(&self.rows()[found]).map(Some),
+            Err(_) => self.check_index().map(|()| None),
+        }
+    }
+
+    pub fn entries(&self) -> Result<Vec<Entry>, Damage> {
+        self.check_index()?;
+        // Rows that all named one entry would copy it without end.
+        if !self.rows().is_sorted_by(|a, b| a[..32] < b[..32]) {
+            return Err(Damage::Key);
+        }
+        self.rows().iter().map(|row| self.entry(row)).collect()
+    }
+
+    fn rows(&self) -> &[[u8; ROW_LENGTH]] {
+        self.index.as_chunks().0
+    }
+
+    fn check_index(&self) -> Result<(), Damage> {
+        if xxh3_64(&self.index) == self.index_checksum { Ok(()) } else { Err(Damage::Checksum) }
+    }
+
+    /// Copied out before it is verified, because others may overwrite a bundle in place.
+    fn entry(&self, row: &[u8]) -> Result<Entry, Damage> {
+        let mut fields = Fields(row);
+        let key = Digest(fields.take()?);
+        let (offset, length) =
+            (u64::from_le_bytes(fields.take()?), u64::from_le_bytes(fields.take()?));
+        Entry::verify(key, self.medium.slice(offset, length).ok_or(Damage::Length)?.into_owned())
+    }
+}
+
+pub(crate) fn write(entries: &BTreeMap<Key, Entry>, mut output: impl Write) -> io::Result<()> {
+    let mut offset = HEADER_LENGTH + (entries.len() * ROW_LENGTH) as u64;
+    let mut index = Vec::new();
+    for (key, entry) in entries {
+        let length = entry.bytes().len() as u64;
+        index.extend([&key.0[..], &offset.to_le_bytes(), &length.to_le_bytes()].concat());
+        offset += length;
+    }
+    let rows = u32::try_from(entries.len()).map_err(io::Error::other)?;
+    let checksum = xxh3_64(&index).to_le_bytes();
+    output.write_all(
+        &[
+            &MAGIC[..],
+            &checksum,
+            &VERSION.to_le_bytes(),
+            &rows.to_le_bytes(),
+            &offset.to_le_bytes(),
+            &index,
+        ]
+        .concat(),
+    )?;
+    entries.values().try_for_each(|entry| output.write_all(entry.bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::entry::tests::sample;
+
+    const KEYS: [Key; 2] = [Digest([1; 32]), Digest([7; 32])];
+    const FIXTURE: &[u8] = include_bytes!("../../tests/formats/bundle-v1.bin");
+
+    fn bundle_of(keys: &[Key]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        write(&keys.iter().map(|&key| (key, sample(key))).collect(), &mut bytes).unwrap();
+        bytes
+    }
+
+    #[test]
+    fn version_1_is_written_and_read_byte_for_byte() {
+        assert_eq!(bundle_of(&KEYS), FIXTURE);
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(FIXTURE).unwrap();
+        for medium in [Medium::Memory(FIXTURE), Medium::File(&file)] {
+            let reader = Reader::new(medium).unwrap();
+            assert_eq!(reader.find(KEYS[1]).unwrap().unwrap().bytes(), sample(KEYS[1]).bytes());
+            assert!(reader.find(Digest([2; 32])).unwrap().is_none());
+            assert_eq!(reader.entries().unwrap().len(), 2);
+        }
+    }
+
+    #[test]
+    fn damage_gives_the_right_entry_or_an_error_and_never_a_silent_miss() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let keys: Vec<_> =
+                (0..random.usize(1..6)).map(|_| Digest::of([random.u8(..)])).collect();
+            let whole = bundle_of(&keys);
+            let mut bytes = whole.clone();
+            for _ in 0..random.usize(..3) {
+                bytes[random.usize(..whole.len())] = random.u8(..);
+            }
+            if random.u8(..8) == 0 {
+                bytes.truncate(random.usize(..whole.len()));
+            }
+            let reader = Reader::new(Medium::Memory(&bytes));
+            for &key in &keys {
+                match reader.as_ref().map_err(|damage| *damage).and_then(|reader| reader.find(key))
+                {
+                    Ok(entry) => assert_eq!(entry.unwrap().bytes(), sample(key).bytes()),
+                    Err(_) => assert_ne!(bytes, whole),
+                }
+            }
+            assert_eq!(reader.and_then(|reader| reader.entries()).is_ok(), bytes == whole);
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! Writing to the folder, and keeping it within its limit.
+//!
+//! Writers take turns and add to a running total. Only when that passes the limit is the folder
+//! listed, and then a tenth of the limit is freed, so a write costs the same at any size.
+
+use std::collections::HashMap;
+use std::fs::{self, DirEntry, Metadata};
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::frame::{self, Stored};
+use super::{Area, Folder, Slot, slots_in};
+use crate::digest::{Digest, Key};
+use crate::error::AtPath;
+use crate::sync::poll;
+use crate::{Error, Result};
+
+/// How long a writer waits for one that is stopped, before it goes ahead uncounted.
+const TURN_LIMIT: Duration = Duration::from_secs(5);
+const HOUR: Duration = Duration::from_secs(3600);
+/// How often a folder below its limit is cleared of litter.
+const TIDY_EVERY: Duration = Duration::from_secs(24 * 3600);
+/// How long the canaries of a host that has not come back are kept.
+const HOST_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
+const BLOCK: u64 = 4096;
+const FILE_PREFIX: &str = "incoming-";
+const FOLDER_PREFIX: &str = "scratch-";
+
+/// What upkeep took out of the cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Removed {
+    entries: u64,
+    bytes: u64,
+}
+
+impl Removed {
+    /// The number of binaries.
+    pub fn entries(&self) -> u64 {
+        self.entries
+    }
+
+    /// The disk space of all files.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
+/// A stored file, as a listing shows it.
+pub(crate) struct Listed {
+    pub key: Key,
+    /// In whole blocks, as a disk counts.
+    pub size: u64,
+    pub last_used: SystemTime,
+}
+
+/// The turn to write. It only keeps the total right: every write is atomic without it.
+pub(crate) struct Writer<'a> {
+    folder: &'a Folder,
+    usage: Option<Slot>,
+}
+
+impl Folder {
+    pub fn writer(&self) -> Writer<'_> {
+        let path = self.ours.join("usage");
+        let usage = poll(TURN_LIMIT, || self.try_slot(&path).transpose()).and_then(Result::ok);
+        Writer { folder: self, usage }
+    }
+
+    /// The files in `area` that are ours by their name. Links are not followed.
+    pub fn list(&self, area: Area) -> impl Iterator<Item = Listed> {
+        children(&self.area(area)).filter_map(|(file, metadata)| {
+            let key = Digest::parse(file.file_name().to_str()?).filter(|_| metadata.is_file())?;
+            Some(Listed {
+                key,
+                size: metadata.len().next_multiple_of(BLOCK),
+                last_used: metadata.modified().ok()?,
+            })
+        })
+    }
+
+    /// A new private folder, which upkeep collects if its owner dies.
+    pub fn scratch(&self, name: Option<&str>) -> std::io::Result<tempfile::TempDir> {
+        let parent = self.area(Area::Temporary);
+        self.creating_in(&parent, || scratch_in(&parent, name))
+    }
+}
+
+/// A private folder with a name that others can predict, or else with a random one.
+pub(crate) fn scratch_in(parent: &Path, name: Option<&str>) -> std::io::Result<tempfile::TempDir> {
+    let prefix = format!("{FOLDER_PREFIX}opencl-{}", name.unwrap_or_default());
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix(&prefix);
+    let named = name.and_then(|_| builder.clone().rand_bytes(0).tempdir_in(parent).ok());
+    named.map_or_else(|| builder.tempdir_in(parent), Ok)
+}
+
+impl Writer<'_> {
+    pub fn put_value<T: Stored>(&self, area: Area, key: Key, value: &T) -> Result<()> {
+        self.put(area, key, &frame::encode(key, &[], value))
+    }
+
+    pub fn put(&self, area: Area, key: Key, bytes: &[u8]) -> Result<()> {
+        let folder = self.folder;
+        let size = (bytes.len() as u64).next_multiple_of(BLOCK);
+        if area == Area::Entries && size > folder.limit {
+            return Err(Error::unavailable(format!(
+                "an entry of {size} bytes is over the cache's limit of {}",
+                folder.limit
+            )));
+        }
+        self.make_room(size);
+
+        let (temporary, destination) = (folder.area(Area::Temporary), folder.area(area));
+        let create = || tempfile::Builder::new().prefix(FILE_PREFIX).tempfile_in(&temporary);
+        let mut file = folder.creating_in(&temporary, create).at(&temporary)?;
+        // Not synced: what a power cut leaves half written fails its checksum.
+        if let Err(error) = file.as_file_mut().write_all(bytes) {
+            self.remove_litter();
+            return Err(error).at(&temporary);
+        }
+        let mut file = file.into_temp_path();
+        folder.share(&file);
+        folder
+            .creating_in(&destination, || fs::rename(&file, folder.path(area, key)))
+            .at(&destination)?;
+        file.disable_cleanup(true);
+        Ok(())
+    }
+
+    /// Removes litter, what was last used before `cutoff`, and then the least recently used until
+    /// at most `target` bytes are left.
+    pub fn evict(&self, target: u64, cutoff: Option<SystemTime>) -> Removed {
+        self.remove_litter();
+        // A key's entry and record stay and go together.
+        let mut groups: HashMap<Key, (SystemTime, u64, Vec<Area>)> = HashMap::new();
+        for area in [Area::Entries, Area::Records, Area::History] {
+            for file in self.folder.list(area) {
+                let (last_used, size, areas) =
+                    groups.entry(file.key).or_insert((UNIX_EPOCH, 0, Vec::new()));
+                *last_used = file.last_used.max(*last_used);
+                *size += file.size;
+                areas.push(area);
+            }
+        }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_unstable_by_key(|(_, (last_used, ..))| *last_used);
+
+        let total: u64 = groups.iter().map(|(_, (_, size, _))| size).sum();
+        let mut removed = Removed::default();
+        for (key, (last_used, size, areas)) in groups {
+            if total - removed.bytes <= target && cutoff.is_none_or(|cutoff| last_used >= cutoff) {
+                break;
+            }
+            let is_gone = |&area: &Area| fs::remove_file(self.folder.path(area, key)).is_ok();
+            if areas.iter().all(is_gone) {
+                removed.entries += u64::from(areas.contains(&Area::Entries));
+                removed.bytes += size;
+            }
+        }
+        self.set_usage(total - removed.bytes, SystemTime::now());
+        removed
+    }
+
+    fn make_room(&self, size: u64) {
+        let limit = self.folder.limit;
+        let Some((total, tidied)) = self.usage() else {
+            // With no total to go by, chance spreads the listings as thinly as a total would.
+            if fastrand::u64(..=limit / 20) < size {
+                self.evict(limit - limit / 10, None);
+            }
+            return;
+        };
+        if total.saturating_add(size) > limit {
+            self.evict((limit - limit / 10).min(limit.saturating_sub(size)), None);
+        } else if !tidied.elapsed().is_ok_and(|age| age < TIDY_EVERY) {
+            self.evict(limit - size, None);
+        } else {
+            return self.set_usage(total + size, tidied);
+        }
+        if let Some((total, tidied)) = self.usage() {
+            self.set_usage(total.saturating_add(size), tidied);
+        }
+    }
+
+    /// The total size, and when the folder was last listed.
+    fn usage(&self) -> Option<(u64, SystemTime)> {
+        let both = u128::from_le_bytes(self.usage.as_ref()?.read().ok()?);
+        let tidied = UNIX_EPOCH.checked_add(Duration::from_secs((both >> 64) as u64));
+        Some((both as u64, tidied.unwrap_or(UNIX_EPOCH)))
+    }
+
+    fn set_usage(&self, total: u64, tidied: SystemTime) {
+        let seconds = tidied.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        if let Some(usage) = &self.usage {
+            // A total that cannot be written is made right by the next listing.
+            let _ = usage.write(&(u128::from(seconds) << 64 | u128::from(total)).to_le_bytes());
+        }
+    }
+
+    /// Removes what dead processes left.
+    fn remove_litter(&self) {
+        let is_older = |metadata: &Metadata, age| {
+            metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
+        };
+        for (file, metadata) in children(&self.folder.area(Area::Temporary)) {
+            let name = file.file_name().to_string_lossy().into_owned();
+            // Nobody else writes a file during our turn.
+            if name.starts_with(FILE_PREFIX) && (self.usage.is_some() || is_older(&metadata, HOUR))
+            {
+                let _ = fs::remove_file(file.path());
+            } else if name.starts_with(FOLDER_PREFIX) && is_older(&metadata, 12 * HOUR) {
+                let _ = fs::remove_dir_all(file.path());
+            }
+        }
+        for (file, _) in children(&self.folder.area(Area::Locks)) {
+            let path = file.path();
+            let is_ours = path.file_stem().and_then(|stem| Digest::parse(stem.to_str()?)).is_some();
+            if let Some(Ok(Some(free))) = is_ours.then(|| Slot::try_open(&path)) {
+                free.delete();
+            }
+        }
+        for (host, metadata) in children(&self.folder.area(Area::Running)) {
+            if metadata.is_dir() && host.path() != self.folder.running() {
+                for (_, slot) in slots_in(&host.path()) {
+                    if fs::symlink_metadata(&slot)
+                        .is_ok_and(|metadata| is_older(&metadata, HOST_MEMORY))
+                    {
+                        let _ = fs::remove_file(slot);
+                    }
+                }
+                let _ = fs::remove_dir(host.path());
+            }
+        }
+    }
+}
+
+/// What is in `folder`, unless that is a link.
+pub(super) fn children(folder: &Path) -> impl Iterator<Item = (DirEntry, Metadata)> + use<> {
+    let is_real = fs::symlink_metadata(folder).is_ok_and(|metadata| metadata.is_dir());
+    let files =
+        is_real.then(|| fs::read_dir(folder).ok()).flatten().into_iter().flatten().flatten();
+    files.filter_map(|file| file.metadata().ok().map(|metadata| (file, metadata)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(number: u64) -> Key {
+        Digest::of(number.to_le_bytes())
+    }
+
+    #[test]
+    fn eight_writers_stay_within_the_limit() {
+        const LIMIT: u64 = 1 << 20;
+        let root = tempfile::tempdir().unwrap();
+        let open = || Folder::open(root.path(), None, LIMIT, false).unwrap();
+        let watcher = open();
+        std::thread::scope(|scope| {
+            for writer in 0..8 {
+                let folder = open();
+                scope.spawn(move || {
+                    for number in 0..200 {
+                        let turn = folder.writer();
+                        turn.put(Area::Entries, key(writer * 1000 + number), &[1; 50_000]).unwrap();
+                        assert!(
+                            folder.list(Area::Entries).map(|file| file.size).sum::<u64>() <= LIMIT
+                        );
+                    }
+                });
+            }
+        });
+        assert!(watcher.list(Area::Entries).count() >= 16);
+    }
+
+    #[test]
+    fn a_record_stays_as_long_as_its_entry_is_used() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = Folder::open(root.path(), None, u64::MAX, false).unwrap();
+        for (area, number, age) in [
+            (Area::Records, 1, 9),
+            (Area::Entries, 1, 1),
+            (Area::Entries, 2, 5),
+            (Area::Records, 3, 6),
+        ] {
+            folder.writer().put(area, key(number), b"x").unwrap();
+            let file =
+                fs::File::options().write(true).open(folder.path(area, key(number))).unwrap();
+            file.set_modified(SystemTime::now() - age * HOUR).unwrap();
+        }
+        assert_eq!(
+            folder.writer().evict(2 * BLOCK, None),
+            Removed { entries: 1, bytes: 2 * BLOCK }
+        );
+        assert!(
+            folder.path(Area::Records, key(1)).exists()
+                && folder.path(Area::Entries, key(1)).exists()
+        );
+    }
+}

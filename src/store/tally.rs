@@ -1,0 +1,47 @@
+//! Counters that all processes add to without waiting: each takes the first free slot.
+
+use std::fs;
+
+use super::eviction::children;
+use super::{Area, Folder, slots_in};
+
+const COUNTERS: usize = 32;
+
+pub(crate) type Counters = [u64; COUNTERS];
+
+impl Folder {
+    /// Statistics are not worth a warning: where they cannot be kept, they are not.
+    pub fn count(&self, change: impl FnOnce(&mut Counters)) {
+        let Ok(slot) = self.free_slot(&self.area(Area::Tally), |_| true) else { return };
+        let Ok(bytes) = slot.read::<{ COUNTERS * 8 }>() else { return };
+        let mut counters = decode(&bytes);
+        change(&mut counters);
+        let _ = slot.write(counters.map(u64::to_le_bytes).as_flattened());
+    }
+
+    pub fn counters(&self) -> Counters {
+        let mut sums = [0_u64; COUNTERS];
+        for (file, metadata) in children(&self.area(Area::Tally)) {
+            let is_slot = metadata.is_file() && metadata.len() == COUNTERS as u64 * 8;
+            let bytes = is_slot.then(|| fs::read(file.path()).ok()).flatten().unwrap_or_default();
+            for (sum, count) in sums.iter_mut().zip(decode(&bytes)) {
+                *sum = sum.saturating_add(count);
+            }
+        }
+        sums
+    }
+
+    pub fn reset_counters(&self) {
+        let tally = self.area(Area::Tally);
+        if !tally.is_symlink() {
+            for (_, path) in slots_in(&tally) {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+fn decode(bytes: &[u8]) -> Counters {
+    let (words, _) = bytes.as_chunks();
+    std::array::from_fn(|index| words.get(index).copied().map_or(0, u64::from_le_bytes))
+}
