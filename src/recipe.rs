@@ -13,6 +13,8 @@ use crate::limits::{MAX_FILE, MAX_HEADERS};
 use crate::request::{Flag, Input};
 use crate::{Error, Request, Result};
 
+const ARGUMENT_NAMES: &str = "-cl-kernel-arg-info";
+
 /// Paths are `OsString`s, because serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Recipe {
@@ -49,6 +51,10 @@ impl Recipe {
             check_header(name, text)?;
         }
 
+        if request.needs_argument_names && !matches!(request.input, Input::Link(_)) {
+            request.flags.push(Flag::Options(ARGUMENT_NAMES.to_owned()));
+        }
+
         let mut file = None;
         let code = match std::mem::replace(&mut request.input, Input::Link(Vec::new())) {
             Input::Source(source) => Code::Source(checked_source("the source", source)?),
@@ -74,9 +80,8 @@ impl Recipe {
             _ => false,
         };
         Ok(Self {
-            needs_argument_names: request.needs_argument_names
-                || parts_need_names
-                || options.split_ascii_whitespace().any(|option| option == "-cl-kernel-arg-info"),
+            needs_argument_names: parts_need_names
+                || options.split(' ').any(|option| option == ARGUMENT_NAMES),
             code,
             options,
             file,
@@ -119,6 +124,7 @@ fn hand_down(link: &mut Request, parts: Vec<Request>) -> Result<Vec<Recipe>> {
             return Err(Error::invalid("a part of Request::link cannot be a link itself"));
         }
         part.flags.splice(..0, defines.iter().cloned());
+        part.needs_argument_names |= link.needs_argument_names;
         part.include_dirs.extend_from_slice(&include_dirs);
         part.dependencies.extend_from_slice(&dependencies);
         part.headers = headers.clone().into_iter().chain(part.headers).collect();

@@ -76,6 +76,7 @@ pub struct Report {
     pub(crate) elapsed: Duration,
     pub(crate) compile_time: Duration,
     pub(crate) lost_argument_names: bool,
+    pub(crate) is_native_code: bool,
     pub(crate) had_canaries: bool,
 }
 
@@ -126,6 +127,11 @@ impl Report {
         self.lost_argument_names
     }
 
+    /// Whether it was loaded as NVIDIA's [machine code](crate::Builder::native_code).
+    pub fn is_native_code(&self) -> bool {
+        self.is_native_code
+    }
+
     /// Whether a crash during this call would have been remembered. That takes a writable folder
     /// with working file locks.
     pub fn had_canaries(&self) -> bool {
@@ -160,6 +166,9 @@ impl fmt::Display for Report {
                 write!(f, ", not saved ({reason})")?;
             }
             _ => {}
+        }
+        if self.is_native_code {
+            f.write_str(", as machine code")?;
         }
         if self.lost_argument_names {
             f.write_str(", without argument names")?;

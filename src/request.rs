@@ -173,8 +173,8 @@ impl Request {
         self
     }
 
-    /// Builds from source wherever the driver's binary loses the kernels' argument names and
-    /// types, as that of Intel's CPU runtime does. `-cl-kernel-arg-info` implies this.
+    /// Asks for the kernels' argument names and types, as `-cl-kernel-arg-info` does. Where the
+    /// driver's binary loses them, as that of Intel's CPU runtime does, either builds from source.
     ///
     /// `ocl` checks the types of arguments only while it has that information.
     pub fn needs_argument_names(mut self) -> Self {

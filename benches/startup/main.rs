@@ -1,1 +1,106 @@
-fn main() {}
+//! Start-up time, each sample in a new process. `docs/performance.md` has method and results.
+
+mod chart;
+mod folder;
+mod kernels;
+mod native;
+mod parallel;
+mod rig;
+mod sample;
+mod start;
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use clap::{Parser, ValueEnum};
+use serde_json::json;
+
+use crate::rig::Rig;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+struct Arguments {
+    #[arg(default_value = "start")]
+    suites: Vec<Suite>,
+    /// Part of the device's name [default: the first device]
+    #[arg(long, default_value = "")]
+    device: String,
+    /// A .cl file or a folder of them, instead of our own kernels. May be repeated
+    #[arg(long, value_name = "PATH")]
+    kernels: Vec<PathBuf>,
+    /// Only these of our own kernels
+    #[arg(long, value_delimiter = ',', default_value = "tiny,medium,large")]
+    sizes: Vec<String>,
+    /// Per case. A slow case stops at three
+    #[arg(long, default_value_t = 21)]
+    samples: usize,
+    /// Leave out the cases whose name has this in it. May be repeated
+    #[arg(long)]
+    skip: Vec<String>,
+    /// The folder for the table, the JSON and the chart
+    #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/startup"))]
+    out: PathBuf,
+    /// A build of peers/boost.cpp [default: built with c++]
+    #[arg(long)]
+    boost: Option<PathBuf>,
+    /// A Python that has PyOpenCL [default: the one from scripts/with-opencl]
+    #[arg(long)]
+    python: Option<PathBuf>,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Suite {
+    /// Cold against warm, beside the floor and the peers
+    Start,
+    /// Many programs, one after another and at once
+    Parallel,
+    /// What a miss costs beyond the driver's own work
+    Misses,
+    /// Hits and stores among 100 and among 100,000 entries
+    Scale,
+    /// Following the includes of --kernels, once and ten times over
+    Scan,
+    /// A hit in the store that the environment names, against a first load from disk
+    Remote,
+    /// NVIDIA's machine code against the source build: results and run time
+    Native,
+}
+
+fn main() -> Result<()> {
+    opencl_cache::init();
+    if env::args_os().nth(1).is_some_and(|argument| argument == sample::ARGUMENT) {
+        return sample::take(&env::args().skip(2).collect::<Vec<_>>());
+    }
+    let arguments = Arguments::parse();
+    let rig = Rig::new(&arguments)?;
+    let programs = kernels::programs(&arguments, &rig)?;
+
+    let mut text = format!("# {}\n", rig.title);
+    let mut results = serde_json::Map::new();
+    for suite in &arguments.suites {
+        let table = match suite {
+            Suite::Start => start::run(&rig, &programs)?,
+            Suite::Parallel => parallel::run(&rig, &programs)?,
+            Suite::Misses => folder::misses(&rig)?,
+            Suite::Scale => folder::scale(&rig)?,
+            Suite::Scan => folder::scan(&rig, &programs)?,
+            Suite::Native => native::run(&rig)?,
+            Suite::Remote => start::remote(&rig, &programs)?,
+        };
+        let name =
+            suite.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        text += &format!("\n## {name}\n\n{}", table.markdown());
+        results.insert(name, table.json());
+    }
+    fs::write(arguments.out.join("results.md"), &text)?;
+    fs::write(
+        arguments.out.join("results.json"),
+        format!("{:#}\n", json!({ "device": rig.title, "suites": results })),
+    )?;
+    println!("{text}\nWritten to {}", arguments.out.display());
+    Ok(())
+}

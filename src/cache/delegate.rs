@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::job::{Job, Make, Outcome, Saving, Task};
+use super::lookup::Found;
 use super::native;
 use super::plan::{Plan, Target};
 use crate::guard::worker::{self, Assignment, Death, Launch, Progress, Ticket};
-use crate::guard::{Evidence, Step, Subject};
+use crate::guard::{Evidence, Step};
 use crate::key::Form;
-use crate::store::Entry;
 use crate::{BuildLog, Error, Mode, Reason, ReasonKind, Result, SaveStatus};
 
 /// Enough for a detour and two workers killed from outside.
@@ -143,16 +143,14 @@ impl Plan {
     }
 
     /// Loads one entry per target in a worker.
-    pub fn try_in_worker(&self, entries: &[(Subject, &Entry)]) -> Result<Trial> {
+    pub fn try_in_worker(&self, found: &[Found]) -> Result<Trial> {
         let Some(launch) = self.launch_with(None) else { return Ok(Trial::NoWorker) };
-        let subjects: Vec<_> = entries.iter().map(|(subject, _)| *subject).collect();
+        let subjects: Vec<_> = found.iter().map(|found| found.standing.subject).collect();
         let mut targets: Vec<_> = self.devices.iter().map(|(_, target)| *target).collect();
         let mut cause = String::new();
         for _ in 0..ATTEMPTS {
-            let sent = targets
-                .iter()
-                .map(|&target| (entries[target].0, entries[target].1.bytes().to_vec()))
-                .collect();
+            let send = |&target: &usize| (subjects[target], found[target].entry.bytes().to_vec());
+            let sent = targets.iter().map(send).collect();
             let job = self.assignment(
                 targets.iter().map(|&target| &self.targets[target]),
                 Task::Try { entries: sent, options: self.recipe.options.clone() },

@@ -1,18 +1,14 @@
-//! The first half of the way: finding entries, and loading them once they are proven.
+//! Finding entries: in the folder, in the prebuilt sources, and in the remote store.
 
 use std::sync::Arc;
 
-use super::delegate::Trial;
-use super::job::Saving;
-use super::load::{kernel_names, load, prove};
-use super::program::{Body, Loaded, Program};
+use super::plan::Plan;
 use super::way::Way;
-use crate::cl::ProgramHandle;
-use crate::digest::{Hasher, Key};
-use crate::guard::{Proof, Standing, Step, Subject};
+use crate::digest::Key;
+use crate::guard::{Proof, Standing, Step};
 use crate::key::Form;
 use crate::store::{Area, Entry};
-use crate::{Device, DeviceReport, Mode, Origin, Reason, ReasonKind, Result, SaveStatus};
+use crate::{Device, DeviceReport, Mode, Origin, Reason, ReasonKind, SaveStatus};
 
 /// How far one target has come.
 #[derive(Default)]
@@ -26,38 +22,16 @@ pub(super) struct Need {
     /// What the remote store gave, once it has been asked.
     fetched: Option<Vec<Arc<Entry>>>,
     /// The checksums of the entries that have failed in this request.
-    refused: Vec<u64>,
+    pub refused: Vec<u64>,
 }
 
 pub(super) struct Found {
-    entry: Arc<Entry>,
-    origin: Origin,
-    standing: Standing,
+    pub entry: Arc<Entry>,
+    pub origin: Origin,
+    pub standing: Standing,
 }
 
 impl Way {
-    /// Loads the program, if every target has an entry that works.
-    pub fn load(&mut self) -> Result<Option<Program>> {
-        for &form in self.plan.forms() {
-            // Every target is looked for, so that each has its reason.
-            while let Some(found) = (0..self.needs.len())
-                .map(|index| self.find(index, form))
-                .collect::<Vec<_>>()
-                .into_iter()
-                .collect::<Option<Vec<_>>>()
-            {
-                match self.load_found(&found, form)? {
-                    Ok(program) => {
-                        self.add_native_code(form);
-                        return Ok(Some(program));
-                    }
-                    Err(reason) => self.pass_over(&found, form, &reason),
-                }
-            }
-        }
-        Ok(None)
-    }
-
     pub fn find(&mut self, index: usize, form: Form) -> Option<Found> {
         let found = self.look(index, form);
         if form == Form::Executable {
@@ -160,153 +134,9 @@ impl Way {
             .find(|(entry, _)| !need.refused.contains(&entry.checksum));
         found.map(|(entry, origin)| Found { entry, origin, standing }).ok_or(absence)
     }
-
-    /// The inner error is why these entries are of no use.
-    fn load_found(&self, found: &[Found], form: Form) -> Result<Result<Program, Reason>> {
-        let plan = &self.plan;
-        let subjects: Vec<_> = found.iter().map(|found| found.standing.subject).collect();
-        let entries: Vec<_> =
-            plan.devices.iter().map(|(device, target)| (device, &*found[*target].entry)).collect();
-        let (proof_key, checksum) = proof_of(&entries);
-        let record = if let [_] = entries[..] {
-            found[0].standing.own.proof
-        } else {
-            plan.guard().record(proof_key).proof
-        };
-        let is_suspect =
-            found.iter().any(|found| found.standing.own.suspicion(Step::Load).is_some());
-        let mut loses_names = record
-            .filter(|proof| proof.checksum == checksum && !is_suspect)
-            .map(|proof| proof.loses_argument_names);
-        let note_proof = |loses_argument_names| {
-            plan.note_proof(proof_key, Proof { checksum, loses_argument_names })
-        };
-
-        if loses_names.is_none() {
-            let sent: Vec<_> =
-                found.iter().map(|found| (found.standing.subject, &*found.entry)).collect();
-            match plan.try_in_worker(&sent)? {
-                Trial::Passed { loses_argument_names } => {
-                    note_proof(loses_argument_names);
-                    loses_names = Some(loses_argument_names);
-                }
-                Trial::Failed(reason) => return Ok(Err(reason)),
-                Trial::NoWorker if form == Form::Native => {
-                    return Ok(Err(Reason::new(
-                        ReasonKind::Setting,
-                        "machine code must be proven in a worker",
-                    )));
-                }
-                Trial::NoWorker => {}
-            }
-        }
-        if loses_names == Some(true) && plan.recipe.needs_argument_names {
-            return Ok(Err(argument_names_lost()));
-        }
-
-        // A suspicion is cleared only by a load that includes creating every kernel.
-        let is_thorough = loses_names.is_none() || is_suspect;
-        let canary = plan.guard().watch(Step::Load, &subjects);
-        let loaded = load(&plan.context, &entries, &plan.recipe.options).and_then(|handle| {
-            let loses_names =
-                if is_thorough { prove(&handle, &entries)? } else { loses_names == Some(true) };
-            Ok((handle, loses_names))
-        });
-        let checked = match &loaded {
-            Ok((_, loses_names)) => self.check(found, &entries, &subjects, *loses_names),
-            Err(_) => Ok(()),
-        };
-        drop(canary);
-        let (handle, lost_names) = match (loaded, checked) {
-            (Err(why), _) => return Ok(Err(plan.refuse(Step::Load, &subjects, &why))),
-            (_, Err(why)) => return Ok(Err(plan.refuse(Step::Check, &subjects, &why))),
-            (Ok(loaded), Ok(())) => loaded,
-        };
-        found.iter().for_each(|found| plan.guard().succeeded(Step::Load, &found.standing));
-        if loses_names.is_none() {
-            note_proof(lost_names);
-        }
-        if lost_names && plan.recipe.needs_argument_names {
-            return Ok(Err(argument_names_lost()));
-        }
-        Ok(Ok(self.finish_loaded(handle, found, subjects, lost_names, is_thorough)))
-    }
-
-    /// Runs the caller's check on a program of its own, because a launch changes program-scope
-    /// variables.
-    fn check(
-        &self,
-        found: &[Found],
-        entries: &[(&Device, &Entry)],
-        subjects: &[Subject],
-        lost_names: bool,
-    ) -> Result<(), String> {
-        let Some(check) = &self.plan.policy.check else { return Ok(()) };
-        let handle = load(&self.plan.context, entries, &self.plan.recipe.options)?;
-        check(&self.finish_loaded(handle, found, subjects.to_vec(), lost_names, true))
-            .map_err(|error| format!("failed: {error}"))
-    }
-
-    fn pass_over(&mut self, found: &[Found], form: Form, reason: &Reason) {
-        for (need, found) in self.needs.iter_mut().zip(found) {
-            need.refused.push(found.entry.checksum);
-            match (form, need.was_compiled) {
-                (Form::Executable, false) => need.reason = Some(reason.clone()),
-                (Form::Executable, true) if reason.kind() != ReasonKind::ArgumentNames => {
-                    need.save_status = Some(reason.clone().into())
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Makes machine code for entries that were saved before it was asked for.
-    fn add_native_code(&self, loaded: Form) {
-        let plan = &self.plan;
-        if loaded == Form::Native || !plan.forms().contains(&Form::Native) || !plan.has_worker() {
-            return;
-        }
-        for (target, _) in plan
-            .targets
-            .iter()
-            .zip(&self.needs)
-            .filter(|(_, need)| !need.was_compiled && need.refused.is_empty())
-        {
-            if plan.may_save(target, &plan.standing(target, Form::Native)).is_ok() {
-                plan.save_in_background(target, Saving::Replace);
-            }
-        }
-    }
-
-    fn finish_loaded(
-        &self,
-        handle: ProgramHandle,
-        found: &[Found],
-        subjects: Vec<Subject>,
-        lost_names: bool,
-        is_tried: bool,
-    ) -> Program {
-        let describe = |(device, target): &(Device, usize)| {
-            let (need, found) = (&self.needs[*target], &found[*target]);
-            DeviceReport {
-                device: device.clone(),
-                origin: if need.was_compiled { Origin::Source } else { found.origin },
-                reason: need.reason.clone().filter(|_| need.was_compiled),
-                save_status: need.was_compiled.then_some(SaveStatus::Saved),
-                build_log: found.entry.about.log.clone(),
-            }
-        };
-        let compile_time = found.iter().fold(Default::default(), |sum, found| {
-            found.entry.about.compile_time.saturating_add(sum)
-        });
-        let report =
-            self.report(self.plan.devices.iter().map(describe).collect(), compile_time, lost_names);
-        let loaded = Loaded::new(handle, kernel_names(&found[0].entry), subjects, is_tried);
-        Program::new(Arc::clone(&self.plan), Body::Loaded(loaded), report)
-    }
 }
 
-impl super::plan::Plan {
+impl Plan {
     fn local_entry(&self, key: Key) -> Result<Option<Entry>, Reason> {
         let folder = self.folder()?;
         folder.use_entry(key).map_err(|damage| {
@@ -336,17 +166,6 @@ impl super::plan::Plan {
     }
 }
 
-/// Under which key, and with which checksum, a load of these entries together is proven.
-fn proof_of(entries: &[(&Device, &Entry)]) -> (Key, u64) {
-    if let [(_, entry)] = entries {
-        return (entry.key, entry.checksum);
-    }
-    let mut keys: Vec<_> = entries.iter().map(|(_, entry)| entry.key.0).collect();
-    keys.sort_unstable();
-    let checksum = entries.iter().fold(0_u64, |sum, (_, entry)| sum.wrapping_add(entry.checksum));
-    (Hasher::default().field(keys.as_flattened()).finish(), checksum)
-}
-
-fn argument_names_lost() -> Reason {
+pub(super) fn argument_names_lost() -> Reason {
     Reason::new(ReasonKind::ArgumentNames, "this driver's binaries lose argument names")
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod builder;
 mod bundle;
+mod candidate;
 mod compile;
 mod core;
 mod delegate;

@@ -232,23 +232,18 @@ impl Way {
             }
         };
         let devices = self.plan.devices.iter().zip(&compiled.logs).map(describe).collect();
-        let report = self.report(devices, compiled.time, false);
+        let report = self.report(devices, compiled.time);
         Program::new(Arc::clone(&self.plan), Body::Compiled(compiled), report)
     }
 
-    pub fn report(
-        &self,
-        devices: Vec<DeviceReport>,
-        compile_time: Duration,
-        lost_argument_names: bool,
-    ) -> Report {
-        let had_canaries = self.plan.guard().has_canaries();
+    pub fn report(&self, devices: Vec<DeviceReport>, compile_time: Duration) -> Report {
         Report {
             devices,
             elapsed: self.started.elapsed(),
             compile_time,
-            lost_argument_names,
-            had_canaries,
+            lost_argument_names: false,
+            is_native_code: false,
+            had_canaries: self.plan.guard().has_canaries(),
         }
     }
 }

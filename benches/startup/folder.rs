@@ -1,0 +1,139 @@
+//! What the cache's own work costs as the folder, or a program's headers, grow.
+
+use std::fs;
+use std::path::Path;
+use std::time::Instant;
+
+use opencl_cache::{Context, ProgramCache, Request, SaveStatus};
+
+use crate::Result;
+use crate::kernels::Program;
+use crate::rig::{Rig, Samples, Table};
+use crate::sample::milliseconds;
+
+fn tiny(number: usize) -> String {
+    format!("kernel void run(global float *data) {{ *data = {number}; }}")
+}
+
+/// Each miss is paired with the driver's own compile and save of a kernel like it.
+pub fn misses(rig: &Rig<'_>) -> Result<Table> {
+    const BLOCK: usize = 500;
+    let context = Context::new(std::slice::from_ref(&rig.device))?;
+    let bare_context = opencl3::context::Context::try_from(&context)?;
+    let cache = ProgramCache::builder().dir(rig.folder()?).no_worker().build();
+    // New in every run, so that the driver's own cache has none of them.
+    let first = fastrand::usize(..1 << 30);
+
+    let mut rows = Vec::new();
+    for block in 0..4 {
+        let [mut bare, mut ours, mut extra] = <[Samples; 3]>::default();
+        for number in block * BLOCK..(block + 1) * BLOCK {
+            let started = Instant::now();
+            let program = opencl3::program::Program::create_and_build_from_source(
+                &bare_context,
+                &tiny(first + 2 * number),
+                "",
+            )?;
+            opencl3::kernel::Kernel::create(&program, "run")?;
+            program.get_binaries()?;
+            let bare_time = milliseconds(started);
+
+            let started = Instant::now();
+            let program = cache.build(&context, tiny(first + 2 * number + 1))?;
+            let our_time = milliseconds(started);
+            assert_eq!(program.report().save_status(), Some(&SaveStatus::Saved));
+            bare.0.push(bare_time);
+            ours.0.push(our_time);
+            extra.0.push(our_time - bare_time);
+        }
+        rows.push((
+            vec![format!("{} to {}", block * BLOCK, (block + 1) * BLOCK)],
+            vec![bare, ours, extra],
+        ));
+    }
+    Ok(Table { headings: &["entries", "driver alone, ms", "miss, ms", "difference, ms"], rows })
+}
+
+/// The folder is at its limit, so the stores pay for eviction too.
+pub fn scale(rig: &Rig<'_>) -> Result<Table> {
+    const STORES: usize = 25_000;
+    let context = Context::new(std::slice::from_ref(&rig.device))?;
+    let file = rig.folder()?.join("tiny.cl");
+    fs::write(&file, tiny(0))?;
+    let (drivers, sizes) = (rig.folder()?, [100, 100_000]);
+    let random_name = || (0..64).map(|_| fastrand::digit(16)).collect::<String>();
+
+    let (mut folders, mut stores) = (Vec::new(), Vec::new());
+    for size in sizes {
+        let folder = rig.folder()?;
+        let entries = folder.join("opencl-cache-v1/entries");
+        let builder = ProgramCache::builder().dir(&folder).no_worker();
+        builder.clone().build().build(&context, Request::file(&file))?;
+        let sole_entry = fs::read_dir(&entries)?.next().ok_or("nothing was saved")??.path();
+        let bytes = fs::read(&sole_entry)?;
+        (1..size).try_for_each(|_| fs::write(entries.join(random_name()), &bytes))?;
+        fs::remove_file(&sole_entry)?;
+
+        let cache = builder
+            .max_size((size as u64 + 1) * (bytes.len() as u64).next_multiple_of(4096))
+            .build();
+        cache.prune(None)?;
+        let program = cache.build(&context, Request::file(&file).defer_save())?;
+        let mut total = 0.0;
+        for _ in 0..STORES {
+            let started = Instant::now();
+            assert_eq!(program.save(), SaveStatus::Saved);
+            total += milliseconds(started);
+            // As if it had been another program's.
+            fs::rename(&sole_entry, entries.join(random_name()))?;
+        }
+        stores.push(Samples(vec![total / STORES as f64]));
+        rig.measure(rig.own("flush")?, &[&file], false, &folder, &drivers)?;
+        folders.push(folder);
+    }
+
+    let mut hits = [Samples::default(), Samples::default()];
+    for _ in 0..5 * rig.arguments.samples {
+        for (folder, hits) in folders.iter().zip(&mut hits) {
+            let sample = rig.measure(rig.own("cached")?, &[&file], false, folder, &drivers)?;
+            assert_eq!(sample["origin"], "disk");
+            hits.add(&sample["ready"]);
+        }
+    }
+    let rows = sizes
+        .iter()
+        .zip(hits)
+        .zip(stores)
+        .map(|((size, hits), stores)| (vec![size.to_string()], vec![hits, stores]));
+    Ok(Table { headings: &["entries", "hit, ms", "mean store, ms"], rows: rows.collect() })
+}
+
+/// One program that includes all of `programs`, from one copy of their folder and from ten.
+pub fn scan(rig: &Rig<'_>, programs: &[Program]) -> Result<Table> {
+    let context = Context::new(std::slice::from_ref(&rig.device))?;
+    let cache = ProgramCache::builder().dir(rig.folder()?).build();
+    let originals =
+        programs.first().and_then(|program| program.file.parent()).unwrap_or(Path::new("."));
+
+    let mut rows = Vec::new();
+    for copies in [1, 10] {
+        let (root, mut source, mut bytes) = (rig.folder()?, String::new(), 0);
+        for copy in 0..copies {
+            fs::create_dir(root.join(copy.to_string()))?;
+            for file in fs::read_dir(originals)?.flatten().filter(|file| file.path().is_file()) {
+                bytes += fs::copy(file.path(), root.join(copy.to_string()).join(file.file_name()))?;
+            }
+            source.extend(
+                programs.iter().map(|program| format!("#include \"{copy}/{}\"\n", program.name)),
+            );
+        }
+        let mut samples = Samples::default();
+        for _ in 0..rig.arguments.samples {
+            let started = Instant::now();
+            cache.explain(&context, Request::source(&source).include_dir(&root))?;
+            samples.0.push(milliseconds(started));
+        }
+        rows.push((vec![copies.to_string(), (bytes / 1024).to_string()], vec![samples]));
+    }
+    Ok(Table { headings: &["copies", "KiB", "key, ms"], rows })
+}

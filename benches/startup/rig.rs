@@ -1,0 +1,135 @@
+//! What all suites share: the device, scratch folders, new processes, and tables of medians.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fmt, fs};
+
+use opencl_cache::Device;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Arguments, Result, sample};
+
+pub struct Rig<'a> {
+    pub arguments: &'a Arguments,
+    pub device: Device,
+    pub platform: String,
+    pub title: String,
+    scratch: TempDir,
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(arguments: &'a Arguments) -> Result<Self> {
+        let device = sample::device(&arguments.device)?;
+        let platform = device.platform()?.name();
+        let cores = std::thread::available_parallelism()?;
+        let title =
+            format!("{} ({platform} {}), {cores} cores", device.name(), device.driver_version());
+        eprintln!("{title}");
+        fs::create_dir_all(&arguments.out)?;
+        Ok(Self { arguments, device, platform, title, scratch: TempDir::new()? })
+    }
+
+    /// A new, empty folder.
+    pub fn folder(&self) -> Result<PathBuf> {
+        Ok(TempDir::new_in(&self.scratch)?.keep())
+    }
+
+    /// A sample of our own executable. `way` is one that `sample::take` knows.
+    pub fn own(&self, way: &str) -> Result<Command> {
+        let mut command = Command::new(env::current_exe()?);
+        command.args([sample::ARGUMENT, way]);
+        Ok(command)
+    }
+
+    /// Runs one sample, with the contender's cache in `own` and the driver's in `drivers`.
+    pub fn measure(
+        &self,
+        mut command: Command,
+        files: &[&Path],
+        launches: bool,
+        own: &Path,
+        drivers: &Path,
+    ) -> Result<Value> {
+        command.arg(self.device.name()).arg(if launches { "launch" } else { "build" }).args(files);
+        command.envs(["OPENCL_CACHE_DIR", "HOME", "XDG_CACHE_HOME"].map(|name| (name, own)));
+        command.envs(
+            ["POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "NEO_CACHE_DIR"]
+                .map(|name| (name, drivers)),
+        );
+        let output = command.output()?;
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        let (printed, line) = stdout.trim_end().rsplit_once('\n').unwrap_or(("", &stdout));
+        let mut sample: Value = serde_json::from_str(line)
+            .map_err(|_| format!("a sample failed: {}", String::from_utf8_lossy(&output.stderr)))?;
+        sample["printed"] = json!(printed);
+        Ok(sample)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Samples(pub Vec<f64>);
+
+impl Samples {
+    pub fn add(&mut self, value: &Value) {
+        self.0.extend(value.as_f64());
+    }
+
+    pub fn quantile(&self, fraction: f64) -> Option<f64> {
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted.get(((sorted.len().max(1) - 1) as f64 * fraction).round() as usize).copied()
+    }
+
+    pub fn median(&self) -> Option<f64> {
+        self.quantile(0.5)
+    }
+}
+
+/// The median, and half the distance between the quartiles.
+impl fmt::Display for Samples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [Some(low), Some(median), Some(high)] =
+            [0.25, 0.5, 0.75].map(|fraction| self.quantile(fraction))
+        else {
+            return Ok(());
+        };
+        let digits = usize::from(median.abs() < 100.0) + usize::from(median.abs() < 10.0);
+        write!(f, "{median:.digits$}")?;
+        if self.0.len() > 1 { write!(f, " ± {:.digits$}", (high - low) / 2.0) } else { Ok(()) }
+    }
+}
+
+pub struct Table {
+    /// Those of the labels, then those of the samples.
+    pub headings: &'static [&'static str],
+    pub rows: Vec<(Vec<String>, Vec<Samples>)>,
+}
+
+impl Table {
+    pub fn markdown(&self) -> String {
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let rows = self.rows.iter().map(|(labels, samples)| {
+            line(labels.iter().cloned().chain(samples.iter().map(Samples::to_string)).collect())
+        });
+        format!(
+            "| {} |\n|{}\n{}",
+            self.headings.join(" | "),
+            "---|".repeat(self.headings.len()),
+            rows.collect::<String>()
+        )
+    }
+
+    pub fn json(&self) -> Value {
+        let row = |(labels, samples): &(Vec<String>, Vec<Samples>)| {
+            let samples = samples
+                .iter()
+                .map(|samples| json!({ "median": samples.median(), "samples": samples.0 }));
+            let cells = labels.iter().map(|label| json!(label)).chain(samples);
+            Value::Object(
+                self.headings.iter().map(|heading| (*heading).to_owned()).zip(cells).collect(),
+            )
+        };
+        self.rows.iter().map(row).collect()
+    }
+}

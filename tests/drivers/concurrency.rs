@@ -1,0 +1,63 @@
+//! One builder per key.
+
+use crate::support::*;
+
+#[test]
+fn many_cold_processes_or_threads_cause_one_save() {
+    for driver in [Driver::Intel, Driver::Pocl] {
+        for worker in ["", "--worker"] {
+            for (processes, threads) in [(32, 1), (1, 32)] {
+                let sandbox = Sandbox::on(driver);
+                let apps: Vec<_> = (0..processes)
+                    .map(|_| sandbox.start(&format!("k.cl --threads {threads} {worker}")))
+                    .collect();
+                let reports: Vec<_> =
+                    apps.into_iter().flat_map(|app| app.finish().reports()).collect();
+                let (calls, case) =
+                    (sandbox.calls(), format!("{driver:?} {worker} {processes}x{threads}"));
+                assert_eq!((reports.len(), calls.count("binaries")), (32, 1), "{case}");
+                reports.iter().for_each(|report| assert_computes(report, 42));
+                // Where saving is slow, those who wait build from the driver's own cache instead.
+                if driver == Driver::Intel || worker.is_empty() {
+                    assert_eq!(calls.count("compile"), 1, "{case}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_builder_that_dies_frees_the_others_and_a_stopped_one_is_not_waited_for_long() {
+    for (misfortune, patience) in [(libc::SIGKILL, "600"), (libc::SIGSTOP, "1")] {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        let builder = sandbox.set("FAULT", "compile:hang").start("k.cl");
+        sandbox.await_call("compile");
+        let waiter = sandbox.unset("FAULT").set("OPENCL_CACHE_TIMEOUT", patience).start("k.cl");
+        wait_until("the waiter to start", || {
+            sandbox.peek_calls().processes("+context").contains(&waiter.id())
+        });
+        signal(builder.id(), misfortune);
+        assert_built(&waiter.finish().report(), "source", 42);
+    }
+}
+
+#[test]
+fn without_file_locks_builds_are_still_right() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    sandbox.write(
+        "nolock.c",
+        "#include <errno.h>\nint flock(int file, int how) { errno = ENOLCK; return -1; }",
+    );
+    assert!(
+        sandbox.command("cc", "-shared -fPIC nolock.c -o nolock.so").status().unwrap().success()
+    );
+    let library = sandbox.work("nolock.so");
+    sandbox.set("LD_PRELOAD", library);
+
+    let apps =
+        ["", "--worker", "", "--worker"].map(|worker| sandbox.start(&format!("k.cl {worker}")));
+    apps.into_iter().for_each(|app| assert_computes(&app.finish().report(), 42));
+    let warm = sandbox.app("k.cl");
+    assert_built(&warm, "disk", 42);
+    assert_eq!(warm["canaries"], false);
+}

@@ -1,0 +1,234 @@
+//! Canaries and verdicts.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn each_founding_crash_kills_two_runs_of_seven() {
+    for (fault, context) in
+        [("create:abort", "0"), ("sizes:abort", "0,1"), ("compile:segfault", "0")]
+    {
+        let mut sandbox = Sandbox::new();
+        sandbox.set("FAULT", fault);
+        let runs = [(); 7].map(|()| sandbox.run(&format!("k.cl --context {context}")));
+        assert_eq!(runs.iter().filter(|run| run.died()).count(), 2, "{fault}");
+        for report in runs.iter().filter(|run| !run.died()).map(Run::report) {
+            if fault.starts_with("compile") {
+                assert_eq!(report["error"], "CompilerCrashed");
+                for words in [
+                    "basic",
+                    "crashed or was interrupted",
+                    "tried again in ",
+                    "OPENCL_CACHE_MODE=rebuild",
+                ] {
+                    assert_says(&report["message"], words);
+                }
+            } else {
+                assert_computes(&report, 42);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_real_compiler_crash_is_survived() {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.cl", format!("#pragma clang __debug crash\n{}", kernel(42)));
+    assert_eq!([(); 3].map(|()| sandbox.run("k.cl").died()), [true, true, false]);
+
+    sandbox.empty_cache();
+    assert_eq!(sandbox.app("k.cl --worker")["error"], "CompilerCrashed");
+    sandbox.calls();
+    assert_eq!(sandbox.app("k.cl")["error"], "CompilerCrashed");
+    assert_eq!(sandbox.calls().count("compile"), 0);
+}
+
+#[test]
+fn a_verdict_shows_the_workers_last_words_and_can_be_lifted() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    let first = sandbox.set("FAULT", "sizes:abort").app("k.cl --worker");
+    assert_says(&first["saved"], "saving a binary crashed (signal: 6");
+    assert_says(&first["saved"], "injected abort in sizes");
+
+    assert_says(&sandbox.unset("FAULT").app("k.cl --worker")["saved"], "injected abort in sizes");
+    assert_eq!(sandbox.tool("stats --json").report()["verdicts"], 1);
+    assert!(sandbox.tool("retry").status.success());
+    assert_eq!(sandbox.app("k.cl --worker")["saved"], "saved");
+}
+
+#[test]
+fn rebuild_and_another_driver_get_a_fresh_try() {
+    let mut sandbox = Sandbox::new();
+    assert_eq!(
+        sandbox.set("FAULT", "compile:abort").app("k.cl --worker")["error"],
+        "CompilerCrashed"
+    );
+    assert_eq!(sandbox.unset("FAULT").app("k.cl --worker")["error"], "CompilerCrashed");
+
+    sandbox.set("OCL_ICD_VENDORS", Driver::Intel.library());
+    assert_built(&sandbox.app("k.cl --worker"), "source", 42);
+
+    sandbox.set("OCL_ICD_VENDORS", Driver::Pocl.library()).set("OPENCL_CACHE_MODE", "rebuild");
+    assert_built(&sandbox.app("k.cl --worker"), "source", 42);
+    assert_built(&sandbox.unset("OPENCL_CACHE_MODE").app("k.cl"), "disk", 42);
+}
+
+#[test]
+fn a_verdict_from_markers_lapses_later_each_time() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("FAULT", "sizes:abort");
+    let mut deaths_after = |time| {
+        sandbox.let_time_pass(time);
+        [(); 3].map(|()| sandbox.run("k.cl").died())
+    };
+    assert_eq!(deaths_after("+0"), [true, true, false]);
+    assert_eq!(deaths_after("+23h"), [false; 3]);
+    assert_eq!(deaths_after("+25h"), [true, false, false]);
+    assert_eq!(deaths_after("+60h"), [false; 3]);
+    assert_eq!(deaths_after("+75h"), [true, false, false]);
+}
+
+#[test]
+fn five_interruptions_leave_no_lasting_refusal() {
+    for interruption in [libc::SIGINT, libc::SIGKILL] {
+        for worker in ["", "--worker"] {
+            let mut sandbox = Sandbox::new();
+            sandbox.set("FAULT", "compile:hang");
+            for _ in 0..5 {
+                let mut app = sandbox.start(&format!("k.cl {worker}"));
+                wait_until("a compile or a refusal", || {
+                    sandbox.peek_calls().count("compile") > 0 || app.has_ended()
+                });
+                if let Some(&compiler) = sandbox.calls().processes("compile").first() {
+                    signal(app.id(), interruption);
+                    assert!(app.finish().died());
+                    wait_until("the compile to end with its application", || !is_running(compiler));
+                } else {
+                    assert_eq!(
+                        (worker, &app.finish().report()["error"]),
+                        ("", &json!("CompilerCrashed"))
+                    );
+                }
+            }
+            if worker.is_empty() {
+                sandbox.let_time_pass("+61");
+            }
+            assert_built(&sandbox.unset("FAULT").app(&format!("k.cl {worker}")), "source", 42);
+        }
+    }
+}
+
+#[test]
+fn markers_never_refuse_a_compile_to_a_worker() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("FAULT", "compile:abort");
+    assert_eq!([(); 3].map(|()| sandbox.run("k.cl").died()), [true, true, false]);
+    assert_built(&sandbox.unset("FAULT").app("k.cl --worker"), "source", 42);
+}
+
+#[test]
+fn a_live_canary_is_no_crash() {
+    let mut sandbox = Sandbox::new();
+    sandbox.app("k.cl");
+    sandbox.write("hold", "");
+    sandbox.set("FAULT", "create:hang").set("FAULT_IF", "hold");
+    let held = [(); 2].map(|()| sandbox.start("k.cl"));
+    wait_until("both loads", || sandbox.peek_calls().count("create") == 2);
+
+    sandbox.unset("FAULT");
+    for _ in 0..3 {
+        let run = sandbox.run("k.cl");
+        assert_built(&run.report(), "disk", 42);
+        assert_eq!(run.warnings(), 0);
+    }
+    fs::remove_file(sandbox.work("hold")).unwrap();
+    held.into_iter().for_each(|app| assert_built(&app.finish().report(), "disk", 42));
+}
+
+#[test]
+fn one_death_among_many_loading_threads_is_no_verdict() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    (1..=4).for_each(|number| sandbox.write(format!("{number}.cl"), kernel(number)));
+    sandbox.run("k.cl 1.cl 2.cl 3.cl 4.cl");
+
+    let app = sandbox.set("FAULT", "create:hang").start("1.cl 2.cl 3.cl 4.cl --threads 2");
+    wait_until("eight loads", || sandbox.peek_calls().count("create") == 8);
+    drop(app);
+
+    assert_built(&sandbox.unset("FAULT").app("k.cl"), "disk", 42);
+    assert_eq!(sandbox.tool("stats --json").report()["verdicts"], 0);
+}
+
+#[test]
+fn three_keys_in_three_processes_give_a_verdict_on_the_driver() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    sandbox.set("FAULT", "sizes:abort");
+    let deaths = [1, 2, 3, 4].map(|number| {
+        sandbox.write("k.cl", kernel(number));
+        sandbox.run("k.cl").died()
+    });
+    assert_eq!(deaths, [true, true, true, false]);
+    assert_says(&sandbox.app("k.cl")["saved"], "three programs in a row");
+}
+
+#[test]
+fn a_poisoned_driver_cache_is_got_around() {
+    for worker in ["--worker", ""] {
+        let sandbox = Sandbox::new();
+        sandbox.app("k.cl");
+        sandbox.empty_cache();
+        // What PoCL is left with after it has unpacked a half-zeroed binary.
+        for file in
+            files_under(&sandbox.path("pocl")).iter().filter(|file| file.ends_with("program.bc"))
+        {
+            let mut bytes = fs::read(file).unwrap();
+            let half = bytes.len() / 2;
+            bytes[half..].fill(0);
+            fs::write(file, bytes).unwrap();
+        }
+        if worker.is_empty() {
+            assert!(sandbox.run("k.cl").died());
+        }
+        assert_built(&sandbox.app(&format!("k.cl {worker}")), "source", 42);
+        assert!(sandbox.calls().details("compile").last().unwrap().contains("OPENCL_CACHE_RETRY"));
+        assert_built(&sandbox.app(&format!("k.cl {worker}")), "disk", 42);
+    }
+}
+
+#[test]
+fn the_applications_own_judgement_counts_toward_a_verdict() {
+    for judgement in ["--expect 41", "--reject", "--expect 41 --worker"] {
+        let sandbox = Sandbox::new();
+        sandbox.app("k.cl");
+        assert_built(&sandbox.app("k.cl --expect 42"), "disk", 42);
+        let rejected = sandbox.app(&format!("k.cl {judgement}"));
+        assert_built(&rejected, "source", 42);
+        assert_eq!(rejected["kind"], "rejected", "{judgement}");
+
+        sandbox.app("k.cl");
+        sandbox.app(&format!("k.cl {judgement}"));
+        sandbox.calls();
+        assert_eq!(sandbox.app("k.cl")["kind"], "verdict", "{judgement}");
+        assert_eq!((sandbox.calls().count("create"), sandbox.entries().len()), (0, 0));
+    }
+}
+
+#[test]
+fn a_check_leaves_no_trace_in_program_scope_variables() {
+    let sandbox = Sandbox::on(Driver::Intel);
+    sandbox.write("k.cl", format!("global int launches = 0;\n{}", kernel("++launches")));
+    sandbox.app("k.cl --options -cl-std=CL2.0");
+    let run = sandbox.run("k.cl k.cl --options -cl-std=CL2.0 --expect 1");
+    assert_eq!(run.reports().len(), 2);
+    run.reports().iter().for_each(|report| assert_built(report, "disk", 1));
+}
+
+#[test]
+fn a_compiler_that_crashes_at_kernel_creation_is_caught_too() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("FAULT", "source-kernel:segfault");
+    assert_eq!([(); 4].map(|()| sandbox.run("k.cl").died()), [true, true, false, false]);
+}

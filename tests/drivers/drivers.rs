@@ -1,0 +1,118 @@
+//! The driver behind its version strings.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use crate::support::*;
+
+#[test]
+fn two_versions_of_pocl_never_get_each_others_binary() {
+    let mut sandbox = Sandbox::new();
+    let mut saved = Vec::new();
+    for (driver, devices) in [(Driver::Pocl, "pthread"), (Driver::Pocl7, "cpu")] {
+        let report = sandbox
+            .set("OCL_ICD_VENDORS", driver.library())
+            .set("POCL_DEVICES", devices)
+            .app("k.cl");
+        assert_built(&report, "source", 42);
+        let calls = sandbox.calls();
+        assert_eq!(calls.count("create"), 0);
+        saved.push((
+            driver,
+            devices,
+            calls.details("binary")[0].to_owned(),
+            report["reason"].clone(),
+        ));
+    }
+    assert_says(&saved[1].3, "driver changed: ");
+    assert_says(&saved[1].3, " to 7.1");
+    for (driver, devices, binary, _) in saved {
+        assert_built(
+            &sandbox
+                .set("OCL_ICD_VENDORS", driver.library())
+                .set("POCL_DEVICES", devices)
+                .app("k.cl"),
+            "disk",
+            42,
+        );
+        assert_eq!(sandbox.calls().details("create"), [binary]);
+    }
+}
+
+#[test]
+fn the_same_files_elsewhere_hit_and_a_changed_compiler_or_configuration_misses() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    sandbox.app("k.cl");
+
+    let (original, copy) =
+        (Driver::Intel.library().parent().unwrap().to_owned(), sandbox.path("intel/lib/cpu"));
+    fs::create_dir_all(&copy).unwrap();
+    for (from, to) in [(original.join(".."), copy.join("..")), (original.clone(), copy.clone())] {
+        for file in fs::read_dir(from).unwrap().flatten() {
+            let name = file.file_name().into_string().unwrap();
+            if name == "cl.cfg"
+                || name.starts_with("libintelocl.so.")
+                || name.starts_with("libcommon_clang.so.")
+            {
+                fs::copy(file.path(), to.join(name)).unwrap();
+            } else {
+                symlink(file.path(), to.join(name)).unwrap();
+            }
+        }
+    }
+    let named = |start: &str| {
+        files_under(&copy)
+            .into_iter()
+            .find(|file| file.file_name().unwrap().to_str().unwrap().starts_with(start))
+            .unwrap()
+    };
+    assert_built(&sandbox.set("OCL_ICD_VENDORS", named("libintelocl.so.")).app("k.cl"), "disk", 42);
+
+    for name in ["cl.cfg", "libcommon_clang.so."] {
+        std::io::Write::write_all(
+            &mut fs::File::options().append(true).open(named(name)).unwrap(),
+            b"\n#\n",
+        )
+        .unwrap();
+        let report = sandbox.app("k.cl");
+        assert_built(&report, "source", 42);
+        assert_says(&report["reason"], &format!("driver changed: {name}"));
+    }
+}
+
+#[test]
+fn only_variables_that_change_code_cause_a_miss() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("k.cl", kernel("V"));
+    sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=1").app("k.cl --context 1");
+
+    let elsewhere = sandbox.path("home");
+    sandbox
+        .set("SLURM_JOB_ID", "17")
+        .set("HOSTNAME", "node17")
+        .set("TMPDIR", &elsewhere)
+        .set("POCL_CACHE_DIR", &elsewhere);
+    sandbox
+        .set("POCL_MAX_PTHREAD_COUNT", "1")
+        .set("POCL_MEMORY_LIMIT", "1")
+        .set("MY_FLAVOUR", "sweet");
+    assert_built(&sandbox.app("k.cl --context 1"), "disk", 1);
+    assert_eq!(
+        sandbox.app("k.cl --context 1 --key-variable MY_*")["reason"],
+        "MY_FLAVOUR changed: unset to sweet"
+    );
+
+    let changed = sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=5").app("k.cl --context 1");
+    assert_built(&changed, "source", 5);
+    assert_eq!(changed["reason"], "POCL_EXTRA_BUILD_FLAGS changed: -DV=1 to -DV=5");
+}
+
+#[test]
+fn a_variable_that_the_driver_has_read_already_poisons_no_entry() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("k.cl", kernel("V"));
+    let mut app = sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=1").start("k.cl --interactive");
+    app.tell("set POCL_EXTRA_BUILD_FLAGS=-DV=2\nagain");
+    assert_eq!(app.finish().reports().len(), 2);
+    assert_computes(&sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=2").app("k.cl"), 2);
+}

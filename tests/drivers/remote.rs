@@ -1,0 +1,217 @@
+//! The shared store, on servers that each test starts on loopback.
+
+mod servers;
+
+use std::fs;
+
+use self::servers::*;
+use crate::support::*;
+
+/// A cluster whose nodes take turns in one sandbox, each with an empty folder.
+struct Cluster {
+    sandbox: Sandbox,
+    public_key: String,
+    nodes: usize,
+}
+
+impl Cluster {
+    fn new(url: &str) -> Self {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        let public_key = sandbox.tool("keygen farm -o farm.key").stdout.trim().to_owned();
+        sandbox.set("OPENCL_CACHE_REMOTE", url).set("OPENCL_CACHE_REMOTE_TIMEOUT", "60");
+        sandbox.set("AWS_ACCESS_KEY_ID", ACCESS_KEY).set("AWS_SECRET_ACCESS_KEY", SECRET);
+        Self { sandbox, public_key, nodes: 0 }
+    }
+
+    fn reader(&mut self) -> &mut Sandbox {
+        self.nodes += 1;
+        let folder = self.sandbox.path(format!("node{}", self.nodes));
+        self.sandbox.set("OPENCL_CACHE_DIR", folder).unset("OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE");
+        self.sandbox.set("OPENCL_CACHE_REMOTE_PUBLIC_KEYS", &self.public_key)
+    }
+
+    fn writer(&mut self) -> &mut Sandbox {
+        self.reader().set("OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE", "farm.key")
+    }
+
+    /// A new node builds from source, and its driver sees no binary. Returns its warnings.
+    #[track_caller]
+    fn assert_unserved(&mut self) -> String {
+        self.sandbox.calls();
+        let run = self.reader().run("k.cl");
+        assert_built(&run.report(), "source", 42);
+        assert_eq!(self.sandbox.calls().count("create"), 0);
+        assert!(!run.stderr.contains(SECRET), "{run:?}");
+        run.stderr
+    }
+
+    fn assert_eight_nodes_compile_nothing(&mut self) {
+        assert_built(&self.writer().app("k.cl --worker --no-flush"), "source", 42);
+        self.sandbox.calls();
+        let ways = ["", "--worker", "--all", "--in-runtime"];
+        let nodes: Vec<_> =
+            (0..8).map(|node| self.reader().start(&format!("k.cl {}", ways[node % 4]))).collect();
+        nodes.into_iter().for_each(|node| assert_built(&node.finish().report(), "remote", 42));
+        assert_eq!(self.sandbox.calls().count("compile"), 0);
+        assert_built(&self.sandbox.app("k.cl"), "disk", 42);
+    }
+
+    /// Each fault costs one wait, after which the store is left alone.
+    fn assert_survives_a_bad_connection(&mut self, port: u16, url: impl Fn(u16) -> String) {
+        self.sandbox.set("OPENCL_CACHE_REMOTE_TIMEOUT", "1");
+        self.sandbox.write("seven.cl", kernel(7));
+        for mishap in [Mishap::Cut, Mishap::Freeze] {
+            let relay = Relay::start(port, mishap);
+            self.sandbox.set("OPENCL_CACHE_REMOTE", url(relay.port));
+            assert!(self.assert_unserved().contains("leaving it alone"), "{mishap:?}");
+            let connections = relay.connections();
+            assert_built(&self.sandbox.app("seven.cl"), "source", 7);
+            assert_eq!(relay.connections(), connections);
+        }
+    }
+}
+
+#[test]
+fn redis_serves_a_cluster_and_may_fail() {
+    let redis = Redis::start();
+    let mut cluster = Cluster::new(&Redis::url(redis.port));
+    cluster.assert_eight_nodes_compile_nothing();
+
+    let relay = Relay::start(redis.port, Mishap::Cut);
+    assert_built(
+        &cluster.sandbox.set("OPENCL_CACHE_REMOTE", Redis::url(relay.port)).app("k.cl"),
+        "disk",
+        42,
+    );
+    assert_eq!(relay.connections(), 0, "a local hit touched the network");
+    cluster.assert_survives_a_bad_connection(redis.port, Redis::url);
+
+    // The server itself, stopped and then killed in the middle of a reply.
+    for misfortune in [libc::SIGSTOP, libc::SIGKILL] {
+        signal(redis.process.id(), libc::SIGCONT);
+        let relay = Relay::start(redis.port, Mishap::Signal(redis.process.id(), misfortune));
+        cluster.sandbox.set("OPENCL_CACHE_REMOTE", Redis::url(relay.port));
+        assert!(cluster.assert_unserved().contains("leaving it alone"));
+    }
+    cluster.sandbox.set("OPENCL_CACHE_REMOTE", Redis::url(redis.port));
+    assert!(cluster.assert_unserved().contains("leaving it alone"));
+}
+
+#[test]
+fn s3_serves_a_cluster_and_may_fail() {
+    let s3 = S3::start();
+    let mut cluster = Cluster::new(&S3::url(s3.port));
+    cluster.assert_eight_nodes_compile_nothing();
+
+    cluster.sandbox.set("AWS_SECRET_ACCESS_KEY", format!("{SECRET}-wrong"));
+    assert!(cluster.assert_unserved().contains("access is denied"));
+    cluster.sandbox.set("AWS_SECRET_ACCESS_KEY", SECRET);
+    cluster.assert_survives_a_bad_connection(s3.port, S3::url);
+}
+
+#[test]
+fn no_bad_object_reaches_the_driver_and_the_next_writer_replaces_it() {
+    let redis = Redis::start();
+    let mut cluster = Cluster::new(&Redis::url(redis.port));
+    cluster.writer().app("k.cl");
+    let name = redis.text(&["KEYS", "*"]);
+    cluster.sandbox.write("seven.cl", kernel(7));
+    cluster.writer().app("seven.cl");
+    let other = redis.text(&["KEYS", "*"]).lines().find(|other| *other != name).unwrap().to_owned();
+
+    let rewrite = |script: &str| {
+        redis.text(&[
+            "EVAL",
+            &format!("local v = redis.call('GET', KEYS[1]); redis.call('SET', KEYS[1], {script})"),
+            "2",
+            &name,
+            &other,
+        ])
+    };
+    let damages: [&dyn Fn() -> String; 6] = [
+        &|| redis.text(&["SETRANGE", &name, "1000", "altered"]),
+        &|| rewrite("v:sub(1, 2000)"),
+        &|| rewrite("v:sub(1, -65)"),
+        &|| rewrite("''"),
+        &|| rewrite("redis.call('GET', KEYS[2])"),
+        &|| redis.text(&["SETRANGE", &name, "300000000", "huge"]),
+    ];
+    for damage in damages {
+        damage();
+        assert!(cluster.assert_unserved().contains("is not used"));
+        assert_built(&cluster.writer().app("k.cl"), "source", 42);
+        assert_built(&cluster.reader().app("k.cl"), "remote", 42);
+    }
+}
+
+#[test]
+fn only_trusted_keys_count_and_they_can_be_rotated() {
+    let redis = Redis::start();
+    let mut cluster = Cluster::new(&Redis::url(redis.port));
+    let old_key = cluster.public_key.clone();
+    cluster.writer().app("k.cl");
+
+    let new_key = cluster.sandbox.tool("keygen next -o next.key --json").report()["public_key"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    cluster.public_key.clone_from(&new_key);
+    assert!(cluster.assert_unserved().contains("no trusted key signed it"));
+    cluster.public_key = String::new();
+    assert!(cluster.assert_unserved().contains("not used without a key"));
+
+    cluster.public_key = format!("{new_key}, {old_key}");
+    assert_built(&cluster.reader().app("k.cl"), "remote", 42);
+    assert_eq!(cluster.sandbox.tool("push").status.code(), Some(1));
+    cluster.sandbox.set("OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE", "next.key");
+    assert_eq!(
+        [(); 2].map(|()| cluster.sandbox.tool("push --json").report()["uploaded"].clone()),
+        [1, 0]
+    );
+    cluster.public_key = new_key;
+    assert_built(&cluster.reader().app("k.cl"), "remote", 42);
+
+    let secret = fs::read_to_string(cluster.sandbox.work("next.key")).unwrap();
+    assert_eq!(cluster.sandbox.tool("keygen next -o next.key").status.code(), Some(1));
+    assert_eq!(fs::read_to_string(cluster.sandbox.work("next.key")).unwrap(), secret);
+}
+
+#[test]
+fn a_full_store_still_serves_and_a_wrong_password_is_not_shown() {
+    let redis = Redis::start();
+    let mut cluster = Cluster::new(&Redis::url(redis.port));
+    cluster.writer().app("k.cl");
+    redis.text(&["CONFIG", "SET", "maxmemory", "1"]);
+    cluster.sandbox.write("seven.cl", kernel(7));
+    let run = cluster.writer().run("seven.cl");
+    assert_built(&run.report(), "source", 7);
+    assert_eq!(run.warnings(), 1, "{run:?}");
+    assert_built(&cluster.sandbox.app("k.cl"), "remote", 42);
+
+    let url = Redis::url(redis.port).replace(SECRET, &format!("{SECRET}-wrong"));
+    assert!(!format!("{:?}", opencl_cache::ProgramCache::builder().remote(&url)).contains(SECRET));
+    cluster.sandbox.set("OPENCL_CACHE_REMOTE", url).set("OPENCL_CACHE_REMOTE_TIMEOUT", "1");
+    assert!(cluster.assert_unserved().contains("leaving it alone"));
+}
+
+#[test]
+fn a_remote_binary_is_proven_in_the_worker() {
+    let redis = Redis::start();
+    let mut cluster = Cluster::new(&Redis::url(redis.port));
+    cluster.writer().app("k.cl");
+    let report = cluster.reader().set("FAULT", "create:segfault").app("k.cl --worker");
+    assert_built(&report, "source", 42);
+    assert_says(&report["reason"], "loading a binary crashed");
+}
+
+#[test]
+fn redis_works_over_tls_with_a_trusted_certificate_only() {
+    let redis = Redis::start();
+    let (port, authority) = redis.listen_with_tls();
+    let mut cluster = Cluster::new(&Redis::url(port).replace("redis://", "rediss://"));
+    cluster.writer().set("SSL_CERT_FILE", authority).app("k.cl");
+    assert_built(&cluster.reader().app("k.cl"), "remote", 42);
+
+    cluster.sandbox.unset("SSL_CERT_FILE").set("OPENCL_CACHE_REMOTE_TIMEOUT", "1");
+    assert!(cluster.assert_unserved().contains("leaving it alone"));
+}

@@ -1,0 +1,103 @@
+//! When a save happens, and what is in it.
+
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn a_deferred_save_waits_for_the_application() {
+    for (arguments, status) in [("", "saved"), ("--worker", "pending"), ("--context 0,1", "saved")]
+    {
+        let sandbox = Sandbox::new();
+        assert_says(&sandbox.app(&format!("k.cl --defer {arguments}"))["saved"], "defers");
+        assert_eq!(sandbox.calls().count("sizes"), 0);
+        assert_eq!(sandbox.app(&format!("k.cl --defer --save {arguments}"))["saved_later"], status);
+        assert_built(&sandbox.app(&format!("k.cl {arguments}")), "disk", 42);
+    }
+}
+
+#[test]
+fn binaries_follow_the_drivers_order_of_devices() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("FAULT", "sizes:reordered").app("k.cl --context 0,1 --defer --save");
+    sandbox.unset("FAULT");
+    assert_built(&sandbox.app("k.cl --context 0"), "disk", 42);
+    assert_built(&sandbox.app("k.cl --context 1"), "disk", 42);
+}
+
+#[test]
+fn a_reply_for_fewer_devices_than_listed_is_not_saved() {
+    let sandbox = Sandbox::new();
+    assert_says(
+        &sandbox.app("k.cl --context 0,1 --only 1 --defer --save")["saved_later"],
+        "1 sizes for 2 devices",
+    );
+    assert!(sandbox.entries().is_empty());
+}
+
+#[test]
+fn saving_after_a_launch_keeps_the_launchs_code() {
+    for (first, second) in [("--defer --save", None), ("--worker", Some("--worker --save"))] {
+        let sandbox = Sandbox::new();
+        sandbox.write("k.cl", format!("#include \"v.h\"\n{}", kernel("V")));
+        let run = |arguments: &str| {
+            let mut command = sandbox.app_command(&format!("k.cl {arguments}"));
+            Running::start(command.args(["--header", "v.h=#define V 42"])).finish().report()
+        };
+        run(first);
+        second.map(run);
+        fs::remove_dir_all(sandbox.path("pocl")).unwrap();
+
+        assert_eq!(run("--no-launch")["origin"], "disk");
+        let unpacked = files_under(&sandbox.path("pocl"));
+        assert!(
+            unpacked.iter().any(|file| file.to_string_lossy().contains("/run/1-1-1")),
+            "{first}: {unpacked:?}"
+        );
+        assert_built(&run(""), "disk", 42);
+    }
+}
+
+#[test]
+fn without_a_worker_a_loaded_program_says_that_it_cannot_be_saved() {
+    let sandbox = Sandbox::on(Driver::Intel);
+    sandbox.app("k.cl");
+    assert_says(&sandbox.app("k.cl --save")["saved_later"], "only a program built from source");
+}
+
+#[test]
+fn quick_compiles_can_be_left_out() {
+    for worker in ["", "--worker"] {
+        let sandbox = Sandbox::on(Driver::Intel);
+        assert_says(
+            &sandbox.app(&format!("k.cl --min-compile-ms 3600000 {worker}"))["saved"],
+            "minimum time",
+        );
+        assert_eq!(sandbox.calls().count("sizes"), 0);
+    }
+}
+
+#[test]
+fn saves_that_queue_up_survive_the_application() {
+    let mut sandbox = Sandbox::new();
+    (1..=4).for_each(|number| sandbox.write(format!("{number}.cl"), kernel(number)));
+    sandbox.write("hold", "");
+    sandbox.set("FAULT", "sizes:hang").set("FAULT_IF", "hold");
+    // On one core there is room for one worker in the background.
+    let mut command = sandbox.command("taskset", "--cpu-list 0");
+    let run = Running::start(
+        command
+            .arg(example("fixture-app"))
+            .args("1.cl 2.cl 3.cl 4.cl --worker --no-flush".split(' ')),
+    )
+    .finish();
+    assert!(
+        run.reports().len() == 4 && run.reports().iter().all(|report| report["saved"] == "pending"),
+        "{run:?}"
+    );
+
+    fs::remove_file(sandbox.work("hold")).unwrap();
+    wait_until("all four saves", || sandbox.entries().len() == 4);
+    let savers = sandbox.calls().processes("binaries");
+    assert!(savers.iter().all(|saver| *saver == savers[0]), "{savers:?}");
+}

@@ -1,0 +1,126 @@
+//! The `opencl-cache` tool.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn build_prints_the_promised_fields_and_waits_for_its_saves() {
+    let sandbox = Sandbox::new();
+    let cold = sandbox.tool("build k.cl --options=-DTILE=16 --json").report();
+    assert_eq!(
+        cold.as_object().unwrap().keys().collect::<Vec<_>>(),
+        ["file", "origin", "reason", "kernels", "ms"]
+    );
+    assert_eq!(
+        (&cold["file"], &cold["origin"], &cold["kernels"]),
+        (&json!("k.cl"), &json!("source"), &json!(["run", "another"]))
+    );
+
+    let warm = sandbox.tool("build k.cl --options -DTILE=16 --json --in-process --jobs 1").report();
+    assert_eq!((&warm["origin"], &warm["reason"]), (&json!("disk"), &json!(null)));
+    assert!(warm["ms"].as_f64().unwrap() > 0.0);
+
+    let explained = sandbox.tool("explain k.cl --options=-DTILE=32");
+    assert!(
+        explained.stdout.contains("miss: options changed: -DTILE=16 to -DTILE=32"),
+        "{explained:?}"
+    );
+    assert!(
+        sandbox
+            .tool("build k.cl --options=-DTILE=16 -vv")
+            .stderr
+            .contains("k.cl: loaded from disk")
+    );
+}
+
+#[test]
+fn devices_are_chosen_by_number_name_or_all() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.tool("devices --json").reports().len(), 3);
+    for (device, origin) in [("PTHREAD", "source"), ("2", "disk"), ("all", "source"), ("0", "disk")]
+    {
+        assert_eq!(
+            sandbox.tool(&format!("build k.cl --json --device {device}")).report()["origin"],
+            origin
+        );
+    }
+    for (device, complaint) in [
+        ("3", "no device matches"),
+        ("voodoo", "no device matches"),
+        ("portable", "several devices"),
+    ] {
+        let run = sandbox.tool(&format!("build k.cl --device {device}"));
+        assert!(run.status.code() == Some(1) && run.stderr.contains(complaint), "{run:?}");
+    }
+}
+
+#[test]
+fn failures_name_their_cause_and_set_the_exit_status() {
+    let sandbox = Sandbox::on(Driver::Intel);
+    sandbox.write("bad.cl", kernel("undeclared_name"));
+    sandbox.write("empty.cl", "");
+    sandbox.write("wide.cl", b"\xFF\xFEk\0e\0");
+    let run = sandbox.tool("build --json bad.cl empty.cl wide.cl missing.cl k.cl");
+    assert_eq!((run.status.code(), run.reports().len()), (Some(1), 1));
+    for cause in
+        ["undeclared_name", "empty.cl is empty", "may be UTF-16", "missing.cl: No such file"]
+    {
+        assert!(run.stderr.contains(cause), "{cause}: {run:?}");
+    }
+    for usage in ["", "build", "build k.cl --jobs 0", "prune --max-size lots", "bundle"] {
+        assert_eq!(sandbox.tool(usage).status.code(), Some(2), "{usage}");
+    }
+}
+
+#[test]
+fn upkeep_verbs_report_what_they_did() {
+    let sandbox = Sandbox::on(Driver::Intel);
+    (1..=3).for_each(|number| sandbox.write(format!("{number}.cl"), kernel(number)));
+    sandbox.tool("build 1.cl 2.cl 3.cl");
+    sandbox.tool("build 1.cl");
+    let stats = sandbox.tool("stats --json").report();
+    assert_eq!(
+        (&stats["entries"], &stats["hits"], &stats["misses_by_reason"]),
+        (&json!(3), &json!(1), &json!({ "not-cached": 3 }))
+    );
+    assert_eq!(sandbox.tool("list --json").reports()[0]["name"], "1.cl");
+
+    fs::write(&sandbox.entries()[0], "damaged").unwrap();
+    let verified = sandbox.tool("verify --json");
+    assert_eq!(
+        (verified.status.code(), verified.reports()),
+        (Some(1), vec![json!({ "sound": 2, "damaged": 1 })])
+    );
+
+    fs::File::open(&sandbox.entries()[0]).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    sandbox.stored("records").iter().for_each(|record| fs::remove_file(record).unwrap());
+    assert_eq!(sandbox.tool("prune --older-than 30d --json").report()["entries"], 1);
+    assert_eq!(sandbox.tool("clear --json").report()["entries"], 1);
+    let stats = sandbox.tool("stats --json").report();
+    assert_eq!((&stats["bytes"], &stats["hits"]), (&json!(0), &json!(0)));
+}
+
+#[test]
+fn names_stay_text_and_a_closed_pipe_is_no_failure() {
+    let sandbox = Sandbox::on(Driver::Intel);
+    let name = "\u{1b}[31m\"red\"\n\t.cl";
+    sandbox.write(name, kernel(1));
+    let build = |arguments| Running::start(sandbox.command(TOOL, arguments).arg(name)).finish();
+    assert_eq!(build("build --json").report()["file"], name);
+    for run in [build("build -vv"), build("explain"), sandbox.tool("list")] {
+        assert!(
+            run.stdout.contains("\\u{1b}[31m\"red\"\\n\\t.cl") && !run.stderr.contains('\u{1b}'),
+            "{run:?}"
+        );
+    }
+
+    for verb in ["list", "stats --json", "devices", "build k.cl -v", "--help"] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let status =
+            sandbox.command(TOOL, verb).stdout(closed.try_clone().unwrap()).stderr(closed).status();
+        assert!(status.unwrap().success(), "{verb}");
+    }
+}

@@ -1,0 +1,271 @@
+//! The life of a worker.
+
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+
+use crate::support::*;
+
+fn script(sandbox: &Sandbox, body: &str) -> std::path::PathBuf {
+    // Written by another process: a descriptor of ours could leak into a fork and make it busy.
+    let write = sandbox
+        .command("sh", "-c")
+        .arg("printf '%s\\n' '#!/bin/sh' 'echo >> starts' \"$0\" > worker; chmod +x worker")
+        .arg(body)
+        .status();
+    assert!(write.unwrap().success());
+    sandbox.work("worker")
+}
+
+#[test]
+fn all_that_is_unproven_happens_in_the_worker_and_a_warm_start_has_none() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    let app = sandbox.start("k.cl --worker");
+    let id = app.id();
+    assert_built(&app.finish().report(), "source", 42);
+    let calls = sandbox.calls();
+    assert!(
+        ["compile", "sizes", "binaries"]
+            .iter()
+            .all(|event| calls.count(event) > 0 && !calls.processes(event).contains(&id))
+    );
+    assert!(matches!(calls.processes("create")[..], [worker, app] if worker != id && app == id));
+
+    let worker = script(&sandbox, "");
+    let run = sandbox.set("OPENCL_CACHE_WORKER", worker).run("k.cl");
+    assert_built(&run.report(), "disk", 42);
+    assert!(!sandbox.work("starts").exists());
+}
+
+#[test]
+fn an_entry_saved_in_process_is_tried_in_a_worker_first() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    sandbox.app("k.cl");
+    let report = sandbox.set("FAULT", "kernel:segfault").app("k.cl --worker");
+    assert_built(&report, "source", 42);
+    assert_says(&report["reason"], "loading a binary crashed");
+}
+
+#[test]
+fn a_worker_is_reused_until_the_surroundings_change_and_then_goes_without_a_zombie() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    sandbox.set("TURN", "0");
+    let source = |value| format!("#include \"v.h\"\n{}", kernel(format!("V + {value}")));
+    sandbox.write("src/k.cl", source(0));
+    sandbox.write("v.h", "#define V 10");
+    sandbox.write("elsewhere/v.h", "#define V 20");
+    let mut app =
+        sandbox.start(&format!("{} --worker --interactive", sandbox.work("src/k.cl").display()));
+    assert_built(&app.next_report(), "source", 10);
+
+    for (value, command, result) in
+        [(1, "again", 11), (1, "cd elsewhere\nagain", 21), (2, "set TURN=1\nagain", 22)]
+    {
+        sandbox.write("src/k.cl", source(value));
+        app.tell(command);
+        assert_built(&app.next_report(), "source", result);
+    }
+    let workers = sandbox.calls().processes("compile");
+    assert!(matches!(workers[..], [a, b, c, d] if a == b && b != c && c != d), "{workers:?}");
+    wait_until("idle workers to go and be reaped", || {
+        workers.iter().all(|&worker| process_status(worker, "State").is_none())
+    });
+
+    sandbox.write("src/k.cl", source(3));
+    app.tell("again");
+    assert_built(&app.next_report(), "source", 23);
+}
+
+#[test]
+fn a_worker_builds_with_the_drivers_variables_as_they_are_now() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("k.cl", kernel("V"));
+    let mut app =
+        sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=1").start("k.cl --worker --interactive");
+    assert_built(&app.next_report(), "source", 1);
+    app.tell("set POCL_EXTRA_BUILD_FLAGS=-DV=2\nagain");
+    app.finish();
+    assert_built(&sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=2").app("k.cl"), "disk", 2);
+}
+
+#[test]
+fn a_worker_holds_nothing_of_the_application_and_finishes_its_save_alone() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("hold", "");
+    sandbox.set("FAULT", "sizes:hang").set("FAULT_IF", "hold");
+    let (inherited, kept_open) = std::io::pipe().unwrap();
+    let descriptor = kept_open.as_raw_fd();
+    let mut command = sandbox.app_command("k.cl --worker --no-flush");
+    // SAFETY: these calls are safe between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            let mut blocked = std::mem::zeroed();
+            libc::sigaddset(&raw mut blocked, libc::SIGUSR1);
+            libc::sigprocmask(libc::SIG_BLOCK, &raw const blocked, std::ptr::null_mut());
+            libc::fcntl(descriptor, libc::F_SETFD, 0);
+            Ok(())
+        });
+    }
+    // This returns only when no process holds the application's output any more.
+    let report = Running::start(&mut command).finish().report();
+    assert_built(&report, "source", 42);
+    assert_eq!(report["saved"], "pending");
+    drop(kept_open);
+    assert_eq!(std::io::read_to_string(inherited).unwrap(), "");
+
+    let worker = sandbox.await_call("sizes");
+    assert_eq!(process_status(worker, "SigBlk").unwrap(), "0000000000000000");
+    // SAFETY: `getsid` has no preconditions.
+    assert_eq!(unsafe { libc::getsid(worker as i32) }, worker as i32);
+    assert_says(&sandbox.app("k.cl --worker")["saved"], "still being saved");
+
+    fs::remove_file(sandbox.work("hold")).unwrap();
+    wait_until("the worker to finish", || !is_running(worker));
+    assert_built(&sandbox.app("k.cl"), "disk", 42);
+    assert_eq!(sandbox.calls().count("binaries"), 1);
+}
+
+#[test]
+fn a_worker_that_must_not_outlive_goes_with_its_application() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("FAULT", "sizes:hang");
+    for _ in 0..3 {
+        assert_eq!(sandbox.app("k.cl --worker --no-flush --no-outlive")["saved"], "pending");
+        let worker = sandbox.calls().processes("sizes")[0];
+        wait_until("the worker to go", || !is_running(worker));
+    }
+}
+
+#[test]
+fn an_orphan_keeps_its_own_time_limit() {
+    let mut sandbox = Sandbox::new();
+    sandbox.app("k.cl --defer");
+    sandbox
+        .set("FAULT", "sizes:hang")
+        .set("OPENCL_CACHE_TIMEOUT", "4")
+        .app("k.cl --worker --no-flush");
+    let worker = sandbox.await_call("sizes");
+    wait_until("the worker to give up", || !is_running(worker));
+    assert!(sandbox.entries().is_empty());
+}
+
+#[test]
+fn a_worker_killed_from_outside_proves_nothing() {
+    for step in ["compile", "sizes"] {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        sandbox.write("hold", "");
+        let app = sandbox
+            .set("FAULT", format!("{step}:hang"))
+            .set("FAULT_IF", "hold")
+            .start("k.cl --worker");
+        signal(sandbox.await_call(step), libc::SIGKILL);
+        fs::remove_file(sandbox.work("hold")).unwrap();
+        assert_built(&app.finish().report(), "source", 42);
+        assert_eq!(sandbox.tool("retry --json").report()["forgotten"], 0);
+    }
+}
+
+#[test]
+fn a_stopped_worker_is_given_up_on() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    let app = sandbox
+        .set("FAULT", "compile:hang")
+        .set("OPENCL_CACHE_TIMEOUT", "3")
+        .start("k.cl --worker");
+    let worker = sandbox.await_call("compile");
+    signal(worker, libc::SIGSTOP);
+    assert_says(&app.finish().report()["message"], "time limit");
+    assert!(!is_running(worker));
+}
+
+#[test]
+fn a_driver_that_prints_does_not_break_the_protocol() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    let run = sandbox.set("FAULT", "compile:chatter").run("k.cl --worker");
+    assert_eq!(
+        (&run.report()["saved"], run.stdout.lines().count(), &*run.stderr),
+        (&"saved".into(), 1, "")
+    );
+}
+
+#[test]
+fn an_unfit_worker_is_ended_and_not_tried_again() {
+    for (body, complaint) in [
+        ("exit 0", "did not greet"),
+        ("echo $$ > id; exec sleep 1000", "did not greet within"),
+        (
+            "echo 'opencl-cache worker 0.0 1'; echo $$ > id; exec sleep 1000",
+            "another protocol or key version",
+        ),
+    ] {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        sandbox.write("seven.cl", kernel(7));
+        let worker = script(&sandbox, body);
+        let run = sandbox.set("OPENCL_CACHE_WORKER", worker).run("k.cl seven.cl");
+        assert!(
+            run.reports().len() == 2
+                && run.reports().iter().all(|report| report["saved"] == "saved"),
+            "{run:?}"
+        );
+        assert!(run.stderr.contains(complaint) && run.warnings() == 1, "{run:?}");
+        assert_eq!(fs::read_to_string(sandbox.work("starts")).unwrap(), "\n");
+        let id = fs::read_to_string(sandbox.work("id")).unwrap_or_default();
+        assert!(!id.trim().parse().is_ok_and(is_running));
+    }
+}
+
+#[test]
+fn an_application_can_insist_on_a_worker() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    assert_says(&sandbox.app("k.cl --require-worker")["message"], "call opencl_cache::init()");
+    assert_eq!(
+        sandbox.set("OPENCL_CACHE_WORKER", "/no/such/worker").app("k.cl --require-worker")["error"],
+        "NoWorker"
+    );
+    assert_eq!(sandbox.calls().count("compile"), 0);
+    assert_built(
+        &sandbox.set("OPENCL_CACHE_WORKER", TOOL).app("k.cl --require-worker"),
+        "source",
+        42,
+    );
+}
+
+/// Loads the plug-in, lets it build, and unloads it. Prints the threads that it left, and whether
+/// it is still mapped.
+const HOST: &str = r#"
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+int main(int count, char **arguments) {
+    dlopen("libOpenCL.so.1", RTLD_NOW);
+    void *plugin = dlopen(arguments[1], RTLD_NOW);
+    printf("%zu ", ((size_t (*)(void)) dlsym(plugin, "plugin_build"))());
+    dlclose(plugin);
+    printf("%s ", dlopen(arguments[1], RTLD_NOW | RTLD_NOLOAD) ? "loaded" : "unloaded");
+    fflush(stdout);
+    return system("ls /proc/$PPID/task | wc -l") != 0;
+}"#;
+
+#[test]
+fn a_plugin_starts_no_worker_unless_named_and_can_be_unloaded() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("POCL_DEVICES", "basic").write("host.c", HOST);
+    assert!(sandbox.command("cc", "host.c -o host -ldl").status().unwrap().success());
+    let host = |sandbox: &Sandbox| {
+        Running::start(
+            sandbox.command(sandbox.work("host"), "").arg(example("libfixture_plugin.so")),
+        )
+    };
+
+    for _cold_then_warm in 0..2 {
+        let app = host(&sandbox);
+        let (id, run) = (app.id(), app.finish());
+        assert!(run.status.success() && run.stdout == "1 unloaded 1\n", "{run:?}");
+        assert!(sandbox.calls().0.iter().all(|call| call.0 == id));
+    }
+    sandbox.set("OPENCL_CACHE_WORKER", TOOL).empty_cache();
+    let app = host(&sandbox);
+    let id = app.id();
+    assert!(app.finish().stdout.starts_with("1 "));
+    assert_ne!(sandbox.calls().processes("compile")[0], id);
+}
