@@ -97,8 +97,11 @@ impl Plan {
     pub fn can_trust_compile(&self, targets: &[&Target]) -> Result<(), Reason> {
         let why_not = if !self.has_steady_inputs() {
             "a header changed during the compile"
-        } else if !targets.iter().all(|target| target.identity.has_steady_variables()) {
-            "the driver's variables changed while this process ran"
+        } else if !targets
+            .iter()
+            .all(|target| target.identity.is_steady(&self.core.settings.key_variables))
+        {
+            "the driver's settings changed while this process ran"
         } else {
             return Ok(());
         };

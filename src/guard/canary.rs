@@ -48,9 +48,8 @@ impl Canary {
 impl Drop for Canary {
     fn drop(&mut self) {
         for slot in &self.0 {
-            if Marker::erase(slot).is_err() {
-                slot.delete();
-            }
+            // If it stays, it is one suspicion, which the next success clears.
+            let _ = Marker::erase(slot);
         }
     }
 }

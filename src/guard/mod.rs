@@ -95,12 +95,12 @@ impl<'a> Guard<'a> {
     /// Counts the deaths that markers show, except that of `excused`, whose cause is known.
     pub fn sweep(&self, excused: Option<u64>) {
         let Some(running) = self.folder.map(Folder::running) else { return };
-        for (number, path) in slots_in(&running) {
+        let mut is_last = true;
+        for (number, path) in slots_in(&running).iter().enumerate().rev() {
+            let empty = Slot::try_open(path).ok().flatten().filter(|slot| self.bury(slot, excused));
             // Slots beyond the first are rarely needed, and every sweep would pay for them.
-            if let Ok(Some(slot)) = Slot::try_open(&path)
-                && self.bury(&slot, excused)
-                && number > 0
-            {
+            is_last &= empty.is_some() && number > 0;
+            if let Some(slot) = empty.filter(|_| is_last) {
                 slot.delete();
             }
         }

@@ -2,69 +2,90 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::facts::{Fact, Topic};
 use super::vendors::{BYSTANDERS, COMPANIONS};
 use crate::digest::{Digest, Hasher};
 use crate::os;
+use crate::recipe::read_file;
 
-/// Files up to this size are hashed whole. Hashing a compiler whole takes most of a second.
-const SMALL: u64 = 64 << 10;
+/// Holds a library's headers and, as a rule, its build id.
+const HEAD: u64 = 1024;
+/// Holds its section table.
 const SAMPLE: u64 = 4096;
 
+/// The driver's files.
+#[derive(Default)]
+pub(super) struct DriverFiles {
+    pub facts: Vec<Fact>,
+    /// Those that it reads anew for each program, present or absent.
+    pub configuration: Vec<PathBuf>,
+}
+
 /// `Err` says why the driver cannot be known.
-pub(super) fn driver_files(addresses: &[usize]) -> Result<Vec<Fact>, String> {
-    let libraries = os::driver_libraries(addresses).unwrap_or_default();
+pub(super) fn driver_files(addresses: &[usize]) -> Result<DriverFiles, String> {
+    let is_bystander =
+        |name: &[u8]| BYSTANDERS.iter().any(|start| name.starts_with(start.as_bytes()));
+    let libraries = os::driver_libraries(addresses, is_bystander).unwrap_or_default();
     let driver = libraries.first().ok_or("the driver's library cannot be found")?;
 
-    let mut facts = Vec::new();
+    let mut files = DriverFiles::default();
     for library in &libraries {
-        let name = file_name(&library.path);
-        if !BYSTANDERS.iter().any(|bystander| name.starts_with(bystander)) {
-            let digest = fingerprint(&library.path, &library.loaded_head)
-                .map_err(|error| format!("{}: {error}", library.path.display()))?;
-            facts.push(Fact::new(Topic::DriverFile, name, digest));
-        }
+        let digest = fingerprint(&library.path, &library.loaded_head)
+            .map_err(|error| format!("{}: {error}", library.path.display()))?;
+        files.facts.push(Fact::new(Topic::DriverFile, file_name(&library.path), digest));
     }
 
     let driver_name = file_name(&driver.path);
     let companions = COMPANIONS.iter().filter(|(start, _)| driver_name.starts_with(start));
     for &name in companions.flat_map(|(_, names)| *names) {
-        let find = |folder: &Path| fingerprint(&folder.join(name), &[]).ok();
+        let find = |folder: &Path| Some(folder.join(name)).filter(|path| path.exists());
         let found = (driver.path.parent().and_then(find))
             // A driver that is reached through a link looks beside its real file.
             .or_else(|| find(driver.path.canonicalize().ok()?.parent()?))
             .or_else(|| os::library_folders().iter().find_map(|folder| find(folder)));
-        facts.extend(found.map(|digest| Fact::new(Topic::DriverFile, name, digest)));
+        if name.ends_with(".cfg") {
+            // Intel's runtime looks in the working directory first.
+            files.configuration.extend([name.into()].into_iter().chain(found));
+        } else if let Some(digest) = found.and_then(|path| fingerprint(&path, &[]).ok()) {
+            files.facts.push(Fact::new(Topic::DriverFile, name, digest));
+        }
     }
-    Ok(facts)
+    Ok(files)
 }
 
-/// Size, headers and section table. The headers hold the build id where there is one.
+/// A configuration file as it is now.
+pub(super) fn configuration(path: &Path) -> Fact {
+    let digest = read_file(path).map_or(Digest([0; 32]), Digest::of);
+    Fact::new(Topic::DriverFile, file_name(path), digest)
+}
+
+/// Size, headers and section table. Hashing a whole compiler takes most of a second.
 fn fingerprint(path: &Path, loaded_head: &[u8]) -> io::Result<Digest> {
     let mut file = File::open(path)?;
     let size = file.metadata()?.len();
-    let mut head = vec![0; if size <= SMALL { size } else { SAMPLE } as usize];
-    file.read_exact(&mut head)?;
+    let mut buffer = [0; SAMPLE as usize];
+    let head = &mut buffer[..size.min(HEAD) as usize];
+    file.read_exact(head)?;
     if !head.starts_with(loaded_head) {
         return Err(io::Error::other("it was replaced after this process loaded it"));
     }
-
     let mut hasher = Hasher::default();
     hasher.number(size).field(&head);
-    if size > SMALL {
-        let table = elf_section_table(&head).unwrap_or(u64::MAX).min(size - SAMPLE);
-        file.seek(SeekFrom::Start(table))?;
-        file.read_exact(&mut head)?;
-        hasher.field(&head);
-    }
-    Ok(hasher.finish())
+
+    let start = elf_section_table(head)
+        .filter(|&table| table < size)
+        .unwrap_or(size.saturating_sub(SAMPLE));
+    let sample = &mut buffer[..(size - start).min(SAMPLE) as usize];
+    file.seek(SeekFrom::Start(start))?;
+    file.read_exact(sample)?;
+    Ok(hasher.field(sample).finish())
 }
 
 fn elf_section_table(head: &[u8]) -> Option<u64> {
     let offset = head.strip_prefix(b"\x7fELF")?.get(36..)?.first_chunk()?;
-    Some(u64::from_ne_bytes(*offset))
+    Some(u64::from_ne_bytes(*offset)).filter(|&offset| offset > 0)
 }
 
 fn file_name(path: &Path) -> String {

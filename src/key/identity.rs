@@ -2,10 +2,10 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::facts::{self, Fact, Topic};
-use super::fingerprint::driver_files;
+use super::fingerprint::{DriverFiles, configuration, driver_files};
 use super::vendors::{self, Vendor};
 use crate::digest::{Digest, Hasher};
 use crate::sync::lock;
@@ -17,6 +17,7 @@ type Variables = Vec<(OsString, OsString)>;
 pub(crate) struct Identity {
     pub digest: Digest,
     driver: Arc<Driver>,
+    configuration: Vec<Fact>,
     variables: Variables,
 }
 
@@ -26,10 +27,10 @@ struct Driver {
     name: String,
     version: String,
     vendor: &'static Vendor,
-    facts: Vec<Fact>,
+    files: DriverFiles,
     doubt: Option<String>,
     /// The vendor's variables as we first saw them.
-    variables: Variables,
+    first_variables: OnceLock<Variables>,
 }
 
 impl Identity {
@@ -38,9 +39,16 @@ impl Identity {
         let driver = Driver::of(device)?;
         let is_extra =
             |name: &[u8]| extra_variables.iter().any(|extra| vendors::matches(extra, name));
-        let variables = variables(|name| is_vendors(driver.vendor, name) || is_extra(name));
-        let mut identity = Self { digest: Digest([0; 32]), driver, variables };
+        let is_wanted = |name: &[u8]| is_vendors(driver.vendor, name) || is_extra(name);
+        let mut variables: Variables =
+            env::vars_os().filter(|(name, _)| is_wanted(name.as_encoded_bytes())).collect();
+        variables.sort();
+        let configuration =
+            driver.files.configuration.iter().map(|path| configuration(path)).collect();
+
+        let mut identity = Self { digest: Digest([0; 32]), driver, configuration, variables };
         identity.digest = facts::digest(&identity.facts());
+        identity.driver.first_variables.get_or_init(|| identity.vendors_variables());
         Ok(identity)
     }
 
@@ -53,7 +61,14 @@ impl Identity {
             Fact::new(Topic::Variable, name.to_string_lossy(), digest)
                 .showing(value.to_string_lossy())
         });
-        self.driver.facts.iter().cloned().chain(variables).collect()
+        self.driver
+            .files
+            .facts
+            .iter()
+            .chain(&self.configuration)
+            .cloned()
+            .chain(variables)
+            .collect()
     }
 
     pub fn device_name(&self) -> &str {
@@ -81,14 +96,18 @@ impl Identity {
         options.map(|(_, value)| value.to_string_lossy().into_owned()).collect()
     }
 
-    /// Drivers read a variable once. After a change, what this process compiles may follow the
-    /// old value or the new.
-    pub fn has_steady_variables(&self) -> bool {
-        let vendors = self
-            .variables
-            .iter()
-            .filter(|(name, _)| is_vendors(self.vendor(), name.as_encoded_bytes()));
-        vendors.eq(&self.driver.variables)
+    /// Whether what this process has just compiled is what the identity stands for. Drivers read
+    /// a variable once, so after a change they may follow the old value or the new.
+    pub fn is_steady(&self, extra_variables: &[String]) -> bool {
+        self.driver.first_variables.get() == Some(&self.vendors_variables())
+            && Self::of(&self.driver.device, extra_variables)
+                .is_ok_and(|now| now.digest == self.digest)
+    }
+
+    fn vendors_variables(&self) -> Variables {
+        let is_its =
+            |(name, _): &&(OsString, _)| is_vendors(self.vendor(), name.as_encoded_bytes());
+        self.variables.iter().filter(is_its).cloned().collect()
     }
 }
 
@@ -120,16 +139,16 @@ impl Driver {
         if description.is_cpu {
             hasher.field(instruction_sets());
         }
-        let mut facts = vec![
+        let (mut files, doubt) = match driver_files(&description.driver_addresses) {
+            Ok(files) => (files, None),
+            Err(doubt) => (DriverFiles::default(), Some(doubt)),
+        };
+        files.facts.extend([
             Fact::new(Topic::DriverVersion, "driver", Digest::of(&version)).showing(&version),
             Fact::new(Topic::Device, "device", hasher.finish()).showing(&name),
-        ];
-        let doubt =
-            driver_files(&description.driver_addresses).map(|files| facts.extend(files)).err();
-
+        ]);
         let vendor = Vendor::of(&description.platform);
-        let variables = variables(|name| is_vendors(vendor, name));
-        Ok(Self { device, name, version, vendor, facts, doubt, variables })
+        Ok(Self { device, name, version, vendor, files, doubt, first_variables: OnceLock::new() })
     }
 }
 
@@ -139,13 +158,6 @@ fn is_vendors(vendor: &Vendor, name: &[u8]) -> bool {
         .iter()
         .chain(vendor.option_variables)
         .any(|known| vendors::matches(known, name))
-}
-
-fn variables(is_wanted: impl Fn(&[u8]) -> bool) -> Variables {
-    let mut set: Variables =
-        env::vars_os().filter(|(name, _)| is_wanted(name.as_encoded_bytes())).collect();
-    set.sort();
-    set
 }
 
 /// One byte per instruction set that a compiler may use unasked.

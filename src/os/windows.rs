@@ -115,7 +115,10 @@ fn module_holding(address: usize) -> Option<HMODULE> {
 }
 
 /// A loaded DLL cannot be overwritten, so its file stands for it.
-pub(crate) fn driver_libraries(addresses: &[usize]) -> Option<Vec<Library>> {
+pub(crate) fn driver_libraries(
+    addresses: &[usize],
+    _: impl Fn(&[u8]) -> bool,
+) -> Option<Vec<Library>> {
     let module = addresses.iter().find_map(|&address| module_holding(address))?;
     let mut name = vec![0; 32_768];
     // SAFETY: the buffer is as long as the call is told.

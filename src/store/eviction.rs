@@ -224,7 +224,7 @@ impl Writer<'_> {
         }
         for (host, metadata) in children(&self.folder.area(Area::Running)) {
             if metadata.is_dir() && host.path() != self.folder.running() {
-                for (_, slot) in slots_in(&host.path()) {
+                for slot in slots_in(&host.path()) {
                     if fs::symlink_metadata(&slot)
                         .is_ok_and(|metadata| is_older(&metadata, HOST_MEMORY))
                     {

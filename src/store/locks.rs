@@ -28,7 +28,7 @@ impl Slot {
         }
         // A holder may delete the file, and a lock on the deleted file excludes nobody.
         let slot = Self { file, path: path.to_owned() };
-        Ok((!os::is_deleted(&slot.file, path)).then_some(slot))
+        Ok((path.ends_with("0") || !os::is_deleted(&slot.file, path)).then_some(slot))
     }
 
     /// Zeros where nothing was written.
@@ -47,6 +47,7 @@ impl Slot {
         (&self.file).write_all(record)
     }
 
+    /// Not for slot 0, which every start uses and so is spared the check for deletion.
     pub fn delete(&self) {
         let _ = fs::remove_file(&self.path);
     }
@@ -113,8 +114,8 @@ impl Folder {
     }
 }
 
-/// The numbered slots in `folder`.
-pub(crate) fn slots_in(folder: &Path) -> impl Iterator<Item = (usize, PathBuf)> {
-    let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    files.filter_map(|file| Some((file.file_name().to_str()?.parse().ok()?, file.path())))
+/// The numbered slots in `folder`. They are made in order, and deleted from the end.
+pub(crate) fn slots_in(folder: &Path) -> Vec<PathBuf> {
+    let paths = (0..MAX_SLOTS).map(|number| folder.join(number.to_string()));
+    paths.take_while(|path| path.symlink_metadata().is_ok()).collect()
 }

@@ -34,7 +34,7 @@ impl Folder {
     pub fn reset_counters(&self) {
         let tally = self.area(Area::Tally);
         if !tally.is_symlink() {
-            for (_, path) in slots_in(&tally) {
+            for path in slots_in(&tally) {
                 let _ = fs::remove_file(path);
             }
         }

@@ -81,6 +81,21 @@ fn the_same_files_elsewhere_hit_and_a_changed_compiler_or_configuration_misses()
 }
 
 #[test]
+fn intels_configuration_in_the_working_directory_counts() {
+    let sandbox = Sandbox::on(Driver::Intel);
+    sandbox.write(
+        "k.cl",
+        format!(
+            "#ifndef __FAST_RELAXED_MATH__\n#define __FAST_RELAXED_MATH__ 0\n#endif\n{}",
+            kernel("__FAST_RELAXED_MATH__")
+        ),
+    );
+    assert_built(&sandbox.app("k.cl"), "source", 0);
+    sandbox.write("cl.cfg", "CL_CONFIG_USE_FAST_RELAXED_MATH = True\n");
+    assert_built(&sandbox.app("k.cl"), "source", 1);
+}
+
+#[test]
 fn only_variables_that_change_code_cause_a_miss() {
     let mut sandbox = Sandbox::new();
     sandbox.write("k.cl", kernel("V"));

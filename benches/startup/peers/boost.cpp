@@ -16,7 +16,9 @@ static double milliseconds(Clock::time_point since) {
 
 int main(int, char **arguments) {
     const std::string launch = arguments[2], file = arguments[3];
-    const compute::device device = compute::system::find_device(arguments[1]);
+    compute::device device;
+    for (const auto &candidate : compute::system::devices())
+        if (!device.id() && candidate.name().find(arguments[1]) != std::string::npos) device = candidate;
     const compute::context context(device);
     compute::command_queue queue(context, device);
 

@@ -5,7 +5,10 @@ pub(crate) use linux::*;
 
 /// On macOS the driver is part of the system, whose version stands for it.
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn driver_libraries(_: &[usize]) -> Option<Vec<crate::os::Library>> {
+pub(crate) fn driver_libraries(
+    _: &[usize],
+    _: impl Fn(&[u8]) -> bool,
+) -> Option<Vec<crate::os::Library>> {
     let path = "/System/Library/CoreServices/SystemVersion.plist".into();
     Some(vec![crate::os::Library { path, loaded_head: Vec::new() }])
 }
@@ -47,26 +50,34 @@ mod linux {
 
     /// The library that holds one of `addresses`, then the libraries that it names as needed.
     /// With no addresses there is no ICD loader, and the OpenCL library is the driver.
-    pub(crate) fn driver_libraries(addresses: &[usize]) -> Option<Vec<Library>> {
+    pub(crate) fn driver_libraries(
+        addresses: &[usize],
+        is_ignored: impl Fn(&[u8]) -> bool,
+    ) -> Option<Vec<Library>> {
         let describe = |object: &Object<'_>| (object.library(), object.strings(DT_NEEDED));
         let holding =
-            |address: &usize| find(|object| object.holds(*address).then(|| describe(object)));
-        let (driver, needed) = if addresses.is_empty() {
-            find(|object| object.is_named(c"libOpenCL.so.1".to_bytes()).then(|| describe(object)))?
-        } else {
-            addresses.iter().find_map(holding)?
+            |&address: &usize| find(|object| object.holds(address).then(|| describe(object)));
+        let (driver, needed) = match addresses {
+            [] => find_named(b"libOpenCL.so.1", describe)?,
+            _ => addresses.iter().find_map(holding)?,
         };
+        let needed = needed.iter().filter(|name| !is_ignored(name));
+        Some(
+            [driver]
+                .into_iter()
+                .chain(needed.filter_map(|name| find_named(name, |object| object.library())))
+                .collect(),
+        )
+    }
 
-        let mut libraries: Vec<Option<Library>> = needed.iter().map(|_| None).collect();
-        find(|object| {
-            let soname = object.strings(DT_SONAME).pop();
-            let is_it =
-                |name: &Vec<u8>| soname.as_ref() == Some(name) || object.has_file_name(name);
-            let slot = needed.iter().position(is_it)?;
-            libraries[slot].get_or_insert_with(|| object.library());
-            None::<()>
-        });
-        Some([driver].into_iter().chain(libraries.into_iter().flatten()).collect())
+    /// By file name first, because reading every object's own name touches a page of each.
+    fn find_named<T>(name: &[u8], describe: impl Fn(&Object<'_>) -> T) -> Option<T> {
+        let has_file_name =
+            |object: &Object<'_>| object.path.rsplit(|&byte| byte == b'/').next() == Some(name);
+        let has_own_name =
+            |object: &Object<'_>| object.strings(DT_SONAME).iter().any(|own| own == name);
+        find(|object| has_file_name(object).then(|| describe(object)))
+            .or_else(|| find(|object| has_own_name(object).then(|| describe(object))))
     }
 
     /// Whether this crate is linked into the executable, and not into a shared library.
@@ -104,14 +115,6 @@ mod linux {
 
         fn holds(&self, address: usize) -> bool {
             self.readable().any(|header| self.range(header).contains(&address))
-        }
-
-        fn has_file_name(&self, name: &[u8]) -> bool {
-            self.path.rsplit(|&byte| byte == b'/').next() == Some(name)
-        }
-
-        fn is_named(&self, name: &[u8]) -> bool {
-            self.has_file_name(name) || self.strings(DT_SONAME).iter().any(|soname| soname == name)
         }
 
         fn library(&self) -> Library {
