@@ -63,6 +63,8 @@ pub(crate) struct Policy {
     pub mode: Option<Mode>,
     pub timeout: Option<Duration>,
     pub defers_save: bool,
+    /// It is part of a `build_all`.
+    pub is_one_of_many: bool,
     pub check: Option<Check>,
 }
 

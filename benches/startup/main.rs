@@ -38,6 +38,9 @@ struct Arguments {
     /// Leave out the cases whose name has this in it. May be repeated
     #[arg(long)]
     skip: Vec<String>,
+    /// How many programs `build_all` builds at once [default: its own choice]
+    #[arg(long)]
+    jobs: Option<usize>,
     /// The folder for the table, the JSON and the chart
     #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/startup"))]
     out: PathBuf,

@@ -14,19 +14,24 @@ pub fn run(rig: &Rig<'_>, programs: &[Program]) -> Result<Table> {
     files.truncate(PROGRAMS);
 
     let mut rows = Vec::new();
-    for (name, way) in [
-        ("no cache, one after another", "source"),
-        ("build, one after another", "serial"),
-        ("build_all on threads, not saving", "in-process unsaved"),
-        ("build_all in workers", "cached"),
+    for (name, way, per_process) in [
+        ("no cache, one after another, a process each", "source", 1),
+        ("no cache, one after another", "source", PROGRAMS),
+        ("build, one after another", "serial", PROGRAMS),
+        ("build_all on threads, not saving", "in-process unsaved", PROGRAMS),
+        ("build_all in workers", "cached", PROGRAMS),
     ] {
-        let mut samples = Samples::default();
-        for _ in 0..rig.arguments.samples.min(3) {
-            if !rig.arguments.skip.iter().any(|skipped| name.contains(skipped)) {
-                samples.add(&rig.measure(rig.own(way)?, &files, false, &rig.folder()?, &rig.folder()?)?["ready"]);
-            }
+        if rig.arguments.skip.iter().any(|skipped| name.contains(skipped)) {
+            continue;
         }
-        rows.push((vec![files.len().to_string(), name.to_owned()], vec![samples]));
+        let ready = |files| {
+            Ok(rig.measure(rig.own(way)?, files, false, &rig.folder()?, &rig.folder()?)?["ready"]
+                .as_f64()
+                .ok_or("no time")?)
+        };
+        let sample = |_| files.chunks(per_process).map(ready).sum::<Result<f64>>();
+        let samples = (0..rig.arguments.samples.min(3)).map(sample).collect::<Result<_>>()?;
+        rows.push((vec![files.len().to_string(), name.to_owned()], vec![Samples(samples)]));
     }
     Ok(Table { headings: &["programs", "way", "all ready, ms"], rows })
 }

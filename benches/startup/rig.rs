@@ -1,5 +1,6 @@
 //! What all suites share: the device, scratch folders, new processes, and tables of medians.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt, fs};
@@ -10,16 +11,21 @@ use tempfile::TempDir;
 
 use crate::{Arguments, Result, sample};
 
+const DRIVER_LIST: &str = "OCL_ICD_FILENAMES";
+
 pub struct Rig<'a> {
     pub arguments: &'a Arguments,
     pub device: Device,
     pub platform: String,
     pub title: String,
     scratch: TempDir,
+    /// As it was before NVIDIA's loader cut it short.
+    drivers: Option<OsString>,
 }
 
 impl<'a> Rig<'a> {
     pub fn new(arguments: &'a Arguments) -> Result<Self> {
+        let drivers = env::var_os(DRIVER_LIST);
         let device = sample::device(&arguments.device)?;
         let platform = device.platform()?.name();
         let cores = std::thread::available_parallelism()?;
@@ -27,7 +33,7 @@ impl<'a> Rig<'a> {
             format!("{} ({platform} {}), {cores} cores", device.name(), device.driver_version());
         eprintln!("{title}");
         fs::create_dir_all(&arguments.out)?;
-        Ok(Self { arguments, device, platform, title, scratch: TempDir::new()? })
+        Ok(Self { arguments, device, platform, title, scratch: TempDir::new()?, drivers })
     }
 
     /// A new, empty folder.
@@ -57,6 +63,8 @@ impl<'a> Rig<'a> {
             ["POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "NEO_CACHE_DIR"]
                 .map(|name| (name, drivers)),
         );
+        command.envs(self.drivers.iter().map(|list| (DRIVER_LIST, list)));
+        command.envs(self.arguments.jobs.map(|jobs| (sample::JOBS, jobs.to_string())));
         let output = command.output()?;
         let stdout = String::from_utf8_lossy(&output.stdout);
         let (printed, line) = stdout.trim_end().rsplit_once('\n').unwrap_or(("", &stdout));

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Instant;
 use std::{env, fs, ptr};
 
-use opencl_cache::{Context, Device, ProgramCache, Request};
+use opencl_cache::{Builder, Context, Device, ProgramCache, Request};
 use opencl3::command_queue::CommandQueue;
 use opencl3::kernel::{ExecuteKernel, Kernel};
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE};
@@ -16,6 +16,8 @@ use serde_json::json;
 use crate::Result;
 
 pub const ARGUMENT: &str = "--sample";
+
+pub const JOBS: &str = "SAMPLE_JOBS";
 
 pub fn device(name: &str) -> Result<Device> {
     Ok(Device::all()?
@@ -82,6 +84,10 @@ pub fn take(arguments: &[String]) -> Result<()> {
             let builder = ProgramCache::builder()
                 .native_code(way.contains("native"))
                 .worker_may_outlive(false);
+            let builder = env::var(JOBS)
+                .into_iter()
+                .flat_map(|jobs| jobs.parse())
+                .fold(builder, Builder::jobs);
             let cache =
                 if way.contains("in-process") { builder.no_worker() } else { builder }.build();
             let request = |file| {

@@ -4,13 +4,10 @@ use std::cmp::Reverse;
 use std::sync::{Mutex, mpsc};
 use std::thread;
 
-use super::core::machine_jobs;
+use super::core::{COMPILER_STACK, machine_jobs};
 use crate::key::Identity;
 use crate::sync::lock;
 use crate::{Context, Program, ProgramCache, Request, Result};
-
-/// Compilers recurse deeply, and expect at least the stack of a main thread.
-const STACK_SIZE: usize = 16 << 20;
 
 /// One more program of [`ProgramCache::build_all_with_progress`] is done.
 #[derive(Debug)]
@@ -93,7 +90,8 @@ impl ProgramCache {
         }
         let queue = Mutex::new(queue.into_iter());
         let build_next = || {
-            let (index, request) = lock(&queue).next()?;
+            let (index, mut request) = lock(&queue).next()?;
+            request.policy.is_one_of_many = total > 1;
             Some((index, self.build(&context, request)))
         };
 
@@ -105,7 +103,7 @@ impl ProgramCache {
                     std::iter::from_fn(build_next).try_for_each(|built| sender.send(built).ok())
                 };
                 // Whatever no thread takes is built on this one.
-                let _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, work);
+                let _ = thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, work);
             }
             for (index, result) in finished.into_iter().chain(std::iter::from_fn(build_next)) {
                 progress(Progress { index, done: results.len() + 1, total, result: &result });

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::delegate::Trial;
-use super::job::Saving;
 use super::load::{kernel_names, load, prove};
 use super::lookup::{Found, argument_names_lost};
+use super::make::Saving;
 use super::program::{Body, Loaded, Program};
 use super::way::Way;
 use crate::cl::ProgramHandle;
@@ -23,7 +23,7 @@ impl Way {
             while let Some(found) = self.find_all(form) {
                 match Candidate::new(self, form, &found).load()? {
                     Ok(program) => {
-                        self.add_native_code(form);
+                        self.add_native_code(form, program.report());
                         return Ok(Some(program));
                     }
                     Err(reason) => self.pass_over(&found, form, &reason),
@@ -52,7 +52,7 @@ impl Way {
     }
 
     /// Makes machine code for entries that were saved before it was asked for.
-    fn add_native_code(&self, loaded: Form) {
+    fn add_native_code(&self, loaded: Form, report: &Report) {
         let plan = &self.plan;
         if loaded == Form::Native || !plan.forms().contains(&Form::Native) || !plan.has_worker() {
             return;
@@ -60,7 +60,7 @@ impl Way {
         for (target, need) in plan.targets.iter().zip(&self.needs) {
             let is_untried = !need.was_compiled && need.refused.is_empty();
             if is_untried && plan.may_save(target, &plan.standing(target, Form::Native)).is_ok() {
-                plan.save_in_background(target, Saving::Replace);
+                plan.save_in_background(target, Saving::Replace(report.compile_time));
             }
         }
     }

@@ -13,6 +13,8 @@ use crate::store::{Entry, Folder};
 use crate::sync::lock;
 use crate::{Error, Reason, ReasonKind, Result, os};
 
+/// Compilers recurse deeply, and expect at least the stack of a main thread.
+pub(super) const COMPILER_STACK: usize = 16 << 20;
 /// What a compiler may need for a large program.
 const MEMORY_PER_JOB: u64 = 768 << 20;
 

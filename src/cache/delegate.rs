@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::job::{Job, Make, Outcome, Saving, Task};
+use super::job::{Job, Outcome, Task};
 use super::lookup::Found;
+use super::make::{Make, Saving};
 use super::native;
 use super::plan::{Plan, Target};
 use crate::guard::worker::{self, Assignment, Death, Launch, Progress, Ticket};
@@ -38,7 +39,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Compiles in a worker, which goes on to save if `saves`. `None` if no worker did.
+    /// Compiles in a worker, which goes on to save if `saves`. `None` if none saw to saving.
     pub fn make_in_worker(
         self: &Arc<Self>,
         target: &Target,
@@ -53,7 +54,9 @@ impl Plan {
             return Err(self.refusal(target, verdict));
         }
         let (pool, vendor) = (self.core.pool(), target.identity.vendor());
-        let queues_save = saves && vendor.saves_slowly && pool.is_crowded();
+        // A worker that saves is lost to the next compile, and a new one takes a second to warm up.
+        let expects_more = self.policy.is_one_of_many || pool.is_saving();
+        let queues_save = saves && vendor.saves_slowly && expects_more;
         let saving = if saves && !queues_save { Saving::Now } else { Saving::No };
         let (mut detour, mut has_retried, mut uses_objects) = (standing.own.detour, false, true);
 
@@ -78,13 +81,12 @@ impl Plan {
                     Some(Progress::Died(death)) => break death,
                     Some(Progress::Done(outcome)) => {
                         pool.release(worker);
-                        let status = self.read_outcome(target, &outcome, saving)?;
-                        let is_queued = status.is_some() && queues_save;
-                        return Ok(if is_queued {
-                            Some(self.save_in_background(target, Saving::IfMissing))
-                        } else {
-                            status
-                        });
+                        return match decode(&outcome) {
+                            Outcome::Compiled(time) if queues_save => {
+                                Ok(Some(self.queue_save(target, time)))
+                            }
+                            outcome => self.read_outcome(target, outcome),
+                        };
                     }
                     None => {
                         pool.adopt(worker, self.ticket(target));
@@ -204,7 +206,11 @@ impl Plan {
 
     fn launch_with(&self, scratch_variable: Option<&'static str>) -> Option<Launch> {
         let executable = self.core.settings.worker.clone().filter(|_| self.has_worker())?;
-        Some(Launch::here_and_now(executable, scratch_variable))
+        Some(Launch::here_and_now(
+            executable,
+            self.targets[0].identity.driver_library(),
+            scratch_variable,
+        ))
     }
 
     fn make_job(
@@ -214,28 +220,7 @@ impl Plan {
         detour: Option<u64>,
         uses_objects: bool,
     ) -> Assignment {
-        let settings = &self.core.settings;
-        let make = Make {
-            recipe: self.recipe.clone(),
-            stamp: self.inputs.stamp,
-            saving,
-            detour,
-            uses_objects,
-            dir: settings.dir.clone().map(Into::into),
-            namespace: settings.namespace.clone(),
-            allows_shared_dir: settings.allows_shared_dir,
-            max_size: settings.max_size,
-            is_read_only: self.mode == Mode::ReadOnly,
-            is_rebuild: self.mode == Mode::Rebuild,
-            keeps_native_code: settings.keeps_native_code,
-            min_compile_time: if saving == Saving::Now {
-                settings.min_compile_time
-            } else {
-                Duration::ZERO
-            },
-            limit: self.limit,
-            salt: settings.salt.clone(),
-        };
+        let make = Make::new(self, saving, detour, uses_objects);
         self.assignment([target].into_iter(), Task::Make(Box::new(make)))
     }
 
@@ -259,19 +244,20 @@ impl Plan {
         }
     }
 
-    fn read_outcome(
-        &self,
-        target: &Target,
-        outcome: &[u8],
-        saving: Saving,
-    ) -> Result<Option<SaveStatus>> {
-        match decode(outcome) {
-            Outcome::Made(Ok(())) => {
-                let forms = self.forms().iter().filter(|_| saving != Saving::No);
-                forms.for_each(|&form| self.core.upload(self.subject(target, form).key));
+    fn queue_save(self: &Arc<Self>, target: &Target, compile_time: Duration) -> SaveStatus {
+        let queue = |()| self.save_in_background(target, Saving::IfMissing(compile_time));
+        self.is_worth_saving(compile_time).map_or_else(SaveStatus::from, queue)
+    }
+
+    fn read_outcome(&self, target: &Target, outcome: Outcome) -> Result<Option<SaveStatus>> {
+        match outcome {
+            Outcome::Saved => {
+                self.forms()
+                    .iter()
+                    .for_each(|&form| self.core.upload(self.subject(target, form).key));
                 Ok(Some(SaveStatus::Saved))
             }
-            Outcome::Made(Err(reason)) => {
+            Outcome::NotSaved(reason) => {
                 let reason = Reason::from(reason);
                 match reason.kind() {
                     ReasonKind::Storage => self.core.warn_of_folder(&reason),
@@ -286,7 +272,7 @@ impl Plan {
                 Err(Error::Build { code, options, logs })
             }
             Outcome::Unable(why) => self.without_worker(format!("the worker {why}")).map(|()| None),
-            Outcome::Tried(_) | Outcome::Failed => Ok(None),
+            Outcome::Compiled(_) | Outcome::Tried(_) | Outcome::Failed => Ok(None),
         }
     }
 
@@ -296,7 +282,7 @@ impl Plan {
             Ok(outcome) => {
                 let target = plan.targets.iter().find(|target| target.identity.digest == identity);
                 if let Some(Err(error)) =
-                    target.map(|target| plan.read_outcome(target, &outcome, Saving::Now))
+                    target.map(|target| plan.read_outcome(target, decode(&outcome)))
                 {
                     log::warn!("{} is not saved: {error}", plan.recipe.label());
                 }

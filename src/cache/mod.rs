@@ -11,6 +11,7 @@ mod job;
 mod link;
 mod load;
 mod lookup;
+mod make;
 mod native;
 mod plan;
 mod program;

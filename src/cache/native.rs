@@ -29,7 +29,7 @@ impl Harvest {
     }
 
     /// The one image that the driver made of `ptx`.
-    pub fn image(self, ptx: &[u8]) -> Option<Vec<u8>> {
+    pub fn image(&self, ptx: &[u8]) -> Option<Vec<u8>> {
         let ptx = &ptx[..memchr::memchr(0, ptx).unwrap_or(ptx.len())];
         let files = self.files();
         let mut images =

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use super::compile::Compiled;
-use super::job::Saving;
+use super::make::Saving;
 use super::plan::{Plan, Target};
 use super::way::Way;
 use crate::cl::ProgramHandle;
@@ -159,8 +159,9 @@ impl Program {
             if let Err(reason) = plan.may_save(target, &plan.standing(target, Form::Executable)) {
                 return reason.into();
             }
-            let in_background =
-                plan.has_worker().then(|| plan.save_in_background(target, Saving::Replace));
+            let in_background = plan.has_worker().then(|| {
+                plan.save_in_background(target, Saving::Replace(self.report().compile_time))
+            });
             match (in_background, &self.current().body) {
                 (Some(status), _)
                     if status == SaveStatus::Pending || plan.core.settings.requires_worker =>

@@ -1,5 +1,7 @@
 //! The save step, in this process.
 
+use std::time::Duration;
+
 use super::compile::Compiled;
 use super::plan::{Plan, Target};
 use crate::cl::ProgramHandle;
@@ -22,8 +24,8 @@ impl Plan {
         saved.map_or_else(SaveStatus::from, |()| SaveStatus::Saved)
     }
 
-    pub fn is_worth_saving(&self, compiled: &Compiled) -> Result<(), Reason> {
-        if compiled.time < self.core.settings.min_compile_time {
+    pub fn is_worth_saving(&self, compile_time: Duration) -> Result<(), Reason> {
+        if compile_time < self.core.settings.min_compile_time {
             return Err(Reason::new(
                 ReasonKind::Setting,
                 "it compiles faster than the minimum time",

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::compile::{Compiled, Objects};
-use super::job::{SAVE_LOCK, pending_elsewhere};
 use super::lookup::Need;
+use super::make::{SAVE_LOCK, pending_elsewhere};
 use super::plan::Plan;
 use super::program::{Body, Program};
 use crate::key::Form;
@@ -131,7 +131,7 @@ impl Way {
                 let compiled =
                     plan.compile_here(&context, devices, &[target], Objects::LoadAndSave)?;
                 let status = plan
-                    .is_worth_saving(&compiled)
+                    .is_worth_saving(compiled.time)
                     .map_or_else(SaveStatus::from, |()| plan.save_here(&compiled, 0, target));
                 (status, Some(compiled).filter(|_| plan.has_lone_device))
             }

@@ -18,6 +18,7 @@ const SAMPLE: u64 = 4096;
 /// The driver's files.
 #[derive(Default)]
 pub(super) struct DriverFiles {
+    pub library: Option<PathBuf>,
     pub facts: Vec<Fact>,
     /// Those that it reads anew for each program, present or absent.
     pub configuration: Vec<PathBuf>,
@@ -30,7 +31,7 @@ pub(super) fn driver_files(addresses: &[usize]) -> Result<DriverFiles, String> {
     let libraries = os::driver_libraries(addresses, is_bystander).unwrap_or_default();
     let driver = libraries.first().ok_or("the driver's library cannot be found")?;
 
-    let mut files = DriverFiles::default();
+    let mut files = DriverFiles { library: Some(driver.path.clone()), ..DriverFiles::default() };
     for library in &libraries {
         let digest = fingerprint(&library.path, &library.loaded_head)
             .map_err(|error| format!("{}: {error}", library.path.display()))?;

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::facts::{self, Fact, Topic};
@@ -77,6 +78,10 @@ impl Identity {
 
     pub fn driver_version(&self) -> &str {
         &self.driver.version
+    }
+
+    pub fn driver_library(&self) -> Option<&Path> {
+        self.driver.files.library.as_deref()
     }
 
     pub fn vendor(&self) -> &'static Vendor {

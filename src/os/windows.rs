@@ -26,7 +26,8 @@ use windows_sys::Win32::System::LibraryLoader::{
 };
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
 use windows_sys::Win32::System::Threading::{
-    CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, GetCurrentProcess, TerminateProcess,
+    CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, GetCurrentProcess, GetCurrentThread,
+    SetThreadPriority, THREAD_PRIORITY_BELOW_NORMAL, TerminateProcess,
 };
 
 use super::{Ending, Library};
@@ -185,3 +186,8 @@ pub(crate) fn ending(status: ExitStatus) -> Ending {
 }
 
 pub(crate) fn block_broken_pipe() {}
+
+pub(crate) fn lower_thread_priority() {
+    // SAFETY: a thread may always lower its own priority.
+    unsafe { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL) };
+}

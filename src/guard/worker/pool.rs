@@ -21,7 +21,9 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct State {
+    /// Kept for compiles that somebody waits for, since their compilers are warm.
     idle: Vec<Worker>,
+    idle_savers: Vec<Worker>,
     lanes: Vec<Lane>,
     lanes_opened: u64,
 }
@@ -42,13 +44,10 @@ impl Pool {
     /// A worker that has begun on `assignment`. The error says why there is none.
     pub fn begin(&self, launch: &Launch, assignment: Assignment) -> Result<Worker, String> {
         let idle = {
-            let idle = &mut lock(&self.state).idle;
-            idle.retain(Worker::is_alive);
-            idle.iter().rposition(|worker| worker.launch == *launch).map(|found| idle.remove(found))
+            let State { idle, idle_savers, .. } = &mut *lock(&self.state);
+            take(idle, launch).or_else(|| take(idle_savers, launch))
         };
-        let mut worker = idle.map_or_else(|| Worker::start(launch), Ok)?;
-        worker.begin(assignment);
-        Ok(worker)
+        begin(idle, launch, assignment)
     }
 
     /// Takes back a worker that has finished its job.
@@ -56,13 +55,16 @@ impl Pool {
         lock(&self.state).idle.push(worker);
     }
 
-    pub fn is_crowded(&self) -> bool {
-        lock(&self.state).lanes.len() >= self.lanes_wanted
+    pub fn is_saving(&self) -> bool {
+        !lock(&self.state).lanes.is_empty()
     }
 
     /// Lets a worker finish its job in the background.
     pub fn adopt(self: &Arc<Self>, worker: Worker, ticket: Ticket) {
-        let mut state = lock(&self.state);
+        self.open_lane(&mut lock(&self.state), worker, ticket);
+    }
+
+    fn open_lane(self: &Arc<Self>, state: &mut State, worker: Worker, ticket: Ticket) {
         state.lanes_opened += 1;
         let id = state.lanes_opened;
         let lane = Lane {
@@ -94,8 +96,8 @@ impl Pool {
             lane.inbox.send(assignment);
             return Ok(());
         }
-        drop(state);
-        self.adopt(self.begin(launch, assignment)?, ticket);
+        let worker = begin(take(&mut state.idle_savers, launch), launch, assignment)?;
+        self.open_lane(&mut state, worker, ticket);
         Ok(())
     }
 
@@ -124,7 +126,7 @@ impl Pool {
                 continue;
             }
             let lane = state.lanes.remove(index);
-            state.idle.extend(is_alive.then_some(worker));
+            state.idle_savers.extend(is_alive.then_some(worker));
             drop(state);
             if !lane.tickets.is_empty() {
                 log::warn!(
@@ -136,4 +138,15 @@ impl Pool {
             return;
         }
     }
+}
+
+fn take(idle: &mut Vec<Worker>, launch: &Launch) -> Option<Worker> {
+    idle.retain(Worker::is_alive);
+    idle.iter().rposition(|worker| worker.launch == *launch).map(|found| idle.remove(found))
+}
+
+fn begin(idle: Option<Worker>, launch: &Launch, assignment: Assignment) -> Result<Worker, String> {
+    let mut worker = idle.map_or_else(|| Worker::start(launch), Ok)?;
+    worker.begin(assignment);
+    Ok(worker)
 }

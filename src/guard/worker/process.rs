@@ -33,10 +33,24 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    pub fn here_and_now(executable: PathBuf, scratch_variable: Option<&'static str>) -> Self {
+    /// `driver` is the library of the driver that the worker must find.
+    pub fn here_and_now(
+        executable: PathBuf,
+        driver: Option<&Path>,
+        scratch_variable: Option<&'static str>,
+    ) -> Self {
         let here = Path::new(".");
         let directory = here.metadata().ok().map(|metadata| os::file_id(here, &metadata));
-        Self { executable, environment: env::vars_os().collect(), directory, scratch_variable }
+        let mut environment: Vec<_> = env::vars_os().collect();
+        // The Khronos loader, as NVIDIA ships it, cuts this list short in our environment.
+        if let Some((_, list)) =
+            environment.iter_mut().find(|(name, _)| name == "OCL_ICD_FILENAMES")
+            && let Ok(completed) =
+                env::join_paths(env::split_paths(list).chain(driver.map(Into::into)))
+        {
+            *list = completed;
+        }
+        Self { executable, environment, directory, scratch_variable }
     }
 }
 
@@ -122,6 +136,7 @@ impl Worker {
     fn spawn(launch: &Launch) -> io::Result<Self> {
         let output = tempfile::tempfile().ok();
         let mut command = Command::new(&launch.executable);
+        command.envs(launch.environment.iter().cloned());
         command.arg(protocol::ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(
             output.as_ref().map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from),

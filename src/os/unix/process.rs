@@ -93,3 +93,10 @@ pub(crate) fn block_broken_pipe() {
         libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, std::ptr::null_mut());
     }
 }
+
+/// Only Linux has a priority per thread. A process could not raise its own again.
+pub(crate) fn lower_thread_priority() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: `nice` has no preconditions.
+    let _ = unsafe { libc::nice(10) };
+}
