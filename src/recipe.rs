@@ -213,11 +213,18 @@ fn spell_define(name: &str, value: &str) -> Result<String> {
     }
     let mut option = format!("-D{name}=");
     let (mut quote, mut is_escaped) = (None, false);
-    for c in value.trim().chars() {
+    for (at, c) in value.trim().char_indices() {
         match (c.is_ascii_whitespace(), quote) {
             (true, Some(_)) => option.push_str(&format!("\\{:03o}", c as u8)),
             // `a / b` must not become `a//**/b`, which is a line comment.
-            (true, None) if option.ends_with('/') => {}
+            (true, None) if option.ends_with('/') && !option.ends_with("/**/") => {
+                if value.trim()[at..].trim_start().starts_with(['*', '/']) {
+                    return Err(Error::invalid(format!(
+                        "the value of {name} needs parentheses after its '/'"
+                    )));
+                }
+            }
+            (true, None) if option.ends_with("/**/") => {}
             (true, None) => option.push_str("/**/"),
             (false, _) => option.push(c),
         }
@@ -244,6 +251,7 @@ mod tests {
         let spell = |value| spell_define("V", value).unwrap();
         assert_eq!(spell("unsigned  int"), "-DV=unsigned/**/int");
         assert_eq!(spell("6 / 3"), "-DV=6/**//3");
+        assert!(spell_define("V", "a / *p").is_err());
         assert_eq!(spell("' '"), r"-DV='\040'");
     }
 

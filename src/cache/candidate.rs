@@ -120,7 +120,10 @@ impl<'a> Candidate<'a> {
 
         let (handle, loses_names) =
             loaded.map_err(|(step, why)| plan.refuse(step, &self.subjects, &why))?;
-        self.found.iter().for_each(|found| plan.guard().succeeded(Step::Load, &found.standing));
+        for step in [Step::Load].into_iter().chain(plan.policy.check.as_ref().map(|_| Step::Check))
+        {
+            self.found.iter().for_each(|found| plan.guard().succeeded(step, &found.standing));
+        }
         self.has_needed_names(proof.unwrap_or_else(|| self.record_proof(loses_names)))?;
         Ok(self.program(handle, loses_names, proof.is_none()))
     }

@@ -1,11 +1,12 @@
 //! The compile step, in this process.
 
+use std::sync::RwLock;
 use std::time::{Duration, Instant};
 
 use super::plan::{Plan, Target};
 use super::stage::Stage;
 use crate::cl::ProgramHandle;
-use crate::guard::{Standing, Step, Subject, Verdict};
+use crate::guard::{Step, Subject, Verdict};
 use crate::key::{Form, Inputs};
 use crate::recipe::{Code, Recipe};
 use crate::store::entry::{About, KernelAbout};
@@ -53,11 +54,6 @@ impl Plan {
         }
     }
 
-    /// The detour that worked before, or a new one if the last compile did not come back.
-    pub fn next_detour(standing: &Standing) -> Option<u64> {
-        standing.own.suspicion(Step::Compile).map(|_| crate::random()).or(standing.own.detour)
-    }
-
     /// Compiles in the application's process, unless a verdict forbids that.
     pub fn compile_here(
         &self,
@@ -66,14 +62,22 @@ impl Plan {
         targets: &[&Target],
         objects: Objects,
     ) -> Result<Compiled> {
-        let mut detour = None;
+        static COMPILING: RwLock<()> = RwLock::new(());
+
+        let (mut detour, mut is_suspect) = (None, false);
         for target in targets {
             let standing = self.standing(target, Form::Executable);
             if let Some(verdict) = self.verdict(&standing, Step::Compile) {
                 return Err(self.refusal(target, verdict));
             }
-            detour = detour.or(Self::next_detour(&standing));
+            detour = detour.or(standing.own.detour);
+            is_suspect |= standing.own.suspicion(Step::Compile).is_some();
         }
+        // A compile that did not come back takes a new detour, and runs alone: one that crashes
+        // must not convict those on other threads.
+        let _alone = is_suspect.then(|| COMPILING.write());
+        let _together = (!is_suspect).then(|| COMPILING.read());
+        let detour = is_suspect.then(crate::random).or(detour);
         self.compile(Site { context, devices, targets, detour, objects })
     }
 

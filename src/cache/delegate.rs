@@ -98,7 +98,9 @@ impl Plan {
             self.guard().sweep(Some(death.process));
             match (death.during, death.evidence) {
                 // The driver's own cache may be poisoned, and a new define gets past it.
-                (Some((Step::Compile, _)), Some(Evidence::Crash)) if !has_retried => {
+                (Some((Step::Compile, _)), Some(Evidence::Crash | Evidence::Unclear))
+                    if !has_retried =>
+                {
                     (detour, has_retried) = (Some(crate::random()), true);
                 }
                 (Some((Step::Compile, _)), Some(_)) => {
@@ -287,8 +289,13 @@ impl Plan {
                     log::warn!("{} is not saved: {error}", plan.recipe.label());
                 }
             }
-            Err(death) => {
+            Err(mut death) => {
                 plan.guard().sweep(Some(death.process));
+                // This compile has succeeded before, and only the save needed it again.
+                if let Some((step @ Step::Compile, _)) = &mut death.during {
+                    (*step, death.evidence) =
+                        (Step::Save, death.evidence.and(Some(Evidence::Refusal)));
+                }
                 plan.count_death(&death);
             }
         })

@@ -100,7 +100,9 @@ impl Plan {
     ) -> Result<Object> {
         let target = site.targets[0];
         // With another device in the context, PoCL's sizes cannot be told apart.
+        // After a crash, which may have been in linking them, loaded objects are left out.
         let is_cached = site.objects != Objects::Ignore
+            && site.detour.is_none()
             && site.context.devices().is_ok_and(|devices| devices.len() == 1)
             && !self.recipe.needs_argument_names
             && inputs.doubt.is_none()

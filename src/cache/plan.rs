@@ -157,6 +157,7 @@ impl Plan {
         }
         self.permit(standing, Step::Load)?;
         self.permit(standing, Step::Save)?;
+        self.fits(standing.own.oversize)?;
         self.folder()
     }
 

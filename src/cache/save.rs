@@ -69,9 +69,21 @@ impl Plan {
     }
 
     pub fn keep(&self, folder: &Folder, entry: &Entry) -> Result<(), Reason> {
-        folder
-            .writer()
-            .put(Area::Entries, entry.key, entry.bytes())
-            .map_err(|error| self.core.folder_trouble(&error))
+        let size = entry.bytes().len() as u64;
+        self.fits(size)
+            .inspect_err(|_| _ = self.guard().update(entry.key, |record| record.oversize = size))?;
+        let stored = folder.writer().put(Area::Entries, entry.key, entry.bytes());
+        stored.map_err(|error| self.core.folder_trouble(&error))
+    }
+
+    pub fn fits(&self, size: u64) -> Result<(), Reason> {
+        let limit = self.core.settings.max_size;
+        if size > limit {
+            return Err(Reason::new(
+                ReasonKind::Setting,
+                format!("its {size} bytes are over the cache's limit of {limit}"),
+            ));
+        }
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::error::AtPath;
 use crate::key::Inputs;
-use crate::recipe::Recipe;
+use crate::recipe::{Recipe, read_file};
 use crate::store::{Folder, scratch_in};
 use crate::{Error, Result, os};
 
@@ -96,6 +96,11 @@ fn populate(stage: &Path, recipe: &Recipe, folders: &[PathBuf]) -> io::Result<Ve
         ));
         fs::create_dir_all(&root)?;
         for (name, text) in &recipe.headers {
+            if read_file(Path::new(name)).is_ok_and(|found| found != *text) {
+                log::warn!(
+                    "drivers prefer {name} in the working directory to the header in memory"
+                );
+            }
             let path = root.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&root))?;
             fs::write(path, text)?;

@@ -179,11 +179,12 @@ impl Way {
     pub fn build_from_source(&mut self) -> Result<Program> {
         let plan = Arc::clone(&self.plan);
         for (index, target) in plan.targets.iter().enumerate() {
-            let need = &self.needs[index];
-            if plan.has_worker()
-                && !need.was_compiled
-                && !plan.standing(target, Form::Executable).own.compiles
-            {
+            // An earlier compile vouches for this one only if the key has all its inputs.
+            let is_vouched = || {
+                plan.is_cacheable(target).is_ok()
+                    && plan.standing(target, Form::Executable).own.compiles
+            };
+            if plan.has_worker() && !self.needs[index].was_compiled && !is_vouched() {
                 plan.make_in_worker(target, false).map_err(|error| match error {
                     Error::Build { code, options, logs } => {
                         Error::Build { code, options, logs: self.for_equal_devices(index, &logs) }

@@ -107,7 +107,15 @@ impl<'a> Guard<'a> {
     }
 
     pub fn standing(&self, subject: Subject) -> Standing {
-        Standing { subject, own: self.record(subject.key), driver: self.record(subject.driver) }
+        let consult = |key| {
+            let record = self.record(key);
+            // A verdict has no entry whose use would keep it from eviction.
+            self.folder
+                .filter(|_| record.has_verdict())
+                .inspect(|folder| folder.touch(Area::Records, key));
+            record
+        };
+        Standing { subject, own: consult(subject.key), driver: consult(subject.driver) }
     }
 
     pub fn record(&self, key: Key) -> Record {
@@ -164,6 +172,11 @@ impl<'a> Guard<'a> {
     /// Forgets every failure. Returns the number of records that had any.
     pub fn forget_failures(&self) -> u64 {
         self.sweep(None);
+        let slots = self.folder.iter().flat_map(|folder| slots_in(&folder.running()));
+        // The markers that a full disk kept from being counted.
+        slots
+            .filter_map(|path| Slot::try_open(&path).ok()?)
+            .for_each(|slot| _ = Marker::erase(&slot));
         let stored =
             self.folder.iter().flat_map(|folder| folder.list(Area::Records)).map(|file| file.key);
         let mut keys: Vec<_> = stored.chain(lock(&self.memory.records).keys().copied()).collect();
@@ -187,9 +200,10 @@ impl<'a> Guard<'a> {
                 process: marker.process,
                 detail: "crashed or was interrupted".to_owned(),
             };
-            if !self.failed(marker.step, marker.subject, &failure) {
+            let is_counted = self.failed(marker.step, marker.subject, &failure);
+            if !is_counted && slot.age().is_some_and(|age| age < verdict::first_term(marker.step)) {
                 // On a full disk the marker is all that is left, and a second death could never
-                // be counted. It stays, and stands for a verdict.
+                // be counted. It stays, and stands for a verdict until that would lapse.
                 failure.process = !failure.process;
                 self.failed(marker.step, marker.subject, &failure);
                 return false;

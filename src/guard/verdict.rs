@@ -46,6 +46,8 @@ pub(crate) struct Record {
     pub compiles: bool,
     /// An unused define that gets the compile past a poisoned driver cache.
     pub detour: Option<u64>,
+    /// The size of an entry that was over the folder's limit, so that none is made in vain again.
+    pub oversize: u64,
 }
 
 /// That a binary has been loaded, and each of its kernels created and compared.
@@ -167,7 +169,7 @@ impl Failures {
             Some(_) => self.confirmations = self.confirmations.saturating_add(1),
             None => {}
         }
-        let first = if step == Step::Compile { MINUTE } else { DAY };
+        let first = first_term(step).as_secs();
         let lasts =
             (evidence != Evidence::Crash).then_some(first << self.confirmations.min(MAX_DOUBLINGS));
         self.verdict = Some(Verdict { evidence, detail, since: now(), lasts });
@@ -185,6 +187,11 @@ impl Verdict {
         // A clock that was set back must not prolong it.
         !has_more_time && self.lasts.is_none_or(|lasts| now.abs_diff(self.since) < lasts)
     }
+}
+
+/// How long a verdict that lapses lasts the first time.
+pub(super) fn first_term(step: Step) -> Duration {
+    Duration::from_secs(if step == Step::Compile { MINUTE } else { DAY })
 }
 
 fn now() -> u64 {
@@ -228,6 +235,7 @@ mod tests {
             proof: Some(Proof { checksum: 5, loses_argument_names: true }),
             compiles: true,
             detour: Some(6),
+            oversize: 8,
         };
         assert_eq!(frame::encode(KEY, &[], &record), fixture);
         let read = frame::decode::<Record>(KEY, fixture).unwrap().value;

@@ -93,12 +93,16 @@ impl Identity {
         self.driver.doubt.as_deref()
     }
 
-    /// Build options that the driver takes from the environment.
+    /// Build options that the driver takes from the environment, or acts as if it had.
     pub fn implied_options(&self) -> Vec<String> {
         let holds_options =
             |name: &OsString| self.vendor().option_variables.iter().any(|known| name == known);
         let options = self.variables.iter().filter(|(name, _)| holds_options(name));
-        options.map(|(_, value)| value.to_string_lossy().into_owned()).collect()
+        let system = self
+            .vendor()
+            .searches_system_folders
+            .then(|| "-I/usr/local/include -I/usr/include".to_owned());
+        options.map(|(_, value)| value.to_string_lossy().into_owned()).chain(system).collect()
     }
 
     /// Whether what this process has just compiled is what the identity stands for. Drivers read

@@ -24,7 +24,7 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
-    /// `implied_options` are those that the driver takes from the environment.
+    /// `implied_options` are those that the driver adds of its own accord.
     pub fn gather(recipe: &Recipe, implied_options: &[String], salt: &[u8]) -> Result<Self> {
         let mut facts = vec![
             Fact::new(Topic::Source, "source", code_digest(recipe)),

@@ -3,6 +3,7 @@
 //! Conditionals are not evaluated, so a macro may have any of its definitions, or none. Each
 //! combination is expanded, and those that give no header name would not compile.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
@@ -36,9 +37,15 @@ pub(crate) enum Unresolved {
 
 #[derive(Default)]
 pub(crate) struct Macros {
-    definitions: HashMap<Vec<u8>, Vec<Definition>>,
+    definitions: HashMap<Vec<u8>, Vec<Unparsed>>,
     seen: HashSet<Vec<u8>>,
     tokens_spent: usize,
+}
+
+/// Few macros ever matter to an include, and tokens take far more memory than text.
+struct Unparsed {
+    after_name: Vec<u8>,
+    parsed: OnceCell<Definition>,
 }
 
 struct Definition {
@@ -63,7 +70,10 @@ impl Macros {
             return false;
         }
         let (name, rest) = split_word(line);
-        self.definitions.entry(name.to_vec()).or_default().push(Definition::parse(rest));
+        self.definitions
+            .entry(name.to_vec())
+            .or_default()
+            .push(Unparsed { after_name: rest.to_vec(), parsed: OnceCell::new() });
         true
     }
 
@@ -133,7 +143,7 @@ enum Pending {
 }
 
 struct Expansion<'a> {
-    definitions: &'a HashMap<Vec<u8>, Vec<Definition>>,
+    definitions: &'a HashMap<Vec<u8>, Vec<Unparsed>>,
     choices: &'a mut Vec<Choice>,
     /// The macros being expanded, innermost last.
     active: Vec<Text>,
@@ -206,8 +216,10 @@ impl<'a> Expansion<'a> {
                 definitions: definitions.len(),
             });
         }
-        self.spent += self.choices.len() / 16;
-        Ok(definitions.get(taken.unwrap_or(0)))
+        let chosen = definitions.get(taken.unwrap_or(0));
+        self.spent +=
+            (self.choices.len() + chosen.map_or(0, |chosen| chosen.after_name.len())) / 16;
+        Ok(chosen.map(|chosen| chosen.parsed.get_or_init(|| Definition::parse(&chosen.after_name))))
     }
 
     /// `None` if no parenthesis follows, so that the name is not a call.

@@ -122,6 +122,11 @@ impl<'a> Scanner<'a> {
     fn directive(&mut self, introducer: usize) {
         self.at += introducer;
         let (line, spans_lines) = self.directive_line();
+        // Clang takes a no-break space, as pasted from a web page, for a space. Others do not.
+        let is_odd_space = |c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{180E}');
+        if !line.is_ascii() && String::from_utf8_lossy(&line).contains(is_odd_space) {
+            self.found.doubt = Some("an unusual space in a directive");
+        }
         let (name, operand) = split_word(line.trim_ascii_start());
         let operand = operand.trim_ascii();
         match name {
@@ -320,6 +325,7 @@ mod tests {
         for text in [
             "char *built = __DATE__;",
             "#define NOW __TIME__",
+            "#include\u{a0}\"a.h\"",
             "??=include \"a.h\"",
             "// what???/\n/*\n",
             "auto s = R\"(\")\";",

@@ -7,6 +7,8 @@ pub(crate) struct Vendor {
     pub variables: &'static [&'static str],
     /// Variables that hold build options, and so may name headers.
     pub option_variables: &'static [&'static str],
+    /// Its compiler may look for headers in `/usr/include`, as Clang does unless told not to.
+    pub searches_system_folders: bool,
     /// Asking for the binary generates all code, while a second source build is quick.
     pub saves_slowly: bool,
     /// More workers than this spend longer creating contexts than they gain.
@@ -18,6 +20,7 @@ const OTHER: Vendor = Vendor {
     platform: "",
     variables: &[],
     option_variables: &[],
+    searches_system_folders: cfg!(unix),
     saves_slowly: false,
     useful_workers: usize::MAX,
     has_native_code: false,
@@ -57,6 +60,7 @@ const VENDORS: &[Vendor] = &[
             "POCL_WORK_GROUP_*",
         ],
         option_variables: &["POCL_EXTRA_BUILD_FLAGS"],
+        searches_system_folders: false,
         saves_slowly: true,
         ..OTHER
     },

@@ -11,10 +11,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::frame::{self, Stored};
 use super::{Area, Folder, Slot, slots_in};
+use crate::Result;
 use crate::digest::{Digest, Key};
 use crate::error::AtPath;
 use crate::sync::poll;
-use crate::{Error, Result};
 
 /// How long a writer waits for one that is stopped, before it goes ahead uncounted.
 const TURN_LIMIT: Duration = Duration::from_secs(5);
@@ -105,12 +105,6 @@ impl Writer<'_> {
     pub fn put(&self, area: Area, key: Key, bytes: &[u8]) -> Result<()> {
         let folder = self.folder;
         let size = (bytes.len() as u64).next_multiple_of(BLOCK);
-        if area == Area::Entries && size > folder.limit {
-            return Err(Error::unavailable(format!(
-                "an entry of {size} bytes is over the cache's limit of {}",
-                folder.limit
-            )));
-        }
         self.make_room(size);
 
         let (temporary, destination) = (folder.area(Area::Temporary), folder.area(area));

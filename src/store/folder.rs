@@ -127,6 +127,14 @@ impl Folder {
         Some(frame::decode(key, &read_all(&file, &metadata).ok()?).ok()?.value)
     }
 
+    /// Counts a file as used now.
+    pub fn touch(&self, area: Area, key: Key) {
+        let path = self.path(area, key);
+        if let Ok(Some((file, _))) = open_file(&path) {
+            os::touch(&file, &path);
+        }
+    }
+
     pub fn remove(&self, area: Area, key: Key) {
         // Most often it is gone already. If it cannot go, it fails its checks again next time.
         let _ = fs::remove_file(self.path(area, key));

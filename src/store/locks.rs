@@ -47,6 +47,11 @@ impl Slot {
         (&self.file).write_all(record)
     }
 
+    /// The time since it was last written.
+    pub fn age(&self) -> Option<std::time::Duration> {
+        self.file.metadata().ok()?.modified().ok()?.elapsed().ok()
+    }
+
     /// Not for slot 0, which every start uses and so is spared the check for deletion.
     pub fn delete(&self) {
         let _ = fs::remove_file(&self.path);

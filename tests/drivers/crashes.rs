@@ -232,3 +232,78 @@ fn a_compiler_that_crashes_at_kernel_creation_is_caught_too() {
     sandbox.set("FAULT", "source-kernel:segfault");
     assert_eq!([(); 4].map(|()| sandbox.run("k.cl").died()), [true, true, false, false]);
 }
+
+#[test]
+fn an_uncacheable_program_goes_through_the_worker_every_time() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    sandbox.write("k.cl", format!("constant char built[] = __DATE__;\n{}", kernel(42)));
+    assert_built(&sandbox.app("k.cl --worker"), "source", 42);
+    assert_says(
+        &sandbox.set("FAULT", "compile:abort").app("k.cl --worker")["message"],
+        "tried again in ",
+    );
+}
+
+#[test]
+fn a_passing_shortage_is_no_lasting_verdict() {
+    let mut sandbox = Sandbox::new();
+    let mut limited = sandbox.command("sh", "-c");
+    limited.arg("ulimit -f 8; exec \"$0\" k.cl --worker").arg(example("fixture-app"));
+    assert_eq!(Running::start(&mut limited).finish().report()["error"], "CompilerCrashed");
+    sandbox.let_time_pass("+61");
+    assert_built(&sandbox.app("k.cl --worker"), "source", 42);
+}
+
+#[test]
+fn a_crash_convicts_no_compile_on_another_thread() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("bad.cl", "#pragma clang __debug crash");
+    let app = sandbox.set("FAULT", "compile:hang").start("k.cl bad.cl --threads 1");
+    wait_until("both compiles", || sandbox.peek_calls().count("compile") == 2);
+    drop(app);
+
+    assert!(sandbox.unset("FAULT").run("k.cl bad.cl --threads 1 --defer").died());
+    assert_eq!(sandbox.app("bad.cl")["error"], "CompilerCrashed");
+    assert_computes(&sandbox.app("k.cl"), 42);
+}
+
+#[test]
+fn a_link_that_crashes_on_loaded_objects_is_made_of_fresh_ones() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    assert_built(
+        &sandbox.set("FAULT", "link-loaded:segfault").app("--link k.cl --worker"),
+        "source",
+        42,
+    );
+    assert_eq!(sandbox.calls().count("link-loaded"), 1);
+}
+
+#[test]
+fn a_verdict_in_use_is_not_evicted() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    sandbox
+        .set("OPENCL_CACHE_MAX_SIZE", "48 KiB")
+        .set("FAULT", "compile:abort")
+        .app("k.cl --worker");
+    sandbox.unset("FAULT");
+    for number in 0..6 {
+        sandbox.write("other.cl", kernel(number));
+        assert_eq!(sandbox.run("other.cl k.cl").reports()[1]["error"], "CompilerCrashed");
+    }
+}
+
+#[test]
+fn a_marker_that_cannot_be_counted_stands_for_a_verdict_that_lapses() {
+    for remedy in ["wait", "retry"] {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        assert!(sandbox.set("FAULT", "compile:abort").run("k.cl").died());
+        fs::write(sandbox.path("cache/opencl-cache-v1/tmp"), "no record can be written").unwrap();
+        assert_eq!(sandbox.app("k.cl")["error"], "CompilerCrashed");
+        if remedy == "wait" {
+            sandbox.let_time_pass("+61")
+        } else {
+            drop(sandbox.tool("retry"))
+        }
+        assert_built(&sandbox.unset("FAULT").app("k.cl"), "source", 42);
+    }
+}

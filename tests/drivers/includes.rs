@@ -270,3 +270,21 @@ fn editing_one_of_darktables_headers_recompiles_exactly_the_programs_that_reach_
     );
     assert_eq!(compiled(), expected);
 }
+
+#[test]
+fn the_system_folders_are_tracked_where_drivers_search_them() {
+    for driver in Driver::ALL {
+        let sandbox = Sandbox::on(driver);
+        // Only from a folder two levels down, such as /usr/include, does this name lead anywhere.
+        let name = format!("<../..{}>", sandbox.work("far/v.h").display());
+        let host_side =
+            "#ifdef HOST\n#include <math.h>\n#include <stdint.h>\n#include <stdio.h>\n#endif";
+        sandbox.write("k.cl", format!("{host_side}\n#if __has_include({name})\n#include {name}\n#else\n#define V 0\n#endif\n{}", kernel("V")));
+        if matches!(driver, Driver::Intel | Driver::Rusticl) {
+            assert_tracked(&sandbox, "far/v.h", || sandbox.app("k.cl"));
+        } else {
+            sandbox.write("far/v.h", "#define V 1");
+            assert_built(&sandbox.app("k.cl --defer"), "source", 0);
+        }
+    }
+}

@@ -101,3 +101,14 @@ fn saves_that_queue_up_survive_the_application() {
     let savers = sandbox.calls().processes("binaries");
     assert!(savers.iter().all(|saver| *saver == savers[0]), "{savers:?}");
 }
+
+#[test]
+fn a_binary_over_the_limit_is_asked_for_once() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("OPENCL_CACHE_MAX_SIZE", "20K");
+    for _ in 0..2 {
+        assert_says(&sandbox.app("k.cl")["saved"], "over the cache's limit");
+    }
+    assert_eq!(sandbox.calls().count("binaries"), 1);
+    assert_eq!(sandbox.unset("OPENCL_CACHE_MAX_SIZE").app("k.cl")["saved"], "saved");
+}

@@ -1,5 +1,7 @@
 //! The verbs that need a driver.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -10,6 +12,9 @@ use serde_json::json;
 use crate::Outcome;
 use crate::arguments::Programs;
 use crate::output::{Output, complain, milliseconds, plain};
+
+/// Enough of a module for the library to refuse it as too large.
+const PAST_THE_LIMIT: u64 = (64 << 20) + 1;
 
 pub fn devices(output: Output) -> Outcome {
     let mut records = Vec::new();
@@ -105,7 +110,10 @@ fn requests(programs: &Programs) -> (Vec<&Path>, Vec<Request>, bool) {
         let request = if file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("spv"))
             && file.is_file()
         {
-            let module = std::fs::read(file).inspect_err(|error| complain_of(file, error)).ok()?;
+            let mut module = Vec::new();
+            let read = File::open(file)
+                .and_then(|file| file.take(PAST_THE_LIMIT).read_to_end(&mut module));
+            read.inspect_err(|error| complain_of(file, error)).ok()?;
             Request::il(module).name(file.to_string_lossy())
         } else {
             Request::file(file)

@@ -250,21 +250,24 @@ impl Worker {
     }
 
     fn death(&mut self, status: Option<ExitStatus>, timeout: Option<Duration>) -> Death {
-        let (evidence, mut detail) =
-            match (timeout, status.map(|status| (os::ending(status), status))) {
-                (Some(limit), _) => (
-                    Some(Evidence::Timeout(limit)),
-                    format!("did not finish within the time limit of {limit:?}"),
-                ),
-                (_, Some((Ending::Crashed, status))) => {
+        let words = self.last_words().unwrap_or_default();
+        let was_short_of_room =
+            ["out of memory", "bad_alloc", "No space left"].iter().any(|sign| words.contains(sign));
+        let (evidence, mut detail) = match (timeout, status) {
+            (Some(limit), _) => (
+                Some(Evidence::Timeout(limit)),
+                format!("did not finish within the time limit of {limit:?}"),
+            ),
+            (_, None) => (Some(Evidence::Unclear), "crashed or was interrupted".to_owned()),
+            (_, Some(status)) => match os::ending(status) {
+                Ending::Killed => (None, format!("was killed from outside ({status})")),
+                Ending::Crashed if !was_short_of_room => {
                     (Some(Evidence::Crash), format!("crashed ({status})"))
                 }
-                (_, Some((Ending::Killed, status))) => {
-                    (None, format!("was killed from outside ({status})"))
-                }
-                _ => (Some(Evidence::Unclear), "crashed or was interrupted".to_owned()),
-            };
-        if let Some(words) = self.last_words().filter(|words| !words.is_empty()) {
+                _ => (Some(Evidence::Unclear), format!("crashed ({status})")),
+            },
+        };
+        if !words.is_empty() {
             detail = format!("{detail}; the worker's last output:\n{words}");
         }
         Death { during: self.during, evidence, process: self.process, detail }

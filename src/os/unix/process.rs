@@ -74,10 +74,15 @@ pub(crate) fn exit_now() -> ! {
 }
 
 pub(crate) fn ending(status: ExitStatus) -> Ending {
-    use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
-    match status.signal() {
-        Some(SIGHUP | SIGINT | SIGKILL | SIGQUIT | SIGTERM | SIGUSR1 | SIGUSR2) => Ending::Killed,
-        Some(SIGXCPU) => Ending::Unclear,
+    use libc::{
+        SIGBUS, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ,
+    };
+    match (status.signal(), status.code()) {
+        (Some(SIGHUP | SIGINT | SIGKILL | SIGQUIT | SIGTERM | SIGUSR1 | SIGUSR2), _) => {
+            Ending::Killed
+        }
+        // A limit or a full disk ends a compiler like this, and may have passed by tomorrow.
+        (Some(SIGBUS | SIGXCPU | SIGXFSZ), _) | (_, Some(1..)) => Ending::Unclear,
         _ => Ending::Crashed,
     }
 }

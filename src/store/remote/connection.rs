@@ -34,7 +34,7 @@ impl Connection {
     /// No error repeats the URL, which may hold a password.
     pub fn new(url: &str) -> Result<Self, String> {
         let name = describe(url);
-        let url = Url::parse(url).map_err(|error| format!("its URL cannot be read: {error}"))?;
+        let url = parse(url)?;
         let runtime = (tokio::runtime::Builder::new_multi_thread().worker_threads(1))
             .thread_name("opencl-cache-remote")
             .enable_all()
@@ -124,8 +124,20 @@ pub(super) fn upload_limit(limit: Duration, size: usize) -> Duration {
 
 /// The store's address without credentials or options.
 pub(super) fn describe(url: &str) -> String {
-    let Ok(url) = Url::parse(url) else { return "the remote store".to_owned() };
+    let Ok(url) = parse(url) else { return "the remote store".to_owned() };
     format!("{}://{}{}", url.scheme(), authority(&url), url.path())
+}
+
+/// A slip in the punctuation can put the password where we would show it.
+fn parse(url: &str) -> Result<Url, String> {
+    let url = Url::parse(url).map_err(|error| format!("its URL cannot be read: {error}"))?;
+    if !url.has_host() || url[url::Position::BeforePath..].contains('@') {
+        return Err(
+            "its URL is not scheme://[user:password@]host/...; percent-encode the password"
+                .to_owned(),
+        );
+    }
+    Ok(url)
 }
 
 async fn download(operator: &Operator, path: &str, is_redis: bool) -> opendal::Result<Fetched> {
@@ -227,5 +239,18 @@ mod tests {
         ];
         assert_eq!(options, expected);
         assert_eq!(describe(url), "rediss://cache.example:6380/2/farm/a");
+    }
+
+    #[test]
+    fn a_mistyped_url_shows_no_password() {
+        for url in [
+            "redis:/:secret@host",
+            "redis:me:secret@host",
+            "redis://me:123/secret@host",
+            "redis://me:1#secret@host",
+        ] {
+            assert_eq!(describe(url), "the remote store");
+            assert!(!parse(url).unwrap_err().contains("secret"));
+        }
     }
 }
