@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::settings::Settings;
 use crate::digest::Key;
-use crate::guard::Memory;
 use crate::guard::worker::Pool;
+use crate::guard::{Failure, Guard, Memory, Step, Subject};
 use crate::store::{Entry, Folder};
 use crate::sync::lock;
-use crate::{Error, Reason, ReasonKind, Result, os};
+use crate::{Error, Mode, Reason, ReasonKind, Result, os};
 
 /// Compilers recurse deeply, and expect at least the stack of a main thread.
 pub(super) const COMPILER_STACK: usize = 16 << 20;
@@ -20,7 +20,7 @@ const MEMORY_PER_JOB: u64 = 768 << 20;
 
 pub(super) struct Core {
     pub settings: Settings,
-    pub memory: Memory,
+    memory: Memory,
     folder: OnceLock<Result<Arc<Folder>>>,
     pool: OnceLock<Arc<Pool>>,
     #[cfg(feature = "remote")]
@@ -65,6 +65,29 @@ impl Core {
         if !self.has_warned_of_folder.swap(true, Ordering::Relaxed) {
             log::warn!("compiled programs cannot be saved: {reason}");
         }
+    }
+
+    pub fn guard(&self, mode: Mode) -> Guard<'_> {
+        let folder = (mode != Mode::Off).then(|| self.folder().ok()).flatten();
+        Guard::new(folder.map(Arc::as_ref), &self.memory, mode != Mode::ReadOnly)
+    }
+
+    /// Holds a failure against `subjects`, and warns of it under the program's `label`.
+    pub fn count_failure(
+        &self,
+        mode: Mode,
+        label: &str,
+        step: Step,
+        subjects: &[Subject],
+        failure: &Failure,
+    ) -> Reason {
+        for &subject in subjects {
+            self.guard(mode).failed(step, subject, failure);
+        }
+        let reason =
+            Reason::new(ReasonKind::Crashed, format!("{} {}", step.activity(), failure.detail));
+        log::warn!("{label}: {reason}");
+        reason
     }
 
     pub fn pool(&self) -> &Arc<Pool> {

@@ -1,6 +1,5 @@
 //! Has a worker take a step first, and turns its death into a verdict.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::job::{Job, Outcome, Task};
@@ -8,7 +7,7 @@ use super::lookup::Found;
 use super::make::{Make, Saving};
 use super::native;
 use super::plan::{Plan, Target};
-use crate::guard::worker::{self, Assignment, Death, Launch, Progress, Ticket};
+use crate::guard::worker::{self, Assignment, Death, Launch, Progress};
 use crate::guard::{Evidence, Step};
 use crate::key::Form;
 use crate::{BuildLog, Error, Mode, Reason, ReasonKind, Result, SaveStatus};
@@ -35,16 +34,14 @@ impl Plan {
         if self.core.settings.requires_worker && self.mode != Mode::Off {
             return Err(Error::NoWorker { cause });
         }
-        log::debug!("carrying on in process: {cause}");
+        if self.has_worker() {
+            log::debug!("carrying on in process: {cause}");
+        }
         Ok(())
     }
 
     /// Compiles in a worker, which goes on to save if `saves`. `None` if none saw to saving.
-    pub fn make_in_worker(
-        self: &Arc<Self>,
-        target: &Target,
-        saves: bool,
-    ) -> Result<Option<SaveStatus>> {
+    pub fn make_in_worker(&self, target: &Target, saves: bool) -> Result<Option<SaveStatus>> {
         let Some(launch) = self.launch() else { return Ok(None) };
         let standing = self.standing(target, Form::Executable);
         if let Some(verdict) = self
@@ -81,7 +78,7 @@ impl Plan {
                     Some(Progress::Died(death)) => break death,
                     Some(Progress::Done(outcome)) => {
                         pool.release(worker);
-                        return match decode(&outcome) {
+                        return match Outcome::decode(&outcome) {
                             Outcome::Compiled(time) if queues_save => {
                                 Ok(Some(self.queue_save(target, time)))
                             }
@@ -89,7 +86,7 @@ impl Plan {
                         };
                     }
                     None => {
-                        pool.adopt(worker, self.ticket(target));
+                        pool.adopt(worker, self.aftermath(target).into_ticket());
                         return Ok(Some(SaveStatus::Pending));
                     }
                 }
@@ -104,7 +101,7 @@ impl Plan {
                     (detour, has_retried) = (Some(crate::random()), true);
                 }
                 (Some((Step::Compile, _)), Some(_)) => {
-                    self.count_death(&death);
+                    self.aftermath(target).count_death(&death);
                     let standing = self.standing(target, Form::Executable);
                     let retry_in = standing
                         .verdict(Step::Compile, Duration::ZERO)
@@ -115,10 +112,12 @@ impl Plan {
                         retry_in,
                     });
                 }
-                _ if has_compiled => return Ok(Some(self.count_death(&death).into())),
+                _ if has_compiled => {
+                    return Ok(Some(self.aftermath(target).count_death(&death).into()));
+                }
                 // Before the compile is over, only the objects of a link are loaded and saved.
                 (Some(_), Some(_)) => {
-                    self.count_death(&death);
+                    self.aftermath(target).count_death(&death);
                     uses_objects = false;
                 }
                 (None, Some(Evidence::Timeout(_))) => {
@@ -134,13 +133,13 @@ impl Plan {
     }
 
     /// Has a worker compile again and save, with nobody waiting.
-    pub fn save_in_background(self: &Arc<Self>, target: &Target, saving: Saving) -> SaveStatus {
+    pub fn save_in_background(&self, target: &Target, saving: Saving) -> SaveStatus {
         let detour = self.standing(target, Form::Executable).own.detour;
         let job = Assignment { is_backlog: true, ..self.make_job(target, saving, detour, true) };
         let submitted = self.launch().ok_or_else(|| "there is no worker".to_owned());
-        match submitted
-            .and_then(|launch| self.core.pool().submit(&launch, job, self.ticket(target)))
-        {
+        match submitted.and_then(|launch| {
+            self.core.pool().submit(&launch, job, self.aftermath(target).into_ticket())
+        }) {
             Ok(()) => SaveStatus::Pending,
             Err(why) => Reason::new(ReasonKind::Setting, why).into(),
         }
@@ -166,7 +165,7 @@ impl Plan {
             match worker.finish() {
                 Ok(outcome) => {
                     self.core.pool().release(worker);
-                    match decode(&outcome) {
+                    match Outcome::decode(&outcome) {
                         Outcome::Tried(Ok(loses_argument_names)) => {
                             return Ok(Trial::Passed { loses_argument_names });
                         }
@@ -189,11 +188,12 @@ impl Plan {
                     // The fault may be this binary's alone. A fresh one gets its own trial.
                     let evidence =
                         if evidence == Evidence::Crash { Evidence::Refusal } else { evidence };
-                    return Ok(Trial::Failed(self.count_failure(
+                    return Ok(Trial::Failed(self.core.count_failure(
+                        self.mode,
+                        self.recipe.label(),
                         Step::Load,
                         &subjects,
                         &death.failure(evidence),
-                        ReasonKind::Crashed,
                     )));
                 }
                 Err(death) => cause = format!("the worker {}", death.detail),
@@ -246,74 +246,22 @@ impl Plan {
         }
     }
 
-    fn queue_save(self: &Arc<Self>, target: &Target, compile_time: Duration) -> SaveStatus {
+    fn queue_save(&self, target: &Target, compile_time: Duration) -> SaveStatus {
         let queue = |()| self.save_in_background(target, Saving::IfMissing(compile_time));
         self.is_worth_saving(compile_time).map_or_else(SaveStatus::from, queue)
     }
 
     fn read_outcome(&self, target: &Target, outcome: Outcome) -> Result<Option<SaveStatus>> {
         match outcome {
-            Outcome::Saved => {
-                self.forms()
-                    .iter()
-                    .for_each(|&form| self.core.upload(self.subject(target, form).key));
-                Ok(Some(SaveStatus::Saved))
-            }
-            Outcome::NotSaved(reason) => {
-                let reason = Reason::from(reason);
-                match reason.kind() {
-                    ReasonKind::Storage => self.core.warn_of_folder(&reason),
-                    ReasonKind::Rejected => log::warn!("{}: {reason}", self.recipe.label()),
-                    _ => log::debug!("{} is not saved: {reason}", self.recipe.label()),
-                }
-                Ok(Some(reason.into()))
-            }
+            Outcome::Saved => Ok(Some(self.aftermath(target).saved())),
+            Outcome::NotSaved(reason) => Ok(Some(self.aftermath(target).not_saved(reason.into()))),
             Outcome::DoesNotCompile { code, options, log } => {
-                let logs =
-                    vec![BuildLog { device: target.identity.device_name().to_owned(), text: log }];
-                Err(Error::Build { code, options, logs })
+                let device = target.identity.device_name().to_owned();
+                Err(Error::Build { code, options, logs: vec![BuildLog { device, text: log }] })
             }
             Outcome::Unable(why) => self.without_worker(format!("the worker {why}")).map(|()| None),
             Outcome::Compiled(_) | Outcome::Tried(_) | Outcome::Failed => Ok(None),
         }
-    }
-
-    fn ticket(self: &Arc<Self>, target: &Target) -> Ticket {
-        let (plan, identity) = (Arc::clone(self), target.identity.digest);
-        Box::new(move |outcome| match outcome {
-            Ok(outcome) => {
-                let target = plan.targets.iter().find(|target| target.identity.digest == identity);
-                if let Some(Err(error)) =
-                    target.map(|target| plan.read_outcome(target, decode(&outcome)))
-                {
-                    log::warn!("{} is not saved: {error}", plan.recipe.label());
-                }
-            }
-            Err(mut death) => {
-                plan.guard().sweep(Some(death.process));
-                // This compile has succeeded before, and only the save needed it again.
-                if let Some((step @ Step::Compile, _)) = &mut death.during {
-                    (*step, death.evidence) =
-                        (Step::Save, death.evidence.and(Some(Evidence::Refusal)));
-                }
-                plan.count_death(&death);
-            }
-        })
-    }
-
-    /// A worker that was killed from outside proves nothing.
-    fn count_death(&self, death: &Death) -> Reason {
-        let (Some((step, subject)), Some(mut evidence)) = (death.during, death.evidence) else {
-            log::warn!("{}: the worker {}", self.recipe.label(), death.detail);
-            return Reason::new(ReasonKind::Crashed, format!("the worker {}", death.detail));
-        };
-        // An input that the key lacks may be what is mended next.
-        if evidence == Evidence::Crash
-            && self.targets.iter().any(|target| self.is_cacheable(target).is_err())
-        {
-            evidence = Evidence::Unclear;
-        }
-        self.count_failure(step, &[subject], &death.failure(evidence), ReasonKind::Crashed)
     }
 }
 
@@ -321,9 +269,4 @@ impl Plan {
 /// where saving is slow, and elsewhere may take as long as the first.
 fn patience_for_save(compile_time: Duration, saves_slowly: bool) -> Duration {
     if saves_slowly { Duration::from_millis(15) } else { compile_time.max(Duration::from_secs(2)) }
-}
-
-fn decode(outcome: &[u8]) -> Outcome {
-    postcard::from_bytes(outcome)
-        .unwrap_or_else(|_| Outcome::Unable("gave a reply that cannot be read".to_owned()))
 }

@@ -94,6 +94,13 @@ pub(super) enum Outcome {
     Unable(String),
 }
 
+impl Outcome {
+    pub fn decode(bytes: &[u8]) -> Self {
+        postcard::from_bytes(bytes)
+            .unwrap_or_else(|_| Self::Unable("gave a reply that cannot be read".to_owned()))
+    }
+}
+
 /// The contexts made so far: on NVIDIA each costs a third of a second.
 #[derive(Default)]
 struct Contexts(Vec<(Vec<Device>, Context)>);

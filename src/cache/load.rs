@@ -68,22 +68,9 @@ impl Plan {
             process: process_id(),
             detail: detail.to_owned(),
         };
-        self.count_failure(step, subjects, &failure, ReasonKind::Rejected)
-    }
-
-    pub fn count_failure(
-        &self,
-        step: Step,
-        subjects: &[Subject],
-        failure: &Failure,
-        kind: ReasonKind,
-    ) -> Reason {
-        for &subject in subjects {
-            self.guard().failed(step, subject, failure);
-        }
-        let reason = Reason::new(kind, format!("{} {}", step.activity(), failure.detail));
-        log::warn!("{}: {reason}", self.recipe.label());
-        reason
+        let reason =
+            self.core.count_failure(self.mode, self.recipe.label(), step, subjects, &failure);
+        Reason::new(ReasonKind::Rejected, reason)
     }
 
     pub fn note_proof(&self, key: Key, proof: Proof) {

@@ -1,5 +1,6 @@
 //! `ProgramCache`. `way.rs` takes one request from start to end; the other files are its steps.
 
+mod aftermath;
 mod batch;
 mod builder;
 mod bundle;

@@ -99,8 +99,7 @@ impl Plan {
     }
 
     pub fn guard(&self) -> Guard<'_> {
-        let folder = (self.mode != Mode::Off).then(|| self.core.folder().ok()).flatten();
-        Guard::new(folder.map(Arc::as_ref), &self.core.memory, self.mode != Mode::ReadOnly)
+        self.core.guard(self.mode)
     }
 
     pub fn folder(&self) -> Result<&Folder, Reason> {

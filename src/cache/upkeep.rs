@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::guard::Guard;
 use crate::store::{Area, Folder};
-use crate::{ProgramCache, ReasonKind, Removed, Report, Result};
+use crate::{Mode, ProgramCache, ReasonKind, Removed, Report, Result};
 
 // Places among the folder's counters. The misses follow, one for each kind of reason.
 const HITS: usize = 0;
@@ -236,7 +236,7 @@ impl ProgramCache {
     }
 
     fn guard(&self) -> Result<Guard<'_>> {
-        Ok(Guard::new(Some(self.core.folder()?), &self.core.memory, true))
+        self.core.folder().map(|_| self.core.guard(Mode::On))
     }
 }
 

@@ -43,10 +43,8 @@ impl Way {
 
     pub fn run(mut self) -> Result<Program> {
         if !self.plan.has_worker() {
-            self.plan.without_worker(
-                "none is set up: call opencl_cache::init() first in main, or name a worker"
-                    .to_owned(),
-            )?;
+            let cause = "none is set up: call opencl_cache::init() first in main, or name a worker";
+            self.plan.without_worker(cause.to_owned())?;
         }
         self.plan.guard().sweep(None);
 
@@ -109,7 +107,10 @@ impl Way {
             self.needs[index].save_status = Some(reason.into());
             return Ok(Supply::Exhausted);
         }
+        self.compile_and_save(index)
+    }
 
+    fn compile_and_save(&mut self, index: usize) -> Result<Supply> {
         let plan = Arc::clone(&self.plan);
         let target = &plan.targets[index];
         if let (Mode::Rebuild, Ok(folder)) = (plan.mode, plan.folder()) {

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use memmap2::Mmap;
+use memmap2::MmapOptions;
 
 use super::Entry;
 use super::frame::{self, Stored};
@@ -14,8 +14,8 @@ use crate::error::AtPath;
 use crate::limits::MAX_BINARY;
 use crate::{Error, Result, os};
 
-/// Below this, reading is as fast as mapping.
-const MAP_FROM: u64 = 1 << 20;
+/// In a new process, reading pays a page fault for every page of the copy.
+const MAP_FROM: u64 = 256 << 10;
 const MAX_FILE: u64 = MAX_BINARY as u64 + (256 << 20);
 const CACHEDIR_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n\
     # Compiled OpenCL programs, kept by opencl-cache. Deleting them is safe.\n";
@@ -180,7 +180,11 @@ impl Folder {
         }
         let entry = if metadata.len() >= MAP_FROM && !self.is_shared && !self.is_on_network {
             // SAFETY: only this user writes here, and entries are replaced by rename, never in place.
-            Entry::verify(key, unsafe { Mmap::map(&file) }.map_err(|error| error.to_string())?)
+            Entry::verify(
+                key,
+                unsafe { MmapOptions::new().populate().map(&file) }
+                    .map_err(|error| error.to_string())?,
+            )
         } else {
             Entry::verify(key, read_all(&file, &metadata).map_err(|error| error.to_string())?)
         };
