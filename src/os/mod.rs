@@ -25,8 +25,7 @@ pub(crate) struct Library {
 pub(crate) enum Ending {
     /// Something inside the process ended it.
     Crashed,
-    /// Something outside did, which proves nothing.
-    #[cfg_attr(windows, expect(dead_code, reason = "Windows has no signals to tell by"))]
+    /// Something outside did, which proves nothing. Windows cannot tell.
     Killed,
     Unclear,
 }
