@@ -46,7 +46,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     println!("Device:  {}", device.name());
     println!("Program: {report}");
     match report.reason() {
-        None => println!("Result:  matches the CPU; the cache saved {:.0?}", report.time_saved()),
+        None => println!("Result:  matches the CPU; the cache saved {:.1?}", report.time_saved()),
         Some(_) => println!("Result:  matches the CPU; run it again for a warm start"),
     }
     // Not needed in an application. Here it makes the very next run a hit.

@@ -205,9 +205,10 @@ impl ProgramCache {
     /// Removes what dead processes left, what has not been used for `max_age`, and then the least
     /// recently used until the folder is within its limit.
     pub fn prune(&self, max_age: Option<Duration>) -> Result<Removed> {
-        self.guard()?.sweep(None);
         let cutoff = max_age.and_then(|age| SystemTime::now().checked_sub(age));
-        Ok(self.core.folder()?.writer().evict(self.core.settings.max_size, cutoff))
+        let removed = self.core.folder()?.writer().evict(self.core.settings.max_size, cutoff);
+        self.guard()?.sweep(None);
+        Ok(removed)
     }
 
     /// Removes all entries, verdicts and statistics. Files that are not ours stay.

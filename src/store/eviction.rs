@@ -10,6 +10,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::frame::{self, Stored};
+use super::locks::MAX_SLOTS;
 use super::{Area, Folder, Slot, slots_in};
 use crate::Result;
 use crate::digest::{Digest, Key};
@@ -162,7 +163,7 @@ impl Writer<'_> {
         let limit = self.folder.limit;
         let Some((total, tidied)) = self.usage() else {
             // With no total to go by, chance spreads the listings as thinly as a total would.
-            if fastrand::u64(..=limit / 20) < size {
+            if crate::random() % (limit / 20 + 1) < size {
                 self.evict(limit - limit / 10, None);
             }
             return;
@@ -216,8 +217,15 @@ impl Writer<'_> {
                 free.delete();
             }
         }
+        // A race can leave a gap among the canaries' slots, and a sweep ends at the first.
+        let running = self.folder.running();
+        let numbers =
+            children(&running).filter_map(|(slot, _)| slot.file_name().to_str()?.parse().ok());
+        for number in 0..numbers.filter(|&number| number < MAX_SLOTS).max().unwrap_or(0) {
+            let _ = self.folder.try_slot(&running.join(number.to_string()));
+        }
         for (host, metadata) in children(&self.folder.area(Area::Running)) {
-            if metadata.is_dir() && host.path() != self.folder.running() {
+            if metadata.is_dir() && host.path() != running {
                 for slot in slots_in(&host.path()) {
                     if fs::symlink_metadata(&slot)
                         .is_ok_and(|metadata| is_older(&metadata, HOST_MEMORY))

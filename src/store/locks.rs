@@ -9,7 +9,7 @@ use crate::digest::Key;
 use crate::os;
 
 /// More threads and processes than this, at once on one host, go without a slot.
-const MAX_SLOTS: usize = 1024;
+pub(super) const MAX_SLOTS: usize = 1024;
 
 /// A locked file that holds one small record of fixed size.
 pub(crate) struct Slot {
@@ -92,6 +92,9 @@ impl Folder {
         folder: &Path,
         mut accept: impl FnMut(&Slot) -> bool,
     ) -> io::Result<Slot> {
+        if folder.is_symlink() {
+            return Err(io::Error::other("its folder is a link"));
+        }
         for number in 0..MAX_SLOTS {
             if let Some(slot) = self.try_slot(&folder.join(number.to_string()))?.filter(&mut accept)
             {
@@ -119,8 +122,10 @@ impl Folder {
     }
 }
 
-/// The numbered slots in `folder`. They are made in order, and deleted from the end.
+/// The numbered slots in `folder`. They are made in order, and deleted from the end. A link
+/// has none: behind it, files of these names are somebody else's.
 pub(crate) fn slots_in(folder: &Path) -> Vec<PathBuf> {
-    let paths = (0..MAX_SLOTS).map(|number| folder.join(number.to_string()));
+    let paths = (0..if folder.is_symlink() { 0 } else { MAX_SLOTS })
+        .map(|number| folder.join(number.to_string()));
     paths.take_while(|path| path.symlink_metadata().is_ok()).collect()
 }

@@ -32,11 +32,8 @@ impl Folder {
     }
 
     pub fn reset_counters(&self) {
-        let tally = self.area(Area::Tally);
-        if !tally.is_symlink() {
-            for path in slots_in(&tally) {
-                let _ = fs::remove_file(path);
-            }
+        for path in slots_in(&self.area(Area::Tally)) {
+            let _ = fs::remove_file(path);
         }
     }
 }

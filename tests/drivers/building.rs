@@ -10,10 +10,12 @@ use crate::support::*;
 
 #[test]
 fn a_hit_compiles_nothing_and_equals_the_source_build() {
+    let mut sandbox = Sandbox::new();
     for (context, compiles) in
         [("0", 1), ("0,1", 2), ("1,0", 2), ("1,2", 1), ("2,0,1", 2), ("0,0", 1)]
     {
-        let mut sandbox = Sandbox::new();
+        sandbox.unset("OPENCL_CACHE_MODE").empty_cache();
+        sandbox.calls();
         let arguments = format!("k.cl --context {context}");
         let cold = sandbox.app(&arguments);
         assert_built(&cold, "source", 42);
@@ -226,8 +228,9 @@ fn spir_v_is_keyed_by_its_specialization_constants() {
 #[test]
 fn changing_one_part_of_a_link_recompiles_only_that_one() {
     for driver in Driver::ALL {
+        let sandbox = Sandbox::on(driver);
         for worker in ["", "--worker"] {
-            let sandbox = Sandbox::on(driver);
+            sandbox.empty_cache();
             sandbox.write("main.cl", format!("int a(void); int b(void);\n{}", kernel("a() | b()")));
             sandbox.write("a.cl", "int a(void) { return A; }");
             sandbox.write("b.cl", "int b(void) { return 2; }");

@@ -149,7 +149,7 @@ fn only_our_own_files_are_ever_deleted() {
         fs::remove_dir_all(ours.join(area)).unwrap();
         symlink(home.join("photos"), ours.join(area)).unwrap();
     }
-    for verb in ["verify", "prune --max-size 1", "clear"] {
+    for verb in ["build k.cl", "verify", "prune --max-size 1", "clear"] {
         assert!(sandbox.tool(verb).status.success());
     }
     for file in precious.iter().chain([&ours.join("entries/notes.txt")]) {

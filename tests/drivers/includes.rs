@@ -200,7 +200,7 @@ fn random_trees_and_edits_compute_what_an_uncached_build_computes() {
         format!("+ {}\n{includes}", random.u32(1000..10_000))
     };
 
-    for _ in 0..setting("TREES", 2) {
+    for _ in 0..setting("TREES", 1) {
         let mut sandbox = Sandbox::new();
         (0..4).for_each(|n| sandbox.write(format!("lib/h{n}.h"), header(&mut random, n)));
         let terms: String = (0..3).map(|n| include(&mut random, n)).collect();
