@@ -204,3 +204,25 @@ pub(super) fn subject(inputs: &Inputs, target: &Target, form: Form) -> Subject {
         driver: key::key(Digest([0; 32]), identity, form),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::frame;
+
+    #[test]
+    fn version_1_of_a_history_is_written_and_read_byte_for_byte() {
+        let fixture = include_bytes!("../../tests/formats/history-v1.bin");
+        let facts = |options: &str| {
+            let recipe = Recipe::new(Request::source("kernel void k() {}").options(options));
+            Inputs::gather(&recipe.unwrap(), &[], b"").unwrap().facts
+        };
+        let (lineage, mut history) = (Digest([7; 32]), History::default());
+        history.add(Digest([1; 32]), facts("-DTILE=16"));
+        assert_eq!(frame::encode(lineage, &[], &history), fixture);
+
+        let read = frame::decode::<History>(lineage, fixture).unwrap().value;
+        let reason = read.explain(Digest([2; 32]), &facts("-DTILE=32"));
+        assert_eq!(reason.to_string(), "options changed: -DTILE=16 to -DTILE=32");
+    }
+}

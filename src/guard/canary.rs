@@ -15,6 +15,7 @@ const MARKER_LENGTH: usize = 73;
 #[must_use = "the step is watched only while the canary lives"]
 pub(crate) struct Canary(Vec<Slot>);
 
+#[derive(Debug, PartialEq)]
 pub(super) struct Marker {
     pub step: Step,
     pub process: u64,
@@ -32,13 +33,7 @@ impl Canary {
         let (running, mut canary) = (folder.running(), Self::default());
         for subject in subjects {
             let slot = folder.free_slot(&running, &empty)?;
-            let marker = [
-                &[step as u8 + 1][..],
-                &process_id().to_le_bytes(),
-                &subject.key.0,
-                &subject.driver.0,
-            ];
-            slot.write(&marker.concat())?;
+            slot.write(&Marker { step, process: process_id(), subject: *subject }.encode())?;
             canary.0.push(slot);
         }
         Ok(canary)
@@ -56,8 +51,16 @@ impl Drop for Canary {
 
 impl Marker {
     pub fn read(slot: &Slot) -> Option<Self> {
-        let bytes = slot.read::<MARKER_LENGTH>().ok()?;
-        let mut fields = Fields(&bytes);
+        Self::decode(&slot.read().ok()?)
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let Subject { key, driver } = self.subject;
+        [&[self.step as u8 + 1][..], &self.process.to_le_bytes(), &key.0, &driver.0].concat()
+    }
+
+    fn decode(bytes: &[u8; MARKER_LENGTH]) -> Option<Self> {
+        let mut fields = Fields(bytes);
         let [number] = fields.take().ok()?;
         Some(Self {
             step: *[Step::Load, Step::Save, Step::Compile]
@@ -80,4 +83,21 @@ pub(crate) fn process_id() -> u64 {
     static RANDOM: OnceLock<u64> = OnceLock::new();
     // A forked child inherits the random part.
     RANDOM.get_or_init(crate::random) ^ u64::from(std::process::id())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_written_and_read_byte_for_byte() {
+        let subject = Subject { key: Digest([7; 32]), driver: Digest([9; 32]) };
+        for (number, step) in [(1, Step::Load), (2, Step::Save), (3, Step::Compile)] {
+            let bytes = [&[number, 44, 1, 0, 0, 0, 0, 0, 0][..], &[7; 32], &[9; 32]].concat();
+            let marker = Marker { step, process: 300, subject };
+            assert_eq!(marker.encode(), bytes);
+            assert_eq!(Marker::decode(&bytes.try_into().unwrap()), Some(marker));
+        }
+        assert_eq!(Marker::decode(&[0; MARKER_LENGTH]), None);
+    }
 }

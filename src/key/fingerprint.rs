@@ -97,6 +97,19 @@ fn file_name(path: &Path) -> String {
 mod tests {
     use super::*;
 
+    /// Users' entries are filed under these. If one changes, all of theirs become misses.
+    #[test]
+    fn fingerprints_are_pinned() {
+        let plain: Vec<u8> = (0..20_000_u32).map(|at| (at % 251) as u8).collect();
+        let elf = [b"\x7fELF", &plain[4..40], &9000_u64.to_le_bytes(), &plain[48..]].concat();
+        let digests = [plain, elf].map(|bytes| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            fingerprint(file.path(), &[]).unwrap().short()
+        });
+        assert_eq!(digests, ["19fb492eb1bb0113", "ad195937560e15ef"]);
+    }
+
     #[test]
     fn a_library_replaced_since_it_was_loaded_is_unknown() {
         let file = tempfile::NamedTempFile::new().unwrap();

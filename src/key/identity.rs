@@ -54,22 +54,7 @@ impl Identity {
     }
 
     pub fn facts(&self) -> Vec<Fact> {
-        let variables = self.variables.iter().map(|(name, value)| {
-            let digest = Hasher::default()
-                .field(name.as_encoded_bytes())
-                .field(value.as_encoded_bytes())
-                .finish();
-            Fact::new(Topic::Variable, name.to_string_lossy(), digest)
-                .showing(value.to_string_lossy())
-        });
-        self.driver
-            .files
-            .facts
-            .iter()
-            .chain(&self.configuration)
-            .cloned()
-            .chain(variables)
-            .collect()
+        identity_facts(&self.driver.files.facts, &self.configuration, &self.variables)
     }
 
     pub fn device_name(&self) -> &str {
@@ -139,26 +124,49 @@ impl Driver {
         let description = device.describe()?;
         let (name, version) = (device.name(), device.driver_version());
 
-        let mut hasher = Hasher::default();
-        hasher.field(env::consts::OS).field(env::consts::ARCH).field(1_u16.to_ne_bytes());
-        for reply in &description.replies {
-            hasher.field(reply);
-        }
         // Intel's targets for SSE4, AVX2 and AVX-512 share one device name.
-        if description.is_cpu {
-            hasher.field(instruction_sets());
-        }
+        let instruction_sets = description.is_cpu.then(instruction_sets);
+        let system = (env::consts::OS, env::consts::ARCH);
+        let digest = device_digest(system, &description.replies, instruction_sets.as_deref());
         let (mut files, doubt) = match driver_files(&description.driver_addresses) {
             Ok(files) => (files, None),
             Err(doubt) => (DriverFiles::default(), Some(doubt)),
         };
-        files.facts.extend([
-            Fact::new(Topic::DriverVersion, "driver", Digest::of(&version)).showing(&version),
-            Fact::new(Topic::Device, "device", hasher.finish()).showing(&name),
-        ]);
+        files.facts.extend(device_facts(&name, &version, digest));
         let vendor = Vendor::of(&description.platform);
         Ok(Self { device, name, version, vendor, files, doubt, first_variables: OnceLock::new() })
     }
+}
+
+fn device_digest(
+    (os, architecture): (&str, &str),
+    replies: &[Vec<u8>],
+    instruction_sets: Option<&[u8]>,
+) -> Digest {
+    let mut hasher = Hasher::default();
+    hasher.field(os).field(architecture).field(1_u16.to_ne_bytes());
+    for field in replies.iter().map(Vec::as_slice).chain(instruction_sets) {
+        hasher.field(field);
+    }
+    hasher.finish()
+}
+
+fn device_facts(name: &str, version: &str, digest: Digest) -> [Fact; 2] {
+    [
+        Fact::new(Topic::DriverVersion, "driver", Digest::of(version)).showing(version),
+        Fact::new(Topic::Device, "device", digest).showing(name),
+    ]
+}
+
+fn identity_facts(driver: &[Fact], configuration: &[Fact], variables: &Variables) -> Vec<Fact> {
+    let variables = variables.iter().map(|(name, value)| {
+        let digest = Hasher::default()
+            .field(name.as_encoded_bytes())
+            .field(value.as_encoded_bytes())
+            .finish();
+        Fact::new(Topic::Variable, name.to_string_lossy(), digest).showing(value.to_string_lossy())
+    });
+    driver.iter().chain(configuration).cloned().chain(variables).collect()
 }
 
 fn is_vendors(vendor: &Vendor, name: &[u8]) -> bool {
@@ -193,4 +201,29 @@ fn instruction_sets() -> Vec<u8> {
     // Elsewhere the device's name has to do: PoCL puts the processor's model in it.
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     Vec::new()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users' entries are filed under this. If it changes, all of theirs become misses.
+    #[test]
+    fn the_identity_is_pinned() {
+        let replies = [b"platform\0".to_vec(), b"device\0".to_vec()];
+        let digest = |instruction_sets| {
+            let device = device_digest(("linux", "x86_64"), &replies, instruction_sets);
+            let configuration = Fact::new(Topic::DriverFile, "cl.cfg", Digest::of("settings"));
+            let facts = identity_facts(
+                &device_facts("device", "3.1", device),
+                &[configuration],
+                &vec![("POCL_EXTRA_BUILD_FLAGS".into(), "-DV=5".into())],
+            );
+            facts::digest(&facts).short()
+        };
+        assert_eq!(
+            [digest(None), digest(Some(&[1, 0, 1]))],
+            ["ccd29fbd10dbfbd1", "a6eb0252d714d83e"]
+        );
+    }
 }

@@ -82,3 +82,34 @@ pub(super) fn read<T: DeserializeOwned>(mut input: impl Read) -> io::Result<T> {
     input.take(u64::from_le_bytes(length)).read_to_end(&mut body)?;
     postcard::from_bytes(&body).map_err(io::Error::other)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::digest::Digest;
+
+    /// An application and its worker may come from different releases. If this fails, raise
+    /// `PROTOCOL_VERSION`, so that they refuse each other.
+    #[test]
+    fn the_messages_are_pinned() {
+        let mut bytes = Vec::new();
+        greet(&mut bytes, 300).unwrap();
+        assert_eq!(bytes, b"\nopencl-cache worker 1.1 300\n");
+
+        let limit = Duration::from_secs(600);
+        let assignment = Assignment { job: vec![1], limit, may_outlive: true, is_backlog: false };
+        bytes.extend(encode(&Envelope { assignment, scratch: None }).unwrap());
+        let subject = Subject { key: Digest([7; 32]), driver: Digest([9; 32]) };
+        for event in [
+            Event::Opening,
+            Event::Step(Step::Save, subject),
+            Event::Compiled,
+            Event::Extracted,
+            Event::TimedOut,
+            Event::Done(vec![2]),
+        ] {
+            bytes.extend(encode(&event).unwrap());
+        }
+        assert_eq!(Digest::of(bytes).short(), "140a930511dcebdd");
+    }
+}
