@@ -248,7 +248,7 @@ fn an_uncacheable_program_goes_through_the_worker_every_time() {
 fn a_passing_shortage_is_no_lasting_verdict() {
     let mut sandbox = Sandbox::new();
     let mut limited = sandbox.command("sh", "-c");
-    limited.arg("ulimit -f 8; exec \"$0\" k.cl --worker").arg(example("fixture-app"));
+    limited.arg("ulimit -f 8; exec \"$0\" k.cl --worker").arg(fixture("fixture-app"));
     assert_eq!(Running::start(&mut limited).finish().report()["error"], "CompilerCrashed");
     sandbox.let_time_pass("+61");
     assert_built(&sandbox.app("k.cl --worker"), "source", 42);

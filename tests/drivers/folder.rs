@@ -35,12 +35,12 @@ fn an_unusable_folder_costs_one_warning() {
             (&false.into(), 0)
         );
 
-        let mut full = sandbox.on_small_disk("16k", &example("fixture-app"));
+        let mut full = sandbox.on_small_disk("16k", &fixture("fixture-app"));
         assert_built_with_one_warning(
             &Running::start(full.args(arguments.split_whitespace())).finish(),
             "No space left",
         );
-        let mut read_only = sandbox.on_small_disk("16k,ro", &example("fixture-app"));
+        let mut read_only = sandbox.on_small_disk("16k,ro", &fixture("fixture-app"));
         assert_built_with_one_warning(
             &Running::start(read_only.args(arguments.split_whitespace())).finish(),
             "Read-only",

@@ -87,7 +87,7 @@ fn saves_that_queue_up_survive_the_application() {
     let mut command = sandbox.command("taskset", "--cpu-list 0");
     let run = Running::start(
         command
-            .arg(example("fixture-app"))
+            .arg(fixture("fixture-app"))
             .args("1.cl 2.cl 3.cl 4.cl --worker --no-flush".split(' ')),
     )
     .finish();

@@ -253,7 +253,7 @@ fn a_plugin_starts_no_worker_unless_named_and_can_be_unloaded() {
     assert!(sandbox.command("cc", "host.c -o host -ldl").status().unwrap().success());
     let host = |sandbox: &Sandbox| {
         Running::start(
-            sandbox.command(sandbox.work("host"), "").arg(example("libfixture_plugin.so")),
+            sandbox.command(sandbox.work("host"), "").arg(fixture("libfixture_plugin.so")),
         )
     };
 

@@ -1,0 +1,23 @@
+//! What the tests share.
+
+mod assertions;
+mod calls;
+mod processes;
+mod programs;
+mod sandbox;
+
+pub use assertions::*;
+pub use calls::*;
+pub use processes::*;
+pub use programs::*;
+pub use sandbox::*;
+
+/// A program whose kernel `run` writes `value`.
+pub fn kernel(value: impl std::fmt::Display) -> String {
+    format!("kernel void run(global int *out) {{ *out = {value}; }}\n")
+}
+
+/// A number from the environment, for the long form of a seeded test.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}

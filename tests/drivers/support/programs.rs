@@ -1,0 +1,73 @@
+//! Where the tests find the programs and drivers that they run.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Once;
+
+pub const TOOL: &str = env!("CARGO_BIN_EXE_opencl-cache");
+
+/// A file that one of the packages in `tests/fixtures` builds.
+pub fn fixture(name: &str) -> PathBuf {
+    static BUILD: Once = Once::new();
+    BUILD.call_once(build_workspace);
+    Path::new(TOOL).with_file_name(name)
+}
+
+pub fn example(name: &str) -> PathBuf {
+    fixture("examples").join(name)
+}
+
+/// `cargo test` does not build other packages, nor examples if one test target was asked for.
+fn build_workspace() {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--workspace", "--lib", "--bins", "--examples"]);
+    cargo.arg("--features=cli");
+    cargo.args(cfg!(feature = "remote").then_some("--features=remote"));
+    cargo.args(cfg!(feature = "ocl-0_19").then_some("--features=ocl-0_19"));
+    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    // Build scripts watch these, and would run again if they saw the ones that Cargo gave us.
+    for (name, _) in env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
+}
+
+/// Something that `scripts/with-opencl` installs.
+pub fn installed(path: &str) -> PathBuf {
+    let default = || dirs::cache_dir().unwrap().join("opencl-cache-dev");
+    let path = env::var_os("OPENCL_CACHE_DEV_TOOLS").map_or_else(default, PathBuf::from).join(path);
+    assert!(
+        path.exists(),
+        "{} is missing: run the tests through scripts/with-opencl",
+        path.display()
+    );
+    path
+}
+
+pub fn system_library(name: &str) -> PathBuf {
+    installed(&format!("/usr/lib/{}-linux-gnu/{name}", env::consts::ARCH))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Driver {
+    Pocl,
+    Pocl7,
+    Intel,
+    Rusticl,
+}
+
+impl Driver {
+    pub const ALL: [Self; 4] = [Self::Pocl, Self::Pocl7, Self::Intel, Self::Rusticl];
+
+    pub fn library(self) -> PathBuf {
+        match self {
+            Self::Pocl => system_library("libpocl.so.2"),
+            Self::Pocl7 => installed("pocl7/lib/libpocl.so"),
+            Self::Intel => installed("intel/lib/intel-ocl-cpu/libintelocl.so"),
+            Self::Rusticl => system_library("libRusticlOpenCL.so.1"),
+        }
+    }
+}
