@@ -1,7 +1,7 @@
 //! Entry points for the fuzzers in `fuzz/`, compiled for them alone.
 
+use crate::crash::Record;
 use crate::digest::Digest;
-use crate::guard::Record;
 use crate::key::{macros::Macros, options::Options, scan::Scan};
 use crate::store::bundle::{Medium, Reader};
 use crate::store::{Entry, frame};
@@ -17,7 +17,8 @@ pub fn scanner(text: &[u8]) {
 
     let followed = Scan::of(&[text, b";\n*/ ;\n#include \"wanted.h\""].concat());
     assert!(
-        followed.doubt.is_some() || followed.named.last().is_some_and(|name| name == b"wanted.h")
+        followed.uncacheable_reason.is_some()
+            || followed.named.last().is_some_and(|name| name == b"wanted.h")
     );
 }
 

@@ -57,23 +57,27 @@
 
 mod cache;
 mod cl;
+mod config;
+mod crash;
 mod digest;
 mod error;
 #[cfg(fuzzing)]
 pub mod fuzz;
-mod guard;
+mod interop;
 mod key;
 mod limits;
 mod os;
 mod reason;
-mod recipe;
 mod report;
 mod request;
+mod spec;
 mod store;
 mod sync;
+mod worker;
 
-pub use cache::{Builder, Bundle, EntryInfo, Mode, Program, ProgramCache, Progress, Stats, init};
+pub use cache::{Builder, Bundle, EntryInfo, Program, ProgramCache, Progress, Stats, init};
 pub use cl::{Context, Device, Kernel, Platform};
+pub use config::Mode;
 pub use error::{BuildLog, Error, Result};
 pub use reason::{Reason, ReasonKind};
 pub use report::{DeviceReport, Origin, Report, SaveStatus};

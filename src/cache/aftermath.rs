@@ -4,16 +4,16 @@
 
 use std::sync::Arc;
 
-use super::core::Core;
 use super::job::Outcome;
 use super::plan::{Plan, Target};
+use super::shared::Shared;
+use crate::crash::{Evidence, Step};
 use crate::digest::Key;
-use crate::guard::worker::{Death, Ticket};
-use crate::guard::{Evidence, Step};
+use crate::worker::{Death, Ticket};
 use crate::{Mode, Reason, ReasonKind, SaveStatus};
 
-pub(super) struct Aftermath {
-    core: Arc<Core>,
+pub(super) struct SaveCompletion {
+    shared: Arc<Shared>,
     mode: Mode,
     label: String,
     /// One per form.
@@ -22,27 +22,27 @@ pub(super) struct Aftermath {
 }
 
 impl Plan {
-    pub fn aftermath(&self, target: &Target) -> Aftermath {
-        Aftermath {
-            core: Arc::clone(&self.core),
+    pub fn aftermath(&self, target: &Target) -> SaveCompletion {
+        SaveCompletion {
+            shared: Arc::clone(&self.shared),
             mode: self.mode,
-            label: self.recipe.label().to_owned(),
+            label: self.spec.label().to_owned(),
             keys: self.forms().iter().map(|&form| self.subject(target, form).key).collect(),
             is_cacheable: self.is_cacheable(target).is_ok(),
         }
     }
 }
 
-impl Aftermath {
+impl SaveCompletion {
     pub fn saved(&self) -> SaveStatus {
-        self.keys.iter().for_each(|&key| self.core.upload(key));
+        self.keys.iter().for_each(|&key| self.shared.upload(key));
         SaveStatus::Saved
     }
 
     /// A worker has no log, so its trouble is warned of here.
     pub fn not_saved(&self, reason: Reason) -> SaveStatus {
         match reason.kind() {
-            ReasonKind::Storage => self.core.warn_of_folder(&reason),
+            ReasonKind::Storage => self.shared.warn_of_folder(&reason),
             ReasonKind::Rejected => log::warn!("{}: {reason}", self.label),
             _ => log::debug!("{} is not saved: {reason}", self.label),
         }
@@ -59,7 +59,13 @@ impl Aftermath {
         if evidence == Evidence::Crash && !self.is_cacheable {
             evidence = Evidence::Unclear;
         }
-        self.core.count_failure(self.mode, &self.label, step, &[subject], &death.failure(evidence))
+        self.shared.count_failure(
+            self.mode,
+            &self.label,
+            step,
+            &[subject],
+            &death.failure(evidence),
+        )
     }
 
     /// For a save in the background.
@@ -71,7 +77,7 @@ impl Aftermath {
                 log::warn!("{} is not saved: its worker could not compile it again", self.label)
             }
             Err(mut death) => {
-                self.core.guard(self.mode).sweep(Some(death.process));
+                self.shared.guard(self.mode).sweep(Some(death.process));
                 // This compile has succeeded before, and only the save needed it again.
                 if let Some((step @ Step::Compile, _)) = &mut death.during {
                     *step = Step::Save;

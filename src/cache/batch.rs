@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::{Mutex, mpsc};
 use std::thread;
 
-use super::core::{COMPILER_STACK, machine_jobs};
+use super::shared::{COMPILER_STACK, machine_jobs};
 use crate::key::Identity;
 use crate::sync::lock;
 use crate::{Context, Program, ProgramCache, Request, Result};
@@ -115,7 +115,7 @@ impl ProgramCache {
     }
 
     fn jobs(&self, context: &Context) -> usize {
-        self.core.settings.jobs.unwrap_or_else(|| {
+        self.shared.settings.jobs.unwrap_or_else(|| {
             let identity = context.devices().and_then(|devices| Identity::of(&devices[0], &[]));
             machine_jobs().min(identity.map_or(1, |identity| identity.vendor().useful_workers))
         })

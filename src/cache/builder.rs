@@ -3,8 +3,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::core::Core;
-use super::settings::{Settings, anchored, executable};
+use super::shared::Shared;
+use crate::config::{Settings, anchored, executable};
 use crate::store::Prebuilt;
 use crate::{Mode, ProgramCache};
 
@@ -182,7 +182,7 @@ impl Builder {
 
     /// Makes the cache. This cannot fail, and touches neither the disk nor a driver.
     pub fn build(self) -> ProgramCache {
-        ProgramCache { core: Arc::new(Core::new(self.settings)) }
+        ProgramCache { shared: Arc::new(Shared::new(self.settings)) }
     }
 }
 

@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use super::delegate::Trial;
 use super::load::{kernel_names, load, prove};
-use super::lookup::{Found, argument_names_lost};
+use super::lookup::{Hit, argument_names_lost};
 use super::make::Saving;
 use super::program::{Body, Loaded, Program};
-use super::way::Way;
+use super::way::Build;
 use crate::cl::ProgramHandle;
+use crate::crash::{CrashKeys, Proof, Step};
 use crate::digest::{Hasher, Key};
-use crate::guard::{Proof, Step, Subject};
-use crate::key::Form;
+use crate::key::BinaryKind;
 use crate::store::Entry;
 use crate::{Device, DeviceReport, Origin, Reason, ReasonKind, Report, Result, SaveStatus};
 
-impl Way {
+impl Build {
     /// Loads the program, if every target has an entry that works.
     pub fn load(&mut self) -> Result<Option<Program>> {
         for &form in self.plan.forms() {
@@ -34,32 +34,37 @@ impl Way {
     }
 
     /// Every target is looked for, even after one is missing, so that each has its reason.
-    fn find_all(&mut self, form: Form) -> Option<Vec<Found>> {
+    fn find_all(&mut self, form: BinaryKind) -> Option<Vec<Hit>> {
         let found: Vec<_> =
             (0..self.needs.len()).filter_map(|index| self.find(index, form)).collect();
         (found.len() == self.needs.len()).then_some(found)
     }
 
-    fn pass_over(&mut self, found: &[Found], form: Form, reason: &Reason) {
+    fn pass_over(&mut self, found: &[Hit], form: BinaryKind, reason: &Reason) {
         for (need, found) in self.needs.iter_mut().zip(found) {
             need.refused.push(found.entry.checksum);
-            if form == Form::Executable && !need.was_compiled {
+            if form == BinaryKind::Executable && !need.was_compiled {
                 need.reason = Some(reason.clone());
-            } else if form == Form::Executable && reason.kind() != ReasonKind::ArgumentNames {
+            } else if form == BinaryKind::Executable && reason.kind() != ReasonKind::ArgumentNames {
                 need.save_status = Some(reason.clone().into());
             }
         }
     }
 
     /// Makes machine code for entries that were saved before it was asked for.
-    fn add_native_code(&self, loaded: Form, report: &Report) {
+    fn add_native_code(&self, loaded: BinaryKind, report: &Report) {
         let plan = &self.plan;
-        if loaded == Form::Native || !plan.forms().contains(&Form::Native) || !plan.has_worker() {
+        if loaded == BinaryKind::Native
+            || !plan.forms().contains(&BinaryKind::Native)
+            || !plan.has_worker()
+        {
             return;
         }
         for (target, need) in plan.targets.iter().zip(&self.needs) {
             let is_untried = !need.was_compiled && need.refused.is_empty();
-            if is_untried && plan.may_save(target, &plan.standing(target, Form::Native)).is_ok() {
+            if is_untried
+                && plan.may_save(target, &plan.standing(target, BinaryKind::Native)).is_ok()
+            {
                 plan.save_in_background(target, Saving::Replace(report.compile_time));
             }
         }
@@ -68,16 +73,16 @@ impl Way {
 
 /// An entry for every target.
 struct Candidate<'a> {
-    way: &'a Way,
-    form: Form,
-    found: &'a [Found],
-    subjects: Vec<Subject>,
+    way: &'a Build,
+    form: BinaryKind,
+    found: &'a [Hit],
+    subjects: Vec<CrashKeys>,
     /// Per device.
     entries: Vec<(&'a Device, &'a Entry)>,
 }
 
 impl<'a> Candidate<'a> {
-    fn new(way: &'a Way, form: Form, found: &'a [Found]) -> Self {
+    fn new(way: &'a Build, form: BinaryKind, found: &'a [Hit]) -> Self {
         let subjects = found.iter().map(|found| found.standing.subject).collect();
         let entries =
             way.plan.devices.iter().map(|(device, target)| (device, &*found[*target].entry));
@@ -95,7 +100,7 @@ impl<'a> Candidate<'a> {
                     proof = Some(self.record_proof(loses_argument_names))
                 }
                 Trial::Failed(reason) => return Ok(Err(reason)),
-                Trial::NoWorker if self.form == Form::Native => {
+                Trial::NoWorker if self.form == BinaryKind::Native => {
                     return Ok(Err(Reason::new(
                         ReasonKind::Setting,
                         "machine code must be proven in a worker",
@@ -134,7 +139,7 @@ impl<'a> Candidate<'a> {
     ) -> Result<(ProgramHandle, bool), (Step, String)> {
         let plan = &self.way.plan;
         let in_load = |why| (Step::Load, why);
-        let load = || load(&plan.context, &self.entries, &plan.recipe.options).map_err(in_load);
+        let load = || load(&plan.context, &self.entries, &plan.spec.options).map_err(in_load);
         let handle = load()?;
         let loses_names = match proof {
             Some(proof) => proof.loses_argument_names,
@@ -149,7 +154,7 @@ impl<'a> Candidate<'a> {
     }
 
     fn has_needed_names(&self, proof: Proof) -> Result<(), Reason> {
-        if proof.loses_argument_names && self.way.plan.recipe.needs_argument_names {
+        if proof.loses_argument_names && self.way.plan.spec.needs_argument_names {
             return Err(argument_names_lost());
         }
         Ok(())
@@ -184,7 +189,7 @@ impl<'a> Candidate<'a> {
     }
 
     fn program(&self, handle: ProgramHandle, lost_argument_names: bool, is_tried: bool) -> Program {
-        let Way { plan, needs, .. } = self.way;
+        let Build { plan, needs, .. } = self.way;
         let describe = |(device, target): &(Device, usize)| {
             let (need, found) = (&needs[*target], &self.found[*target]);
             DeviceReport {
@@ -192,16 +197,19 @@ impl<'a> Candidate<'a> {
                 origin: if need.was_compiled { Origin::Source } else { found.origin },
                 reason: need.reason.clone().filter(|_| need.was_compiled),
                 save_status: need.was_compiled.then_some(SaveStatus::Saved),
-                build_log: found.entry.about.log.clone(),
+                build_log: found.entry.metadata.log.clone(),
             }
         };
-        let compile_times = self.found.iter().map(|found| found.entry.about.compile_time);
+        let compile_times = self.found.iter().map(|found| found.entry.metadata.compile_time);
         let report = self.way.report(
             plan.devices.iter().map(describe).collect(),
             compile_times.fold(Duration::ZERO, Duration::saturating_add),
         );
-        let report =
-            Report { lost_argument_names, is_native_code: self.form == Form::Native, ..report };
+        let report = Report {
+            lost_argument_names,
+            is_native_code: self.form == BinaryKind::Native,
+            ..report
+        };
         let loaded = Loaded::new(
             handle,
             kernel_names(&self.found[0].entry),

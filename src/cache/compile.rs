@@ -4,12 +4,12 @@ use std::sync::RwLock;
 use std::time::{Duration, Instant};
 
 use super::plan::{Plan, Target};
-use super::stage::Stage;
+use super::staging::Stage;
 use crate::cl::ProgramHandle;
-use crate::guard::{Step, Subject, Verdict};
-use crate::key::{Form, Inputs};
-use crate::recipe::{Code, Recipe};
-use crate::store::entry::{About, KernelAbout};
+use crate::crash::{CrashKeys, Step, Verdict};
+use crate::key::{BinaryKind, Inputs};
+use crate::spec::{Code, ProgramSpec};
+use crate::store::entry::{KernelMetadata, Metadata};
 use crate::{BuildLog, Context, Device, Error, Mode, Reason, ReasonKind, Result};
 
 /// A program that was built from source.
@@ -20,7 +20,7 @@ pub(super) struct Compiled {
     /// Per device.
     pub logs: Vec<String>,
     /// Per device. `Err` says why the program must not be saved.
-    pub kernels: Result<Vec<Vec<KernelAbout>>, Reason>,
+    pub kernels: Result<Vec<Vec<KernelMetadata>>, Reason>,
 }
 
 /// Where and how to compile.
@@ -30,7 +30,7 @@ pub(super) struct Site<'a> {
     pub devices: &'a [Device],
     /// The targets that `devices` belong to.
     pub targets: &'a [&'a Target],
-    pub detour: Option<u64>,
+    pub cache_buster: Option<u64>,
     pub objects: Objects,
 }
 
@@ -64,33 +64,36 @@ impl Plan {
     ) -> Result<Compiled> {
         static COMPILING: RwLock<()> = RwLock::new(());
 
-        let (mut detour, mut is_suspect) = (None, false);
+        let (mut cache_buster, mut is_suspect) = (None, false);
         for target in targets {
-            let standing = self.standing(target, Form::Executable);
+            let standing = self.standing(target, BinaryKind::Executable);
             if let Some(verdict) = self.verdict(&standing, Step::Compile) {
                 return Err(self.refusal(target, verdict));
             }
-            detour = detour.or(standing.own.detour);
+            cache_buster = cache_buster.or(standing.own.cache_buster);
             is_suspect |= standing.own.suspicion(Step::Compile).is_some();
         }
         // A compile that did not come back takes a new detour, and runs alone: one that crashes
         // must not convict those on other threads.
         let _alone = is_suspect.then(|| COMPILING.write());
         let _together = (!is_suspect).then(|| COMPILING.read());
-        let detour = is_suspect.then(crate::random).or(detour);
-        self.compile(Site { context, devices, targets, detour, objects })
+        let cache_buster = is_suspect.then(crate::random).or(cache_buster);
+        self.compile(Site { context, devices, targets, cache_buster, objects })
     }
 
     pub fn compile(&self, site: Site<'_>) -> Result<Compiled> {
-        let subjects: Vec<_> =
-            site.targets.iter().map(|target| self.subject(target, Form::Executable)).collect();
-        let compiled = match &self.recipe.code {
+        let subjects: Vec<_> = site
+            .targets
+            .iter()
+            .map(|target| self.subject(target, BinaryKind::Executable))
+            .collect();
+        let compiled = match &self.spec.code {
             Code::Link(_) => self.link(site, &subjects),
             _ => self.build(site, &subjects),
         };
         // An error, too, shows that the compiler comes back.
         for &subject in &subjects {
-            self.note_survival(subject, site.detour, false);
+            self.note_survival(subject, site.cache_buster, false);
         }
         let mut compiled = compiled?;
         compiled.kernels = self.can_trust_compile(site.targets).and(compiled.kernels);
@@ -99,11 +102,11 @@ impl Plan {
 
     /// Whether what has just been compiled is what the key stands for.
     pub fn can_trust_compile(&self, targets: &[&Target]) -> Result<(), Reason> {
-        let why_not = if !self.has_steady_inputs() {
+        let why_not = if !self.has_unchanged_inputs() {
             "a header changed during the compile"
         } else if !targets
             .iter()
-            .all(|target| target.identity.is_steady(&self.core.settings.key_variables))
+            .all(|target| target.identity.is_unchanged(&self.shared.settings.key_variables))
         {
             "the driver's settings changed while this process ran"
         } else {
@@ -113,27 +116,32 @@ impl Plan {
     }
 
     /// `vouches` is for a compile that a worker finished, which the application may now repeat.
-    pub fn note_survival(&self, subject: Subject, detour: Option<u64>, vouches: bool) {
+    pub fn note_survival(
+        &self,
+        subject: CrashKeys,
+        cache_buster: Option<u64>,
+        compiled_in_worker: bool,
+    ) {
         let record = self.guard().record(subject.key);
         if record.suspicion(Step::Compile).is_some()
-            || record.detour != detour
-            || (vouches && !record.compiles)
+            || record.cache_buster != cache_buster
+            || (compiled_in_worker && !record.compiled_in_worker)
         {
             self.guard().update(subject.key, |record| {
                 record.clear(Step::Compile);
-                record.detour = detour;
-                record.compiles |= vouches;
+                record.cache_buster = cache_buster;
+                record.compiled_in_worker |= compiled_in_worker;
             });
         }
     }
 
-    fn build(&self, site: Site<'_>, subjects: &[Subject]) -> Result<Compiled> {
-        let stage = Stage::new(&self.recipe, &self.inputs, site.detour, self.folder().ok())?;
+    fn build(&self, site: Site<'_>, subjects: &[CrashKeys]) -> Result<Compiled> {
+        let stage = Stage::new(&self.spec, &self.inputs, site.cache_buster, self.folder().ok())?;
         let _canary = self.guard().watch(Step::Compile, subjects);
         let started = Instant::now();
-        let handle = create(site.context, &self.recipe)?;
+        let handle = create(site.context, &self.spec)?;
         let built = handle.build(site.devices, &stage.options);
-        let logs = self.logs_or_error(built, Some(&handle), site, &self.recipe)?;
+        let logs = self.logs_or_error(built, Some(&handle), site, &self.spec)?;
         Ok(self.examine(handle, site.devices, logs, started, Duration::ZERO))
     }
 
@@ -141,11 +149,11 @@ impl Plan {
     pub fn compile_part(
         &self,
         site: Site<'_>,
-        subjects: &[Subject],
-        part: &Recipe,
+        subjects: &[CrashKeys],
+        part: &ProgramSpec,
         inputs: &Inputs,
     ) -> Result<(ProgramHandle, Vec<String>)> {
-        let stage = Stage::new(part, inputs, site.detour, self.folder().ok())?;
+        let stage = Stage::new(part, inputs, site.cache_buster, self.folder().ok())?;
         let _canary = self.guard().watch(Step::Compile, subjects);
         let handle = create(site.context, part)?;
         let compiled = handle.compile(site.devices, &stage.options);
@@ -158,7 +166,7 @@ impl Plan {
         outcome: Result<()>,
         handle: Option<&ProgramHandle>,
         site: Site<'_>,
-        recipe: &Recipe,
+        spec: &ProgramSpec,
     ) -> Result<Vec<String>> {
         let logs = site
             .devices
@@ -173,7 +181,7 @@ impl Plan {
             .collect();
         Err(error.code().map_or(error, |code| Error::Build {
             code,
-            options: recipe.options.clone(),
+            options: spec.options.clone(),
             logs,
         }))
     }
@@ -207,22 +215,27 @@ impl Plan {
 
 impl Compiled {
     /// What to store with the binary of the device at `index`.
-    pub fn about(&self, index: usize, recipe: &Recipe, target: &Target) -> Result<About, Reason> {
+    pub fn metadata(
+        &self,
+        index: usize,
+        spec: &ProgramSpec,
+        target: &Target,
+    ) -> Result<Metadata, Reason> {
         let kernels =
             self.kernels.as_ref().map_err(Reason::clone)?.get(index).cloned().unwrap_or_default();
         let log = self.logs.get(index).cloned().unwrap_or_default();
-        Ok(About { kernels, ..about(recipe, target, self.time, log) })
+        Ok(Metadata { kernels, ..metadata(spec, target, self.time, log) })
     }
 }
 
-pub(super) fn about(
-    recipe: &Recipe,
+pub(super) fn metadata(
+    spec: &ProgramSpec,
     target: &Target,
     compile_time: Duration,
     log: String,
-) -> About {
-    About {
-        name: recipe.name.clone().unwrap_or_default(),
+) -> Metadata {
+    Metadata {
+        name: spec.name.clone().unwrap_or_default(),
         device: target.identity.device_name().to_owned(),
         driver: target.identity.driver_version().to_owned(),
         compile_time,
@@ -236,13 +249,13 @@ pub(super) fn describe_kernels(
     handle: &ProgramHandle,
     names: &[String],
     devices: &[Device],
-) -> Result<Vec<Vec<KernelAbout>>> {
+) -> Result<Vec<Vec<KernelMetadata>>> {
     let mut described = vec![Vec::new(); devices.len()];
     for name in names {
         let kernel = handle.kernel(name)?;
         for (device, kernels) in devices.iter().zip(&mut described) {
             let signature = kernel.signature(device)?;
-            kernels.push(KernelAbout {
+            kernels.push(KernelMetadata {
                 name: name.clone(),
                 arguments: signature.arguments,
                 required_work_group: signature.required_work_group,
@@ -253,8 +266,8 @@ pub(super) fn describe_kernels(
     Ok(described)
 }
 
-fn create(context: &Context, recipe: &Recipe) -> Result<ProgramHandle> {
-    match &recipe.code {
+fn create(context: &Context, spec: &ProgramSpec) -> Result<ProgramHandle> {
+    match &spec.code {
         Code::Source(source) => ProgramHandle::from_source(context, source),
         Code::Il { module, constants } => {
             let handle = ProgramHandle::from_il(context, module)?;

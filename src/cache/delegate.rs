@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::job::{Job, Outcome, Task};
-use super::lookup::Found;
-use super::make::{Make, Saving};
-use super::native;
+use super::lookup::Hit;
+use super::make::{CompileJob, Saving};
+use super::nvidia;
 use super::plan::{Plan, Target};
-use crate::guard::worker::{self, Assignment, Death, Launch, Progress};
-use crate::guard::{Evidence, Step};
-use crate::key::Form;
+use crate::crash::{Evidence, Step};
+use crate::key::BinaryKind;
+use crate::worker::{self, Assignment, Death, Launch, Progress};
 use crate::{BuildLog, Error, Mode, Reason, ReasonKind, Result, SaveStatus};
 
 /// Enough for a detour and two workers killed from outside.
@@ -24,14 +24,14 @@ pub(super) enum Trial {
 
 impl Plan {
     pub fn has_worker(&self) -> bool {
-        self.core.settings.worker.is_some()
+        self.shared.settings.worker.is_some()
             && self.mode != Mode::Off
             && !worker::is_started_as_worker()
     }
 
     /// Decides between carrying on in this process and an error.
     pub fn without_worker(&self, cause: String) -> Result<()> {
-        if self.core.settings.requires_worker && self.mode != Mode::Off {
+        if self.shared.settings.requires_worker && self.mode != Mode::Off {
             return Err(Error::NoWorker { cause });
         }
         if self.has_worker() {
@@ -43,33 +43,35 @@ impl Plan {
     /// Compiles in a worker, which goes on to save if `saves`. `None` if none saw to saving.
     pub fn make_in_worker(&self, target: &Target, saves: bool) -> Result<Option<SaveStatus>> {
         let Some(launch) = self.launch() else { return Ok(None) };
-        let standing = self.standing(target, Form::Executable);
+        let standing = self.standing(target, BinaryKind::Executable);
         if let Some(verdict) = self
             .verdict(&standing, Step::Compile)
             .filter(|verdict| verdict.evidence != Evidence::Marker)
         {
             return Err(self.refusal(target, verdict));
         }
-        let (pool, vendor) = (self.core.pool(), target.identity.vendor());
+        let (pool, vendor) = (self.shared.pool(), target.identity.vendor());
         // A worker that saves is lost to the next compile, and a new one takes a second to warm up.
         let expects_more = self.policy.is_one_of_many || pool.is_saving();
         let queues_save = saves && vendor.saves_slowly && expects_more;
         let saving = if saves && !queues_save { Saving::Now } else { Saving::No };
-        let (mut detour, mut has_retried, mut uses_objects) = (standing.own.detour, false, true);
+        let (mut cache_buster, mut has_retried, mut uses_objects) =
+            (standing.own.cache_buster, false, true);
 
         let mut cause = String::new();
         for _ in 0..ATTEMPTS {
-            let mut worker =
-                match pool.begin(&launch, self.make_job(target, saving, detour, uses_objects)) {
-                    Ok(worker) => worker,
-                    Err(why) => return self.without_worker(why).map(|()| None),
-                };
+            let mut worker = match pool
+                .begin(&launch, self.make_job(target, saving, cache_buster, uses_objects))
+            {
+                Ok(worker) => worker,
+                Err(why) => return self.without_worker(why).map(|()| None),
+            };
             let (started, mut patience, mut has_compiled) = (Instant::now(), Duration::MAX, false);
             let death = loop {
                 match worker.progress(patience) {
                     Some(Progress::Compiled) => {
                         has_compiled = true;
-                        self.note_survival(standing.subject, detour, true);
+                        self.note_survival(standing.subject, cache_buster, true);
                         if saving == Saving::Now {
                             patience = patience_for_save(started.elapsed(), vendor.saves_slowly);
                         }
@@ -98,11 +100,11 @@ impl Plan {
                 (Some((Step::Compile, _)), Some(Evidence::Crash | Evidence::Unclear))
                     if !has_retried =>
                 {
-                    (detour, has_retried) = (Some(crate::random()), true);
+                    (cache_buster, has_retried) = (Some(crate::random()), true);
                 }
                 (Some((Step::Compile, _)), Some(_)) => {
                     self.aftermath(target).count_death(&death);
-                    let standing = self.standing(target, Form::Executable);
+                    let standing = self.standing(target, BinaryKind::Executable);
                     let retry_in = standing
                         .verdict(Step::Compile, Duration::ZERO)
                         .and_then(|verdict| verdict.remaining());
@@ -134,11 +136,12 @@ impl Plan {
 
     /// Has a worker compile again and save, with nobody waiting.
     pub fn save_in_background(&self, target: &Target, saving: Saving) -> SaveStatus {
-        let detour = self.standing(target, Form::Executable).own.detour;
-        let job = Assignment { is_backlog: true, ..self.make_job(target, saving, detour, true) };
+        let cache_buster = self.standing(target, BinaryKind::Executable).own.cache_buster;
+        let job =
+            Assignment { is_backlog: true, ..self.make_job(target, saving, cache_buster, true) };
         let submitted = self.launch().ok_or_else(|| "there is no worker".to_owned());
         match submitted.and_then(|launch| {
-            self.core.pool().submit(&launch, job, self.aftermath(target).into_ticket())
+            self.shared.pool().submit(&launch, job, self.aftermath(target).into_ticket())
         }) {
             Ok(()) => SaveStatus::Pending,
             Err(why) => Reason::new(ReasonKind::Setting, why).into(),
@@ -146,7 +149,7 @@ impl Plan {
     }
 
     /// Loads one entry per target in a worker.
-    pub fn try_in_worker(&self, found: &[Found]) -> Result<Trial> {
+    pub fn try_in_worker(&self, found: &[Hit]) -> Result<Trial> {
         let Some(launch) = self.launch_with(None) else { return Ok(Trial::NoWorker) };
         let subjects: Vec<_> = found.iter().map(|found| found.standing.subject).collect();
         let mut targets: Vec<_> = self.devices.iter().map(|(_, target)| *target).collect();
@@ -156,15 +159,15 @@ impl Plan {
             let sent = targets.iter().map(send).collect();
             let job = self.assignment(
                 targets.iter().map(|&target| &self.targets[target]),
-                Task::Try { entries: sent, options: self.recipe.options.clone() },
+                Task::Try { entries: sent, options: self.spec.options.clone() },
             );
-            let mut worker = match self.core.pool().begin(&launch, job) {
+            let mut worker = match self.shared.pool().begin(&launch, job) {
                 Ok(worker) => worker,
                 Err(why) => return self.without_worker(why).map(|()| Trial::NoWorker),
             };
             match worker.finish() {
                 Ok(outcome) => {
-                    self.core.pool().release(worker);
+                    self.shared.pool().release(worker);
                     match Outcome::decode(&outcome) {
                         Outcome::Tried(Ok(loses_argument_names)) => {
                             return Ok(Trial::Passed { loses_argument_names });
@@ -188,9 +191,9 @@ impl Plan {
                     // The fault may be this binary's alone. A fresh one gets its own trial.
                     let evidence =
                         if evidence == Evidence::Crash { Evidence::Refusal } else { evidence };
-                    return Ok(Trial::Failed(self.core.count_failure(
+                    return Ok(Trial::Failed(self.shared.count_failure(
                         self.mode,
-                        self.recipe.label(),
+                        self.spec.label(),
                         Step::Load,
                         &subjects,
                         &death.failure(evidence),
@@ -203,11 +206,13 @@ impl Plan {
     }
 
     fn launch(&self) -> Option<Launch> {
-        self.launch_with(self.forms().contains(&Form::Native).then_some(native::CACHE_VARIABLE))
+        self.launch_with(
+            self.forms().contains(&BinaryKind::Native).then_some(nvidia::CACHE_VARIABLE),
+        )
     }
 
     fn launch_with(&self, scratch_variable: Option<&'static str>) -> Option<Launch> {
-        let executable = self.core.settings.worker.clone().filter(|_| self.has_worker())?;
+        let executable = self.shared.settings.worker.clone().filter(|_| self.has_worker())?;
         Some(Launch::here_and_now(
             executable,
             self.targets[0].identity.driver_library(),
@@ -219,15 +224,15 @@ impl Plan {
         &self,
         target: &Target,
         saving: Saving,
-        detour: Option<u64>,
+        cache_buster: Option<u64>,
         uses_objects: bool,
     ) -> Assignment {
-        let make = Make::new(self, saving, detour, uses_objects);
-        self.assignment([target].into_iter(), Task::Make(Box::new(make)))
+        let make = CompileJob::new(self, saving, cache_buster, uses_objects);
+        self.assignment([target].into_iter(), Task::CompileJob(Box::new(make)))
     }
 
     fn assignment<'a>(&self, targets: impl Iterator<Item = &'a Target>, task: Task) -> Assignment {
-        let settings = &self.core.settings;
+        let settings = &self.shared.settings;
         let devices = targets.map(|target| target.identity.digest).collect();
         let platform =
             self.targets[0].device.platform().map(|platform| platform.name()).unwrap_or_default();

@@ -7,13 +7,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::load::{load, prove};
-use super::make::Make;
+use super::make::CompileJob;
+use crate::crash::{CrashKeys, Step};
 use crate::digest::Digest;
-use crate::guard::worker::{self, Event};
-use crate::guard::{Step, Subject};
 use crate::key::Identity;
 use crate::reason::SentReason;
 use crate::store::Entry;
+use crate::worker::{self, Event};
 use crate::{Context, Device, Platform, os};
 
 static OWN_EXECUTABLE: OnceLock<PathBuf> = OnceLock::new();
@@ -67,10 +67,10 @@ pub(super) struct Job {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
-    Make(Box<Make>),
+    CompileJob(Box<CompileJob>),
     /// Loads one entry per device, and proves the program.
     Try {
-        entries: Vec<(Subject, Vec<u8>)>,
+        entries: Vec<(CrashKeys, Vec<u8>)>,
         options: String,
     },
 }
@@ -133,11 +133,11 @@ impl Contexts {
 fn work(job: Job, contexts: &mut Contexts) -> Result<Outcome, String> {
     let (devices, context) = contexts.open(&job)?;
     match job.task {
-        Task::Make(make) => Ok(make.run(context, job.key_variables)),
+        Task::CompileJob(make) => Ok(make.run(context, job.key_variables)),
         Task::Try { entries, options } => {
             let subject =
                 entries.first().map(|(subject, _)| *subject).ok_or("has nothing to load")?;
-            let verify = |(subject, bytes): (Subject, Vec<u8>)| Entry::verify(subject.key, bytes);
+            let verify = |(subject, bytes): (CrashKeys, Vec<u8>)| Entry::verify(subject.key, bytes);
             let entries: Vec<_> = entries
                 .into_iter()
                 .map(verify)

@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::compile::{Compiled, Objects, Site, about};
+use super::compile::{Compiled, Objects, Site, metadata};
 use super::plan::{self, Plan};
-use super::stage::c_options;
+use super::staging::c_options;
 use crate::cl::ProgramHandle;
-use crate::guard::{Proof, Standing, Step, Subject, worker};
-use crate::key::{Form, Inputs};
-use crate::recipe::Recipe;
+use crate::crash::{CrashHistory, CrashKeys, Proof, Step};
+use crate::key::{BinaryKind, Inputs};
+use crate::spec::ProgramSpec;
 use crate::store::Entry;
+use crate::worker;
 use crate::{Mode, Result};
 
 struct Object {
@@ -18,12 +19,12 @@ struct Object {
     logs: Vec<String>,
     compile_time: Duration,
     /// The entry that it was loaded from, and its checksum.
-    loaded: Option<(Standing, u64)>,
+    loaded: Option<(CrashHistory, u64)>,
 }
 
 impl Plan {
-    pub fn link(&self, site: Site<'_>, subjects: &[Subject]) -> Result<Compiled> {
-        let parts = self.recipe.parts().iter().zip(&self.inputs.parts);
+    pub fn link(&self, site: Site<'_>, subjects: &[CrashKeys]) -> Result<Compiled> {
+        let parts = self.spec.parts().iter().zip(&self.inputs.parts);
         let objects = parts
             .map(|(part, inputs)| self.object(site, subjects, part, inputs))
             .collect::<Result<Vec<_>>>()?;
@@ -51,7 +52,7 @@ impl Plan {
     fn link_objects(
         &self,
         site: Site<'_>,
-        subjects: &[Subject],
+        subjects: &[CrashKeys],
         objects: &[Object],
     ) -> Result<Compiled> {
         let _canary = self.guard().watch(Step::Compile, subjects);
@@ -60,15 +61,15 @@ impl Plan {
         let (handle, mut logs) = match ProgramHandle::link(
             site.context,
             site.devices,
-            &c_options(&self.recipe.options),
+            &c_options(&self.spec.options),
             &handles,
         ) {
             Ok(handle) => self
-                .logs_or_error(Ok(()), Some(&handle), site, &self.recipe)
+                .logs_or_error(Ok(()), Some(&handle), site, &self.spec)
                 .map(|logs| (handle, logs))?,
             Err((error, handle)) => {
                 let described =
-                    self.logs_or_error(Err(error.clone()), handle.as_ref(), site, &self.recipe);
+                    self.logs_or_error(Err(error.clone()), handle.as_ref(), site, &self.spec);
                 return Err(described.err().unwrap_or(error));
             }
         };
@@ -94,20 +95,20 @@ impl Plan {
     fn object(
         &self,
         site: Site<'_>,
-        subjects: &[Subject],
-        part: &Recipe,
+        subjects: &[CrashKeys],
+        part: &ProgramSpec,
         inputs: &Inputs,
     ) -> Result<Object> {
         let target = site.targets[0];
         // With another device in the context, PoCL's sizes cannot be told apart.
         // After a crash, which may have been in linking them, loaded objects are left out.
         let is_cached = site.objects != Objects::Ignore
-            && site.detour.is_none()
+            && site.cache_buster.is_none()
             && site.context.devices().is_ok_and(|devices| devices.len() == 1)
-            && !self.recipe.needs_argument_names
-            && inputs.doubt.is_none()
-            && target.identity.doubt().is_none();
-        let standing = || self.guard().standing(plan::subject(inputs, target, Form::Object));
+            && !self.spec.needs_argument_names
+            && inputs.uncacheable_reason.is_none()
+            && target.identity.uncacheable_reason().is_none();
+        let standing = || self.guard().standing(plan::subject(inputs, target, BinaryKind::Object));
         let load = || self.load_object(site, part, standing());
         if let Some(object) = (is_cached && self.mode != Mode::Rebuild).then(load).flatten() {
             return Ok(object);
@@ -120,9 +121,10 @@ impl Plan {
             && site.objects == Objects::LoadAndSave
             && self.can_trust_compile(site.targets).is_ok()
         {
-            let (standing, about) = (standing(), about(part, target, compile_time, logs.concat()));
+            let (standing, metadata) =
+                (standing(), metadata(part, target, compile_time, logs.concat()));
             let saved = self.may_save(target, &standing).and_then(|folder| {
-                self.keep(folder, &self.extract(&handle, target, &standing, &about)?)
+                self.keep(folder, &self.extract(&handle, target, &standing, &metadata)?)
             });
             // A worker links what the application will load, and so proves it.
             if let Some(object) = (saved.is_ok() && worker::is_worker()).then(load).flatten() {
@@ -132,7 +134,12 @@ impl Plan {
         Ok(Object { handle, logs, compile_time, loaded: None })
     }
 
-    fn load_object(&self, site: Site<'_>, part: &Recipe, standing: Standing) -> Option<Object> {
+    fn load_object(
+        &self,
+        site: Site<'_>,
+        part: &ProgramSpec,
+        standing: CrashHistory,
+    ) -> Option<Object> {
         self.permit(&standing, Step::Load).ok()?;
         let entry: Entry = self.folder().ok()?.use_entry(standing.subject.key).ok()??;
         if site.objects == Objects::LoadProven
@@ -149,7 +156,7 @@ impl Plan {
         };
         let handle = handle.inspect_err(refuse).ok()?;
         log::trace!("loaded the object of {}", part.label());
-        let (logs, compile_time) = (vec![entry.about.log], entry.about.compile_time);
+        let (logs, compile_time) = (vec![entry.metadata.log], entry.metadata.compile_time);
         Some(Object { handle, logs, compile_time, loaded: Some((standing, entry.checksum)) })
     }
 }

@@ -2,12 +2,12 @@
 
 use super::compile::describe_kernels;
 use super::plan::Plan;
-use super::stage::c_options;
+use super::staging::c_options;
 use crate::cl::ProgramHandle;
+use crate::crash::{CrashKeys, Evidence, Failure, Proof, Step, process_id};
 use crate::digest::Key;
-use crate::guard::{Evidence, Failure, Proof, Step, Subject, process_id};
 use crate::store::Entry;
-use crate::store::entry::KernelAbout;
+use crate::store::entry::KernelMetadata;
 use crate::{Context, Device, Reason, ReasonKind};
 
 /// Loads one entry per device, and builds with the options that it was compiled with.
@@ -25,7 +25,8 @@ pub(super) fn load(
     let mut names = handle.kernel_names().map_err(failed)?;
     names.sort_unstable();
     for (_, entry) in entries {
-        let mut recorded: Vec<_> = entry.about.kernels.iter().map(|kernel| &kernel.name).collect();
+        let mut recorded: Vec<_> =
+            entry.metadata.kernels.iter().map(|kernel| &kernel.name).collect();
         recorded.sort_unstable();
         if !names.iter().eq(recorded) {
             return Err("gave other kernels than the source build".to_owned());
@@ -42,11 +43,11 @@ pub(super) fn prove(handle: &ProgramHandle, entries: &[(&Device, &Entry)]) -> Re
     let mut loses_argument_names = false;
     for ((_, entry), kernels) in entries.iter().zip(described) {
         for kernel in kernels {
-            let is_its_twin = |recorded: &&KernelAbout| {
+            let is_its_twin = |recorded: &&KernelMetadata| {
                 (&recorded.name, recorded.arguments, recorded.required_work_group)
                     == (&kernel.name, kernel.arguments, kernel.required_work_group)
             };
-            let recorded = entry.about.kernels.iter().find(is_its_twin);
+            let recorded = entry.metadata.kernels.iter().find(is_its_twin);
             let recorded = recorded
                 .ok_or_else(|| format!("gave another {} than the source build", kernel.name))?;
             loses_argument_names |= !recorded.argument_names.is_empty()
@@ -57,19 +58,19 @@ pub(super) fn prove(handle: &ProgramHandle, entries: &[(&Device, &Entry)]) -> Re
 }
 
 pub(super) fn kernel_names(entry: &Entry) -> Vec<String> {
-    entry.about.kernels.iter().map(|kernel| kernel.name.clone()).collect()
+    entry.metadata.kernels.iter().map(|kernel| kernel.name.clone()).collect()
 }
 
 impl Plan {
     /// Counts a refusal by the driver or the application. `detail` follows the step's activity.
-    pub fn refuse(&self, step: Step, subjects: &[Subject], detail: &str) -> Reason {
+    pub fn refuse(&self, step: Step, subjects: &[CrashKeys], detail: &str) -> Reason {
         let failure = Failure {
             evidence: Evidence::Refusal,
             process: process_id(),
             detail: detail.to_owned(),
         };
         let reason =
-            self.core.count_failure(self.mode, self.recipe.label(), step, subjects, &failure);
+            self.shared.count_failure(self.mode, self.spec.label(), step, subjects, &failure);
         Reason::new(ReasonKind::Rejected, reason)
     }
 

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use super::plan::Plan;
-use super::way::Way;
+use super::way::Build;
+use crate::crash::{CrashHistory, Proof, Step};
 use crate::digest::Key;
-use crate::guard::{Proof, Standing, Step};
-use crate::key::Form;
-use crate::store::{Area, Entry};
+use crate::key::BinaryKind;
+use crate::store::{Bucket, Entry};
 use crate::{Device, DeviceReport, Mode, Origin, Reason, ReasonKind, SaveStatus};
 
 /// How far one target has come.
 #[derive(Default)]
-pub(super) struct Need {
+pub(super) struct TargetState {
     /// The last look found an entry.
     pub is_found: bool,
     pub was_compiled: bool,
@@ -25,16 +25,16 @@ pub(super) struct Need {
     pub refused: Vec<u64>,
 }
 
-pub(super) struct Found {
+pub(super) struct Hit {
     pub entry: Arc<Entry>,
     pub origin: Origin,
-    pub standing: Standing,
+    pub standing: CrashHistory,
 }
 
-impl Way {
-    pub fn find(&mut self, index: usize, form: Form) -> Option<Found> {
+impl Build {
+    pub fn find(&mut self, index: usize, form: BinaryKind) -> Option<Hit> {
         let found = self.look(index, form);
-        if form == Form::Executable {
+        if form == BinaryKind::Executable {
             let need = &mut self.needs[index];
             need.is_found = found.is_ok();
             if let (Err(reason), None) = (&found, &need.reason) {
@@ -58,13 +58,13 @@ impl Way {
         {
             return false;
         }
-        let fetch = |&form: &Form| {
+        let fetch = |&form: &BinaryKind| {
             let standing = plan.standing(target, form);
             plan.permit(&standing, Step::Load).ok()?;
             // An object that failed here before would fail again, and needs replacing.
             standing.own.suspicion(Step::Load).is_none().then_some(())?;
             let entry = plan
-                .core
+                .shared
                 .fetch(standing.subject.key)
                 .filter(|entry| !need.refused.contains(&entry.checksum))?;
             if let Ok(folder) = plan.may_save(target, &standing) {
@@ -80,11 +80,10 @@ impl Way {
     /// What a build would do now, without doing it.
     pub fn forecast(&mut self) -> Vec<DeviceReport> {
         let targets = self.needs.len();
-        let outlook = |index| match self.find(index, Form::Executable) {
+        let outlook = |index| match self.find(index, BinaryKind::Executable) {
             Some(found) => match found.standing.own.proof {
                 Some(Proof { checksum, loses_argument_names: true })
-                    if checksum == found.entry.checksum
-                        && self.plan.recipe.needs_argument_names =>
+                    if checksum == found.entry.checksum && self.plan.spec.needs_argument_names =>
                 {
                     (Origin::Source, Some(argument_names_lost()))
                 }
@@ -107,7 +106,7 @@ impl Way {
     }
 
     /// `Err(None)` is a plain absence, which takes work to explain.
-    fn look(&self, index: usize, form: Form) -> Result<Found, Option<Reason>> {
+    fn look(&self, index: usize, form: BinaryKind) -> Result<Hit, Option<Reason>> {
         let (plan, need) = (&self.plan, &self.needs[index]);
         let target = &plan.targets[index];
         plan.is_cacheable(target)?;
@@ -127,12 +126,12 @@ impl Way {
                 None
             })
         });
-        let prebuilt = plan.core.prebuilt(key).take_while(|_| !is_rebuild);
+        let prebuilt = plan.shared.prebuilt(key).take_while(|_| !is_rebuild);
         let found = (fetched.map(|entry| (Arc::clone(entry), Origin::Remote)))
             .chain(local.flatten().map(|entry| (Arc::new(entry), Origin::Disk)))
             .chain(prebuilt.map(|entry| (Arc::new(entry), Origin::Prebuilt)))
             .find(|(entry, _)| !need.refused.contains(&entry.checksum));
-        found.map(|(entry, origin)| Found { entry, origin, standing }).ok_or(absence)
+        found.map(|(entry, origin)| Hit { entry, origin, standing }).ok_or(absence)
     }
 }
 
@@ -141,18 +140,18 @@ impl Plan {
         let folder = self.folder()?;
         folder.use_entry(key).map_err(|damage| {
             if self.mode != Mode::ReadOnly {
-                folder.remove(Area::Entries, key);
+                folder.remove(Bucket::Entries, key);
             }
             let reason =
                 Reason::new(ReasonKind::Damaged, format!("its entry is damaged: {damage}"));
-            log::warn!("{}: {reason}", self.recipe.label());
+            log::warn!("{}: {reason}", self.spec.label());
             reason
         })
     }
 
     fn explain_absence(&self, index: usize) -> Reason {
         let target = &self.targets[index];
-        let record = self.standing(target, Form::Executable).own;
+        let record = self.standing(target, BinaryKind::Executable).own;
         let suspicion = [Step::Load, Step::Save]
             .into_iter()
             .find_map(|step| Some((step, record.suspicion(step)?)));

@@ -8,32 +8,32 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::compile::{Compiled, Objects, Site};
-use super::core::{COMPILER_STACK, Core};
 use super::job::Outcome;
 use super::load::{load, prove};
-use super::native::Harvest;
+use super::nvidia::Harvest;
 use super::plan::Plan;
-use super::settings::Settings;
+use super::shared::{COMPILER_STACK, Shared};
+use crate::config::Settings;
+use crate::crash::{CrashHistory, Proof, Step};
 use crate::digest::Digest;
-use crate::guard::worker::{self, Event};
-use crate::guard::{Proof, Standing, Step};
-use crate::key::Form;
-use crate::recipe::Recipe;
+use crate::key::BinaryKind;
 use crate::request::Policy;
-use crate::store::{Area, Entry, Folder};
+use crate::spec::ProgramSpec;
+use crate::store::{Bucket, CacheDir, Entry};
 use crate::sync::poll;
+use crate::worker::{self, Event};
 use crate::{Context, Error, Mode, Reason, ReasonKind, os};
 
 /// The name of the lock that a worker holds until its save is over.
 pub(super) const SAVE_LOCK: &str = "save";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Make {
-    recipe: Recipe,
+pub(super) struct CompileJob {
+    spec: ProgramSpec,
     /// The inputs as the application saw them.
     stamp: Digest,
     saving: Saving,
-    detour: Option<u64>,
+    cache_buster: Option<u64>,
     uses_objects: bool,
     settings: SentSettings,
 }
@@ -65,9 +65,9 @@ struct SentSettings {
     salt: Vec<u8>,
 }
 
-impl Make {
-    pub fn new(plan: &Plan, saving: Saving, detour: Option<u64>, uses_objects: bool) -> Self {
-        let settings = &plan.core.settings;
+impl CompileJob {
+    pub fn new(plan: &Plan, saving: Saving, cache_buster: Option<u64>, uses_objects: bool) -> Self {
+        let settings = &plan.shared.settings;
         let settings = SentSettings {
             dir: settings.dir.clone().map(Into::into),
             namespace: settings.namespace.clone(),
@@ -81,23 +81,23 @@ impl Make {
             salt: settings.salt.clone(),
         };
         Self {
-            recipe: plan.recipe.clone(),
+            spec: plan.spec.clone(),
             stamp: plan.inputs.stamp,
             saving,
-            detour,
+            cache_buster,
             uses_objects,
             settings,
         }
     }
 
     pub fn run(self, context: Context, key_variables: Vec<String>) -> Outcome {
-        let Self { recipe, stamp, saving, detour, uses_objects, settings } = self;
-        let core = Arc::new(Core::new(settings.received(key_variables)));
-        let Ok(plan) = Plan::new(&core, context, None, recipe, Policy::default()) else {
+        let Self { spec, stamp, saving, cache_buster, uses_objects, settings } = self;
+        let shared = Arc::new(Shared::new(settings.received(key_variables)));
+        let Ok(plan) = Plan::new(&shared, context, None, spec, Policy::default()) else {
             return Outcome::Failed;
         };
         let objects = if uses_objects { Objects::LoadAndSave } else { Objects::Ignore };
-        let make = || plan.make(stamp, saving, detour, objects);
+        let make = || plan.make(stamp, saving, cache_buster, objects);
         if matches!(saving, Saving::No | Saving::Now) { make() } else { at_low_priority(make) }
     }
 }
@@ -130,11 +130,11 @@ impl Plan {
         &self,
         stamp: Digest,
         saving: Saving,
-        detour: Option<u64>,
+        cache_buster: Option<u64>,
         objects: Objects,
     ) -> Outcome {
         let target = &self.targets[0];
-        let key = self.subject(target, Form::Executable).key;
+        let key = self.subject(target, BinaryKind::Executable).key;
 
         // Taken before the compile is announced, while the application still keeps others out.
         let patience =
@@ -142,7 +142,7 @@ impl Plan {
         let folder = self.folder().ok().filter(|_| saving != Saving::No);
         let lock =
             folder.map(|folder| poll(patience, || folder.try_lock(key, SAVE_LOCK).transpose()));
-        let standing = self.standing(target, Form::Executable);
+        let standing = self.standing(target, BinaryKind::Executable);
         let permission = match &lock {
             Some(None) => Err(pending_elsewhere()),
             _ if self.inputs.stamp != stamp => {
@@ -154,7 +154,7 @@ impl Plan {
             (Err(reason), Saving::IfMissing(_) | Saving::Replace(_)) => {
                 return Outcome::NotSaved(reason.clone().into());
             }
-            (Ok(folder), Saving::IfMissing(_)) if folder.path(Area::Entries, key).exists() => {
+            (Ok(folder), Saving::IfMissing(_)) if folder.path(Bucket::Entries, key).exists() => {
                 return Outcome::Saved;
             }
             _ => {}
@@ -164,10 +164,10 @@ impl Plan {
             context: &self.context,
             devices: &self.all_devices(),
             targets: &[target],
-            detour,
+            cache_buster,
             objects,
         };
-        let harvest = self.forms().contains(&Form::Native).then(Harvest::begin).flatten();
+        let harvest = self.forms().contains(&BinaryKind::Native).then(Harvest::begin).flatten();
         let mut compiled = match self.compile(site) {
             Ok(compiled) => compiled,
             Err(Error::Build { code, options, logs }) => {
@@ -195,8 +195,8 @@ impl Plan {
     fn save_proven(
         &self,
         compiled: &Compiled,
-        standing: &Standing,
-        folder: &Folder,
+        standing: &CrashHistory,
+        folder: &CacheDir,
         harvest: Option<&Harvest>,
     ) -> Result<(), Reason> {
         let entry = self.prepare_entry(compiled, 0, &self.targets[0], standing, folder)?;
@@ -212,10 +212,10 @@ impl Plan {
     }
 
     fn save_native(&self, image: Option<Vec<u8>>, ptx: &Entry) -> Result<(), Reason> {
-        let standing = self.standing(&self.targets[0], Form::Native);
+        let standing = self.standing(&self.targets[0], BinaryKind::Native);
         let folder = self.may_save(&self.targets[0], &standing)?;
         let entry =
-            image.and_then(|image| Entry::new(standing.subject.key, &image, &ptx.about).ok());
+            image.and_then(|image| Entry::new(standing.subject.key, &image, &ptx.metadata).ok());
         let entry = entry.ok_or_else(|| {
             self.refuse(
                 Step::Save,
@@ -231,12 +231,12 @@ impl Plan {
     fn keep_proven(
         &self,
         entry: &Entry,
-        standing: &Standing,
-        folder: &Folder,
+        standing: &CrashHistory,
+        folder: &CacheDir,
     ) -> Result<(), Reason> {
         let entries = [(&self.targets[0].device, entry)];
         let canary = self.guard().watch(Step::Load, &[standing.subject]);
-        let proven = load(&self.context, &entries, &self.recipe.options)
+        let proven = load(&self.context, &entries, &self.spec.options)
             .and_then(|handle| prove(&handle, &entries));
         drop(canary);
         let loses_argument_names =

@@ -6,20 +6,20 @@ mod builder;
 mod bundle;
 mod candidate;
 mod compile;
-mod core;
 mod delegate;
 mod job;
 mod link;
 mod load;
 mod lookup;
 mod make;
-mod native;
+mod nvidia;
 mod plan;
 mod program;
 mod save;
-mod settings;
-mod stage;
-mod upkeep;
+mod shared;
+
+mod maintenance;
+mod staging;
 mod way;
 
 use std::fmt;
@@ -29,14 +29,13 @@ use std::time::Instant;
 pub use self::batch::Progress;
 pub use self::builder::Builder;
 pub use self::bundle::Bundle;
-use self::core::Core;
 pub use self::job::init;
+pub use self::maintenance::{EntryInfo, Stats};
 use self::plan::Plan;
 pub use self::program::Program;
-pub use self::settings::Mode;
-use self::settings::Settings;
-pub use self::upkeep::{EntryInfo, Stats};
-use self::way::Way;
+use self::shared::Shared;
+use self::way::Build;
+use crate::config::Settings;
 use crate::{Context, DeviceReport, Request, Result};
 
 /// Builds OpenCL programs, and keeps their binaries for the next start.
@@ -44,7 +43,7 @@ use crate::{Context, DeviceReport, Request, Result};
 /// Clones share one cache. See the [crate's page](crate) for an example and for what is promised.
 #[derive(Clone)]
 pub struct ProgramCache {
-    core: Arc<Core>,
+    shared: Arc<Shared>,
 }
 
 impl ProgramCache {
@@ -83,14 +82,14 @@ impl ProgramCache {
         request: impl Into<Request>,
     ) -> Result<Program> {
         let started = Instant::now();
-        let plan = Arc::new(Plan::for_request(&self.core, context.into(), request.into())?);
-        let program = Way::new(Arc::clone(&plan), started).run()?;
+        let plan = Arc::new(Plan::for_request(&self.shared, context.into(), request.into())?);
+        let program = Build::new(Arc::clone(&plan), started).run()?;
 
         let report = program.report();
         let level = if report.reason().is_some() { log::Level::Debug } else { log::Level::Trace };
-        log::log!(level, "{}: {report}", plan.recipe.label());
+        log::log!(level, "{}: {report}", plan.spec.label());
         if let Ok(folder) = plan.folder() {
-            upkeep::count(folder, report);
+            maintenance::count(folder, report);
         }
         Ok(program)
     }
@@ -114,9 +113,9 @@ impl ProgramCache {
         context: impl Into<Context>,
         request: impl Into<Request>,
     ) -> Result<Vec<DeviceReport>> {
-        let plan = Arc::new(Plan::for_request(&self.core, context.into(), request.into())?);
+        let plan = Arc::new(Plan::for_request(&self.shared, context.into(), request.into())?);
         plan.guard().sweep(None);
-        Ok(Way::new(plan, Instant::now()).forecast())
+        Ok(Build::new(plan, Instant::now()).forecast())
     }
 
     /// Waits for the saves and uploads that are under way in the background.
@@ -124,7 +123,7 @@ impl ProgramCache {
     /// A worker finishes its save after the application has exited too, so this is for a job that
     /// is about to pack the folder, to upload, or to take its container down with it.
     pub fn flush(&self) {
-        self.core.flush();
+        self.shared.flush();
     }
 }
 
@@ -136,6 +135,6 @@ impl Default for ProgramCache {
 
 impl fmt::Debug for ProgramCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.core.settings.fmt_as("ProgramCache", f)
+        self.shared.settings.fmt_as("ProgramCache", f)
     }
 }

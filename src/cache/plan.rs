@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::core::Core;
+use super::shared::Shared;
+use crate::crash::{CrashHistory, CrashKeys, CrashLog, Step, Verdict};
 use crate::digest::Digest;
-use crate::guard::{Guard, Standing, Step, Subject, Verdict};
-use crate::key::{self, Form, History, Identity, Inputs};
-use crate::recipe::{Code, Recipe};
+use crate::key::{self, BinaryKind, History, Identity, Inputs};
 use crate::request::Policy;
+use crate::spec::{Code, ProgramSpec};
 use crate::store::frame::Stored;
-use crate::store::{Area, Folder};
+use crate::store::{Bucket, CacheDir};
 use crate::{Context, Device, Error, Mode, Reason, ReasonKind, Request, Result};
 
 pub(super) struct Plan {
-    pub core: Arc<Core>,
-    pub recipe: Recipe,
+    pub shared: Arc<Shared>,
+    pub spec: ProgramSpec,
     pub inputs: Inputs,
     pub context: Context,
     /// In the caller's order, each with the index of its target.
@@ -41,19 +41,23 @@ impl Stored for History {
 }
 
 impl Plan {
-    pub fn for_request(core: &Arc<Core>, context: Context, mut request: Request) -> Result<Self> {
+    pub fn for_request(
+        shared: &Arc<Shared>,
+        context: Context,
+        mut request: Request,
+    ) -> Result<Self> {
         let (devices, policy) = (request.devices.take(), std::mem::take(&mut request.policy));
-        Self::new(core, context, devices, Recipe::new(request)?, policy)
+        Self::new(shared, context, devices, ProgramSpec::new(request)?, policy)
     }
 
     pub fn new(
-        core: &Arc<Core>,
+        shared: &Arc<Shared>,
         context: Context,
         wanted: Option<Vec<Device>>,
-        recipe: Recipe,
+        spec: ProgramSpec,
         policy: Policy,
     ) -> Result<Self> {
-        let settings = &core.settings;
+        let settings = &shared.settings;
         let listed = context.devices()?;
         let (mut devices, mut targets) = (Vec::<(Device, usize)>::new(), Vec::<Target>::new());
         for device in wanted.as_deref().unwrap_or(&listed) {
@@ -75,14 +79,14 @@ impl Plan {
         let mode =
             if settings.is_forced_off { Mode::Off } else { policy.mode.unwrap_or(settings.mode) };
         let inputs = match mode {
-            Mode::Off => Inputs::untracked(&recipe),
-            _ => Inputs::gather(&recipe, &first.identity.implied_options(), &settings.salt)?,
+            Mode::Off => Inputs::untracked(&spec),
+            _ => Inputs::gather(&spec, &first.identity.implied_options(), &settings.salt)?,
         };
         let limit = policy.timeout.unwrap_or(settings.timeout);
         let has_lone_device = listed.len() == 1;
         Ok(Self {
-            core: Arc::clone(core),
-            recipe,
+            shared: Arc::clone(shared),
+            spec,
             inputs,
             context,
             devices,
@@ -98,41 +102,45 @@ impl Plan {
         self.devices.iter().map(|(device, _)| device.clone()).collect()
     }
 
-    pub fn guard(&self) -> Guard<'_> {
-        self.core.guard(self.mode)
+    pub fn guard(&self) -> CrashLog<'_> {
+        self.shared.guard(self.mode)
     }
 
-    pub fn folder(&self) -> Result<&Folder, Reason> {
+    pub fn folder(&self) -> Result<&CacheDir, Reason> {
         if self.mode == Mode::Off {
             return Err(Reason::new(ReasonKind::Setting, "the cache is off"));
         }
-        self.core.folder().map(Arc::as_ref).map_err(|error| self.core.folder_trouble(&error))
+        self.shared.folder().map(Arc::as_ref).map_err(|error| self.shared.folder_trouble(&error))
     }
 
     /// The forms in which the whole program may be stored, the best first.
-    pub fn forms(&self) -> &'static [Form] {
-        let is_native = self.core.settings.keeps_native_code
+    pub fn forms(&self) -> &'static [BinaryKind] {
+        let is_native = self.shared.settings.keeps_native_code
             && self.targets[0].identity.vendor().has_native_code
-            && matches!(self.recipe.code, Code::Source(_));
-        if is_native { &[Form::Native, Form::Executable] } else { &[Form::Executable] }
+            && matches!(self.spec.code, Code::Source(_));
+        if is_native {
+            &[BinaryKind::Native, BinaryKind::Executable]
+        } else {
+            &[BinaryKind::Executable]
+        }
     }
 
-    pub fn subject(&self, target: &Target, form: Form) -> Subject {
+    pub fn subject(&self, target: &Target, form: BinaryKind) -> CrashKeys {
         subject(&self.inputs, target, form)
     }
 
-    pub fn standing(&self, target: &Target, form: Form) -> Standing {
+    pub fn standing(&self, target: &Target, form: BinaryKind) -> CrashHistory {
         self.guard().standing(self.subject(target, form))
     }
 
-    pub fn verdict<'a>(&self, standing: &'a Standing, step: Step) -> Option<&'a Verdict> {
+    pub fn verdict<'a>(&self, standing: &'a CrashHistory, step: Step) -> Option<&'a Verdict> {
         standing
             .verdict(step, self.limit)
             .filter(|_| !matches!(self.mode, Mode::Rebuild | Mode::Off))
     }
 
     /// Refuses a step against which there is a verdict.
-    pub fn permit(&self, standing: &Standing, step: Step) -> Result<(), Reason> {
+    pub fn permit(&self, standing: &CrashHistory, step: Step) -> Result<(), Reason> {
         let refusal = |verdict: &Verdict| {
             Reason::new(ReasonKind::Verdict, format!("{} {}", step.activity(), verdict.detail))
         };
@@ -144,12 +152,15 @@ impl Plan {
         if self.mode == Mode::Off {
             return self.folder().map(drop);
         }
-        let doubt = self.inputs.doubt.as_deref().or(target.identity.doubt());
-        doubt.map_or(Ok(()), |doubt| Err(Reason::new(ReasonKind::Uncacheable, doubt)))
+        let uncacheable_reason =
+            self.inputs.uncacheable_reason.as_deref().or(target.identity.uncacheable_reason());
+        uncacheable_reason.map_or(Ok(()), |uncacheable_reason| {
+            Err(Reason::new(ReasonKind::Uncacheable, uncacheable_reason))
+        })
     }
 
     /// The folder to save to, if saving is allowed and of use.
-    pub fn may_save(&self, target: &Target, standing: &Standing) -> Result<&Folder, Reason> {
+    pub fn may_save(&self, target: &Target, standing: &CrashHistory) -> Result<&CacheDir, Reason> {
         self.is_cacheable(target)?;
         if self.mode == Mode::ReadOnly {
             return Err(Reason::new(ReasonKind::Setting, "the cache is read-only"));
@@ -161,12 +172,12 @@ impl Plan {
     }
 
     /// Whether no header was written since the key was made.
-    pub fn has_steady_inputs(&self) -> bool {
+    pub fn has_unchanged_inputs(&self) -> bool {
         let gather = || {
             Inputs::gather(
-                &self.recipe,
+                &self.spec,
                 &self.targets[0].identity.implied_options(),
-                &self.core.settings.salt,
+                &self.shared.settings.salt,
             )
         };
         let reads_files = self.inputs.headers.is_some()
@@ -174,21 +185,21 @@ impl Plan {
         !reads_files || gather().is_ok_and(|now| now.stamp == self.inputs.stamp)
     }
 
-    pub fn explain_miss(&self, target: &Target, folder: &Folder) -> Reason {
+    pub fn explain_miss(&self, target: &Target, folder: &CacheDir) -> Reason {
         let history: History =
-            folder.read(Area::History, self.inputs.lineage(&self.recipe)).unwrap_or_default();
-        history.explain(self.subject(target, Form::Executable).key, &self.facts(target))
+            folder.read(Bucket::History, self.inputs.lineage(&self.spec)).unwrap_or_default();
+        history.explain(self.subject(target, BinaryKind::Executable).key, &self.facts(target))
     }
 
     /// Notes this build's inputs, to explain later misses by. It also tries the folder before
     /// time is spent on a save.
-    pub fn note_inputs(&self, target: &Target, folder: &Folder) -> Result<(), Reason> {
-        let (writer, lineage) = (folder.writer(), self.inputs.lineage(&self.recipe));
-        let mut history: History = folder.read(Area::History, lineage).unwrap_or_default();
-        history.add(self.subject(target, Form::Executable).key, self.facts(target));
+    pub fn note_inputs(&self, target: &Target, folder: &CacheDir) -> Result<(), Reason> {
+        let (writer, lineage) = (folder.writer(), self.inputs.lineage(&self.spec));
+        let mut history: History = folder.read(Bucket::History, lineage).unwrap_or_default();
+        history.add(self.subject(target, BinaryKind::Executable).key, self.facts(target));
         writer
-            .put_value(Area::History, lineage, &history)
-            .map_err(|error| self.core.folder_trouble(&error))
+            .put_value(Bucket::History, lineage, &history)
+            .map_err(|error| self.shared.folder_trouble(&error))
     }
 
     fn facts(&self, target: &Target) -> Vec<key::Fact> {
@@ -197,9 +208,9 @@ impl Plan {
 }
 
 /// Each form has its own verdict on the driver: one that cannot load objects still loads programs.
-pub(super) fn subject(inputs: &Inputs, target: &Target, form: Form) -> Subject {
+pub(super) fn subject(inputs: &Inputs, target: &Target, form: BinaryKind) -> CrashKeys {
     let identity = target.identity.digest;
-    Subject {
+    CrashKeys {
         key: key::key(inputs.digest, identity, form),
         driver: key::key(Digest([0; 32]), identity, form),
     }
@@ -214,8 +225,8 @@ mod tests {
     fn version_1_of_a_history_is_written_and_read_byte_for_byte() {
         let fixture = include_bytes!("../../tests/formats/history-v1.bin");
         let facts = |options: &str| {
-            let recipe = Recipe::new(Request::source("kernel void k() {}").options(options));
-            Inputs::gather(&recipe.unwrap(), &[], b"").unwrap().facts
+            let spec = ProgramSpec::new(Request::source("kernel void k() {}").options(options));
+            Inputs::gather(&spec.unwrap(), &[], b"").unwrap().facts
         };
         let (lineage, mut history) = (Digest([7; 32]), History::default());
         history.add(Digest([1; 32]), facts("-DTILE=16"));

@@ -6,10 +6,10 @@ use std::time::Instant;
 use super::compile::Compiled;
 use super::make::Saving;
 use super::plan::{Plan, Target};
-use super::way::Way;
+use super::way::Build;
 use crate::cl::ProgramHandle;
-use crate::guard::{Step, Subject};
-use crate::key::Form;
+use crate::crash::{CrashKeys, Step};
+use crate::key::BinaryKind;
 use crate::sync::lock;
 use crate::{Context, Error, Kernel, Reason, ReasonKind, Report, Result, SaveStatus};
 
@@ -46,7 +46,7 @@ pub(super) enum Body {
 pub(super) struct Loaded {
     handle: ProgramHandle,
     kernel_names: Vec<String>,
-    subjects: Vec<Subject>,
+    subjects: Vec<CrashKeys>,
     usage: Mutex<Usage>,
     /// The source build that stands in, after the driver failed to create the first kernel.
     replacement: OnceLock<Program>,
@@ -63,7 +63,7 @@ impl Loaded {
     pub fn new(
         handle: ProgramHandle,
         kernel_names: Vec<String>,
-        subjects: Vec<Subject>,
+        subjects: Vec<CrashKeys>,
         is_tried: bool,
     ) -> Self {
         let usage =
@@ -156,7 +156,9 @@ impl Program {
     pub fn save(&self) -> SaveStatus {
         let plan = &self.0.plan;
         let save = |(index, target): (usize, &Target)| {
-            if let Err(reason) = plan.may_save(target, &plan.standing(target, Form::Executable)) {
+            if let Err(reason) =
+                plan.may_save(target, &plan.standing(target, BinaryKind::Executable))
+            {
                 return reason.into();
             }
             let in_background = plan.has_worker().then(|| {
@@ -164,7 +166,7 @@ impl Program {
             });
             match (in_background, &self.current().body) {
                 (Some(status), _)
-                    if status == SaveStatus::Pending || plan.core.settings.requires_worker =>
+                    if status == SaveStatus::Pending || plan.shared.settings.requires_worker =>
                 {
                     status
                 }
@@ -235,7 +237,7 @@ impl Program {
     }
 
     fn rebuild(&self, reason: Reason) -> Result<Self> {
-        let mut way = Way::new(Arc::clone(&self.0.plan), Instant::now());
+        let mut way = Build::new(Arc::clone(&self.0.plan), Instant::now());
         for need in &mut way.needs {
             (need.reason, need.save_status) = (Some(reason.clone()), Some(reason.clone().into()));
         }

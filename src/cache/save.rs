@@ -5,27 +5,27 @@ use std::time::Duration;
 use super::compile::Compiled;
 use super::plan::{Plan, Target};
 use crate::cl::ProgramHandle;
-use crate::guard::{Standing, Step};
-use crate::key::Form;
-use crate::store::entry::About;
-use crate::store::{Area, Entry, Folder};
+use crate::crash::{CrashHistory, Step};
+use crate::key::BinaryKind;
+use crate::store::entry::Metadata;
+use crate::store::{Bucket, CacheDir, Entry};
 use crate::{Reason, ReasonKind, SaveStatus};
 
 impl Plan {
     /// Saves the binary of `target`, whose device has `index` among those of `compiled`.
     pub fn save_here(&self, compiled: &Compiled, index: usize, target: &Target) -> SaveStatus {
-        let standing = self.standing(target, Form::Executable);
+        let standing = self.standing(target, BinaryKind::Executable);
         let saved = self.may_save(target, &standing).and_then(|folder| {
             self.keep(folder, &self.prepare_entry(compiled, index, target, &standing, folder)?)
         });
         if saved.is_ok() {
-            self.core.upload(standing.subject.key);
+            self.shared.upload(standing.subject.key);
         }
         saved.map_or_else(SaveStatus::from, |()| SaveStatus::Saved)
     }
 
     pub fn is_worth_saving(&self, compile_time: Duration) -> Result<(), Reason> {
-        if compile_time < self.core.settings.min_compile_time {
+        if compile_time < self.shared.settings.min_compile_time {
             return Err(Reason::new(
                 ReasonKind::Setting,
                 "it compiles faster than the minimum time",
@@ -39,12 +39,12 @@ impl Plan {
         compiled: &Compiled,
         index: usize,
         target: &Target,
-        standing: &Standing,
-        folder: &Folder,
+        standing: &CrashHistory,
+        folder: &CacheDir,
     ) -> Result<Entry, Reason> {
-        let about = compiled.about(index, &self.recipe, target)?;
+        let metadata = compiled.metadata(index, &self.spec, target)?;
         self.note_inputs(target, folder)?;
-        self.extract(&compiled.handle, target, standing, &about)
+        self.extract(&compiled.handle, target, standing, &metadata)
     }
 
     /// Asks the driver for the binary.
@@ -52,8 +52,8 @@ impl Plan {
         &self,
         handle: &ProgramHandle,
         target: &Target,
-        standing: &Standing,
-        about: &About,
+        standing: &CrashHistory,
+        metadata: &Metadata,
     ) -> Result<Entry, Reason> {
         let subject = standing.subject;
         let canary = self.guard().watch(Step::Save, &[subject]);
@@ -65,19 +65,19 @@ impl Plan {
         };
         let binary = binaries.map_err(|why| refuse(&why))?.pop().unwrap_or_default();
         self.guard().succeeded(Step::Save, standing);
-        Entry::new(subject.key, &binary, about).map_err(|why| refuse(&why))
+        Entry::new(subject.key, &binary, metadata).map_err(|why| refuse(&why))
     }
 
-    pub fn keep(&self, folder: &Folder, entry: &Entry) -> Result<(), Reason> {
+    pub fn keep(&self, folder: &CacheDir, entry: &Entry) -> Result<(), Reason> {
         let size = entry.bytes().len() as u64;
         self.fits(size)
             .inspect_err(|_| _ = self.guard().update(entry.key, |record| record.oversize = size))?;
-        let stored = folder.writer().put(Area::Entries, entry.key, entry.bytes());
-        stored.map_err(|error| self.core.folder_trouble(&error))
+        let stored = folder.writer().put(Bucket::Entries, entry.key, entry.bytes());
+        stored.map_err(|error| self.shared.folder_trouble(&error))
     }
 
     pub fn fits(&self, size: u64) -> Result<(), Reason> {
-        let limit = self.core.settings.max_size;
+        let limit = self.shared.settings.max_size;
         if size > limit {
             return Err(Reason::new(
                 ReasonKind::Setting,

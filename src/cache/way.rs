@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::compile::{Compiled, Objects};
-use super::lookup::Need;
+use super::lookup::TargetState;
 use super::make::{SAVE_LOCK, pending_elsewhere};
 use super::plan::Plan;
 use super::program::{Body, Program};
-use crate::key::Form;
-use crate::store::{Area, FileLock};
+use crate::key::BinaryKind;
+use crate::store::{Bucket, FileLock};
 use crate::sync::poll;
 use crate::{
     BuildLog, Context, DeviceReport, Error, Mode, Origin, Reason, ReasonKind, Report, Result,
@@ -22,10 +22,10 @@ const ROUNDS: usize = 3;
 /// How long to wait for another builder, who may be stopped, before doing the same work again.
 const BUILDER_PATIENCE: Duration = Duration::from_secs(60);
 
-pub(super) struct Way {
+pub(super) struct Build {
     pub plan: Arc<Plan>,
     /// One per target.
-    pub needs: Vec<Need>,
+    pub needs: Vec<TargetState>,
     started: Instant,
 }
 
@@ -36,9 +36,9 @@ enum Supply {
     Exhausted,
 }
 
-impl Way {
+impl Build {
     pub fn new(plan: Arc<Plan>, started: Instant) -> Self {
-        Self { needs: plan.targets.iter().map(|_| Need::default()).collect(), plan, started }
+        Self { needs: plan.targets.iter().map(|_| TargetState::default()).collect(), plan, started }
     }
 
     pub fn run(mut self) -> Result<Program> {
@@ -98,7 +98,7 @@ impl Way {
         let permission = self.permission_to_save(index);
         let (_turn, is_being_saved) =
             if permission.is_ok() { self.wait_for_turn(index) } else { (None, false) };
-        if self.find(index, Form::Executable).is_some() || self.fetch(index) {
+        if self.find(index, BinaryKind::Executable).is_some() || self.fetch(index) {
             return Ok(Supply::Stored);
         }
         if let Err(reason) =
@@ -116,7 +116,7 @@ impl Way {
         if let (Mode::Rebuild, Ok(folder)) = (plan.mode, plan.folder()) {
             plan.forms()
                 .iter()
-                .for_each(|&form| folder.remove(Area::Entries, plan.subject(target, form).key));
+                .for_each(|&form| folder.remove(Bucket::Entries, plan.subject(target, form).key));
         }
         let (status, compiled) = match plan.make_in_worker(target, true)? {
             Some(status) => (status, None),
@@ -142,14 +142,16 @@ impl Way {
         Ok(match compiled {
             Some(compiled) => Supply::Built(self.finish_compiled(compiled)),
             // A worker that died on the machine code has saved the PTX all the same.
-            None if is_saved || self.find(index, Form::Executable).is_some() => Supply::Stored,
+            None if is_saved || self.find(index, BinaryKind::Executable).is_some() => {
+                Supply::Stored
+            }
             None => Supply::Exhausted,
         })
     }
 
     fn permission_to_save(&self, index: usize) -> Result<(), Reason> {
         let (plan, target) = (&self.plan, &self.plan.targets[index]);
-        plan.may_save(target, &plan.standing(target, Form::Executable))?;
+        plan.may_save(target, &plan.standing(target, BinaryKind::Executable))?;
         match &self.needs[index].reason {
             Some(reason) if reason.kind() == ReasonKind::ArgumentNames => Err(reason.clone()),
             _ if plan.policy.defers_save => {
@@ -163,7 +165,7 @@ impl Way {
     fn wait_for_turn(&self, index: usize) -> (Option<FileLock>, bool) {
         let plan = &self.plan;
         let Ok(folder) = plan.folder() else { return (None, false) };
-        let key = plan.subject(&plan.targets[index], Form::Executable).key;
+        let key = plan.subject(&plan.targets[index], BinaryKind::Executable).key;
         let mut has_waited = false;
         let turn = poll(plan.limit.min(BUILDER_PATIENCE), || {
             let turn = folder.try_lock(key, "build").transpose();
@@ -183,7 +185,7 @@ impl Way {
             // An earlier compile vouches for this one only if the key has all its inputs.
             let is_vouched = || {
                 plan.is_cacheable(target).is_ok()
-                    && plan.standing(target, Form::Executable).own.compiles
+                    && plan.standing(target, BinaryKind::Executable).own.compiled_in_worker
             };
             if plan.has_worker() && !self.needs[index].was_compiled && !is_vouched() {
                 plan.make_in_worker(target, false).map_err(|error| match error {
@@ -217,7 +219,7 @@ impl Way {
     fn finish_compiled(&self, compiled: Compiled) -> Program {
         let other_device = || Reason::new(ReasonKind::OtherDevice, "another device has no binary");
         let describe = |((device, target), log): (&(crate::Device, usize), &String)| {
-            let need: &Need = &self.needs[*target];
+            let need: &TargetState = &self.needs[*target];
             DeviceReport {
                 device: device.clone(),
                 origin: Origin::Source,

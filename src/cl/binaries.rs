@@ -31,7 +31,7 @@ pub(crate) enum BadReply {
     #[error("the driver reported a binary of {0} bytes; the limit is {MAX_BINARY}")]
     SizeHuge(usize),
     #[error("the driver's sizes or devices changed between calls")]
-    Unsteady,
+    Changed,
     #[error("there is no memory for a binary of {0} bytes")]
     NoMemory(usize),
     #[error("the driver wrote past the end of a binary")]
@@ -66,7 +66,7 @@ impl ProgramHandle {
             return Err(BadReply::Overrun);
         }
         if self.sizes(listed.len())? != sizes || self.listed_devices()? != listed {
-            return Err(BadReply::Unsteady);
+            return Err(BadReply::Changed);
         }
         let take = |slot: usize| {
             let mut binary = std::mem::take(&mut buffers[slot]);

@@ -10,10 +10,6 @@ mod binaries;
 mod context;
 mod device;
 mod kernel;
-#[cfg(feature = "ocl-0_19")]
-mod ocl;
-#[cfg(feature = "opencl3-0_12")]
-mod opencl3;
 mod program;
 
 pub(crate) use call::describe_code;

@@ -8,7 +8,7 @@ use super::facts::{Fact, Topic};
 use super::vendors::{BYSTANDERS, COMPANIONS};
 use crate::digest::{Digest, Hasher};
 use crate::os;
-use crate::recipe::read_file;
+use crate::spec::read_file;
 
 /// Holds a library's headers and, as a rule, its build id.
 const HEAD: u64 = 1024;

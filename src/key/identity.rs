@@ -29,7 +29,7 @@ struct Driver {
     version: String,
     vendor: &'static Vendor,
     files: DriverFiles,
-    doubt: Option<String>,
+    uncacheable_reason: Option<String>,
     /// The vendor's variables as we first saw them.
     first_variables: OnceLock<Variables>,
 }
@@ -74,8 +74,8 @@ impl Identity {
     }
 
     /// Why the driver cannot be known for certain.
-    pub fn doubt(&self) -> Option<&str> {
-        self.driver.doubt.as_deref()
+    pub fn uncacheable_reason(&self) -> Option<&str> {
+        self.driver.uncacheable_reason.as_deref()
     }
 
     /// Build options that the driver takes from the environment, or acts as if it had.
@@ -92,7 +92,7 @@ impl Identity {
 
     /// Whether what this process has just compiled is what the identity stands for. Drivers read
     /// a variable once, so after a change they may follow the old value or the new.
-    pub fn is_steady(&self, extra_variables: &[String]) -> bool {
+    pub fn is_unchanged(&self, extra_variables: &[String]) -> bool {
         self.driver.first_variables.get() == Some(&self.vendors_variables())
             && Self::of(&self.driver.device, extra_variables)
                 .is_ok_and(|now| now.digest == self.digest)
@@ -128,13 +128,21 @@ impl Driver {
         let instruction_sets = description.is_cpu.then(instruction_sets);
         let system = (env::consts::OS, env::consts::ARCH);
         let digest = device_digest(system, &description.replies, instruction_sets.as_deref());
-        let (mut files, doubt) = match driver_files(&description.driver_addresses) {
+        let (mut files, uncacheable_reason) = match driver_files(&description.driver_addresses) {
             Ok(files) => (files, None),
-            Err(doubt) => (DriverFiles::default(), Some(doubt)),
+            Err(uncacheable_reason) => (DriverFiles::default(), Some(uncacheable_reason)),
         };
         files.facts.extend(device_facts(&name, &version, digest));
         let vendor = Vendor::of(&description.platform);
-        Ok(Self { device, name, version, vendor, files, doubt, first_variables: OnceLock::new() })
+        Ok(Self {
+            device,
+            name,
+            version,
+            vendor,
+            files,
+            uncacheable_reason,
+            first_variables: OnceLock::new(),
+        })
     }
 }
 

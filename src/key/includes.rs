@@ -15,7 +15,7 @@ use super::scan::Scan;
 use crate::digest::{Digest, Hasher};
 use crate::error::AtPath;
 use crate::limits::{MAX_DEPTH, MAX_DIRECTIVES, MAX_EXPANSION, MAX_HEADERS, MAX_TOTAL};
-use crate::recipe::read_file;
+use crate::spec::read_file;
 use crate::{Error, Result, os};
 
 type FileId = u128;
@@ -38,7 +38,7 @@ pub(super) struct Walk {
     /// Changes when any file that was read is written, even with the same bytes.
     pub stamp: Hasher,
     pub uses_own_path: bool,
-    pub doubt: Option<String>,
+    pub uncacheable_reason: Option<String>,
 
     layout: Hasher,
     /// One file can be reached through several folders, and then includes from each.
@@ -100,7 +100,8 @@ impl Walk {
                         self.named.extend(new.map(|name| (Rc::clone(includer), name)));
                     }
                     Err(Unresolved::Uncertain(why)) => {
-                        self.doubt = Some(format!("{} cannot be resolved: {why}", directive()));
+                        self.uncacheable_reason =
+                            Some(format!("{} cannot be resolved: {why}", directive()));
                     }
                     Err(Unresolved::TooLarge) => {
                         return Err(Error::invalid(format!(
@@ -166,8 +167,8 @@ impl Walk {
             )));
         }
         self.uses_own_path |= scan.uses_own_path;
-        if let Some(what) = scan.doubt {
-            self.doubt = Some(format!("{name} uses {what}"));
+        if let Some(what) = scan.uncacheable_reason {
+            self.uncacheable_reason = Some(format!("{name} uses {what}"));
         }
         let includer = Rc::new(Includer { name, number: self.texts, folder, depth });
         self.texts += 1;
@@ -223,7 +224,7 @@ impl Walk {
                     NotFound | NotADirectory | PermissionDenied | InvalidFilename | InvalidInput
                 ) =>
             {
-                self.doubt = Some(format!("{}: {error}", path.display()));
+                self.uncacheable_reason = Some(format!("{}: {error}", path.display()));
                 return Ok(None);
             }
             _ => return Ok(None),
@@ -242,7 +243,7 @@ impl Walk {
             }
             let text = match self.read(path, &metadata) {
                 Err(unreadable @ Error::Io { .. }) => {
-                    self.doubt = Some(unreadable.to_string());
+                    self.uncacheable_reason = Some(unreadable.to_string());
                     return Ok(None);
                 }
                 text => text?,

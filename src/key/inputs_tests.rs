@@ -4,10 +4,10 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::Request;
-use crate::key::{Form, key};
+use crate::key::{BinaryKind, key};
 
 fn gather(request: Request) -> Result<Inputs> {
-    Inputs::gather(&Recipe::new(request)?, &[], b"")
+    Inputs::gather(&ProgramSpec::new(request)?, &[], b"")
 }
 
 fn tree(files: &[(&str, &str)]) -> TempDir {
@@ -40,7 +40,7 @@ fn keys_are_pinned() {
         Request::link(["int a;", "int b;"]),
     ];
     let keys = requests.map(|request| {
-        key(gather(request).unwrap().digest, Digest::of("device"), Form::Executable).short()
+        key(gather(request).unwrap().digest, Digest::of("device"), BinaryKind::Executable).short()
     });
     assert_eq!(
         keys,
@@ -66,7 +66,7 @@ fn a_moved_tree_keeps_its_key_unless_it_can_tell() {
 #[test]
 fn cycles_end() {
     let root = tree(&[("main.cl", "#include \"a.h\""), ("lib/a.h", "#include \"../lib/a.h\"")]);
-    assert_eq!(of_main(&root).unwrap().doubt, None);
+    assert_eq!(of_main(&root).unwrap().uncacheable_reason, None);
 }
 
 #[cfg(unix)]
@@ -99,11 +99,14 @@ fn a_macro_defined_in_a_later_header_is_followed() {
 fn a_declared_folder_lifts_doubt_and_is_tracked() {
     let root = tree(&[("deep/er/a.h", "1")]);
     let request = Request::source("constant char built[] = __DATE__;");
-    assert_eq!(gather(request.clone()).unwrap().doubt.unwrap(), "the source uses __DATE__");
+    assert_eq!(
+        gather(request.clone()).unwrap().uncacheable_reason.unwrap(),
+        "the source uses __DATE__"
+    );
 
     let declared = || gather(request.clone().depends_on(root.path())).unwrap();
     let before = declared();
-    assert_eq!(before.doubt, None);
+    assert_eq!(before.uncacheable_reason, None);
     fs::write(root.path().join("deep/er/a.h"), "2").unwrap();
     assert_ne!(declared().digest, before.digest);
 }

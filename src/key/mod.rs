@@ -23,7 +23,7 @@ pub(crate) const VERSION: u32 = 1;
 
 /// The forms in which a program is stored, each under a key of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum BinaryKind {
     /// What the driver returns for a built program.
     Executable = 0,
     /// A part that is compiled and not yet linked.
@@ -32,7 +32,7 @@ pub(crate) enum Form {
     Native = 2,
 }
 
-pub(crate) fn key(inputs: Digest, identity: Digest, form: Form) -> Key {
+pub(crate) fn key(inputs: Digest, identity: Digest, form: BinaryKind) -> Key {
     Hasher::default()
         .number(VERSION.into())
         .number(form as u64)

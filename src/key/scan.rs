@@ -16,7 +16,7 @@ pub(crate) struct Scan {
     pub defines: Vec<Vec<u8>>,
     pub uses_own_path: bool,
     /// What the file uses that makes its meaning uncertain.
-    pub doubt: Option<&'static str>,
+    pub uncacheable_reason: Option<&'static str>,
 }
 
 impl Scan {
@@ -31,7 +31,7 @@ impl Scan {
                 Some([b'=' | b'/' | b'\'', _] | [b'?', b'=' | b'/' | b'\''])
             )
         }) {
-            scanner.found.doubt = Some("a trigraph");
+            scanner.found.uncacheable_reason = Some("a trigraph");
         }
         scanner.found
     }
@@ -86,7 +86,7 @@ impl<'a> Scanner<'a> {
             [b'/', b'*', body @ ..] => memmem::find(body, b"*/").map_or(rest.len(), |end| end + 4),
             [quote @ (b'"' | b'\''), ..] => {
                 if *quote == b'"' && self.follows_raw_prefix() {
-                    self.found.doubt = Some("a raw string");
+                    self.found.uncacheable_reason = Some("a raw string");
                 }
                 literal_length(rest)
             }
@@ -109,9 +109,9 @@ impl<'a> Scanner<'a> {
 
     fn note_reserved(&mut self, word: &[u8]) {
         match word {
-            b"__DATE__" => self.found.doubt = Some("__DATE__"),
-            b"__TIME__" => self.found.doubt = Some("__TIME__"),
-            b"__TIMESTAMP__" => self.found.doubt = Some("__TIMESTAMP__"),
+            b"__DATE__" => self.found.uncacheable_reason = Some("__DATE__"),
+            b"__TIME__" => self.found.uncacheable_reason = Some("__TIME__"),
+            b"__TIMESTAMP__" => self.found.uncacheable_reason = Some("__TIMESTAMP__"),
             b"__FILE__" | b"__BASE_FILE__" | b"__builtin_FILE" | b"__builtin_source_location" => {
                 self.found.uses_own_path = true;
             }
@@ -125,7 +125,7 @@ impl<'a> Scanner<'a> {
         // Clang takes a no-break space, as pasted from a web page, for a space. Others do not.
         let is_odd_space = |c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{180E}');
         if !line.is_ascii() && String::from_utf8_lossy(&line).contains(is_odd_space) {
-            self.found.doubt = Some("an unusual space in a directive");
+            self.found.uncacheable_reason = Some("an unusual space in a directive");
         }
         let (name, operand) = split_word(line.trim_ascii_start());
         let operand = operand.trim_ascii();
@@ -138,7 +138,7 @@ impl<'a> Scanner<'a> {
                     .or(memmem::find(body, b"__has_embed"))
                     .is_some()
                 {
-                    self.found.doubt = Some("__has_include inside a macro");
+                    self.found.uncacheable_reason = Some("__has_include inside a macro");
                 }
                 self.found.defines.push(operand.to_vec());
             }
@@ -146,7 +146,7 @@ impl<'a> Scanner<'a> {
             b"error" | b"warning" | b"pragma"
                 if spans_lines && (name != b"pragma" || operand.starts_with(b"mark")) =>
             {
-                self.found.doubt = Some("a comment that opens in a message");
+                self.found.uncacheable_reason = Some("a comment that opens in a message");
             }
             _ => {}
         }
@@ -184,7 +184,7 @@ impl<'a> Scanner<'a> {
         match operand {
             [b'"' | b'<', ..] => match header_name(operand) {
                 Some(name) => self.found.named.push(name.to_vec()),
-                None => self.found.doubt = Some("an include whose name does not end"),
+                None => self.found.uncacheable_reason = Some("an include whose name does not end"),
             },
             _ => self.found.computed.push(operand.to_vec()),
         }
@@ -279,7 +279,7 @@ mod tests {
 
     fn names(text: impl AsRef<[u8]>) -> Vec<String> {
         let scan = Scan::of(text.as_ref());
-        assert_eq!(scan.doubt, None, "{}", text.as_ref().escape_ascii());
+        assert_eq!(scan.uncacheable_reason, None, "{}", text.as_ref().escape_ascii());
         scan.named.into_iter().map(|name| String::from_utf8(name).unwrap()).collect()
     }
 
@@ -332,7 +332,7 @@ mod tests {
             "#define HAS(x) __has_include(x)",
             "#warning see dir/*\n#include \"a.h\"\n/* */",
         ] {
-            assert!(Scan::of(text.as_bytes()).doubt.is_some(), "{text}");
+            assert!(Scan::of(text.as_bytes()).uncacheable_reason.is_some(), "{text}");
         }
         assert!(Scan::of(b"#define HERE __FILE__").uses_own_path);
     }

@@ -12,37 +12,37 @@ use crate::digest::Key;
 pub(crate) struct Entry {
     pub key: Key,
     pub checksum: u64,
-    pub about: About,
+    pub metadata: Metadata,
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
     binary: Range<usize>,
 }
 
 /// What the source build was like.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct About {
+pub(crate) struct Metadata {
     pub name: String,
     pub device: String,
     pub driver: String,
     pub compile_time: Duration,
-    pub kernels: Vec<KernelAbout>,
+    pub kernels: Vec<KernelMetadata>,
     pub log: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct KernelAbout {
+pub(crate) struct KernelMetadata {
     pub name: String,
     pub arguments: u32,
     pub required_work_group: [u64; 3],
     pub argument_names: Vec<String>,
 }
 
-impl Stored for About {
+impl Stored for Metadata {
     const MAGIC: [u8; 8] = *b"OCLC-ENT";
 }
 
 impl Entry {
-    pub fn new(key: Key, binary: &[u8], about: &About) -> Result<Self, Damage> {
-        Self::verify(key, frame::encode(key, binary, about))
+    pub fn new(key: Key, binary: &[u8], metadata: &Metadata) -> Result<Self, Damage> {
+        Self::verify(key, frame::encode(key, binary, metadata))
     }
 
     pub fn verify(
@@ -53,7 +53,7 @@ impl Entry {
         if payload.is_empty() {
             return Err(Damage::Length);
         }
-        Ok(Self { key, checksum, about: value, bytes: Box::new(bytes), binary: payload })
+        Ok(Self { key, checksum, metadata: value, bytes: Box::new(bytes), binary: payload })
     }
 
     pub fn binary(&self) -> &[u8] {
@@ -75,13 +75,13 @@ pub(super) mod tests {
     const FIXTURE: &[u8] = include_bytes!("../../tests/formats/entry-v1.bin");
 
     pub fn sample(key: Key) -> Entry {
-        let kernel = KernelAbout {
+        let kernel = KernelMetadata {
             name: "fill".to_owned(),
             arguments: 1,
             required_work_group: [8, 1, 1],
             argument_names: vec!["out".to_owned()],
         };
-        let about = About {
+        let metadata = Metadata {
             name: "fill.cl".to_owned(),
             device: "cpu".to_owned(),
             driver: "3.1".to_owned(),
@@ -89,7 +89,7 @@ pub(super) mod tests {
             kernels: vec![kernel],
             log: "warning".to_owned(),
         };
-        Entry::new(key, b"machine code", &about).unwrap()
+        Entry::new(key, b"machine code", &metadata).unwrap()
     }
 
     fn damage(change: impl FnOnce(&mut Vec<u8>)) -> Damage {
@@ -103,7 +103,7 @@ pub(super) mod tests {
         assert_eq!(sample(KEY).bytes(), FIXTURE);
         let entry = Entry::verify(KEY, FIXTURE).unwrap();
         assert_eq!(entry.binary(), b"machine code");
-        assert_eq!(entry.about, sample(KEY).about);
+        assert_eq!(entry.metadata, sample(KEY).metadata);
     }
 
     #[test]
@@ -134,7 +134,7 @@ pub(super) mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let binary: Vec<u8> = (0..random.usize(1..3000)).map(|_| random.u8(..)).collect();
-            let entry = Entry::new(KEY, &binary, &sample(KEY).about).unwrap();
+            let entry = Entry::new(KEY, &binary, &sample(KEY).metadata).unwrap();
             assert_eq!(entry.binary(), binary);
 
             let mut bytes = entry.bytes().to_vec();

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::frame::{self, Stored};
 use super::locks::MAX_SLOTS;
-use super::{Area, Folder, Slot, slots_in};
+use super::{Bucket, CacheDir, Slot, slots_in};
 use crate::Result;
 use crate::digest::{Digest, Key};
 use crate::error::AtPath;
@@ -57,11 +57,11 @@ pub(crate) struct Listed {
 
 /// The turn to write. It only keeps the total right: every write is atomic without it.
 pub(crate) struct Writer<'a> {
-    folder: &'a Folder,
+    folder: &'a CacheDir,
     usage: Option<Slot>,
 }
 
-impl Folder {
+impl CacheDir {
     pub fn writer(&self) -> Writer<'_> {
         let path = self.ours.join("usage");
         let usage = poll(TURN_LIMIT, || self.try_slot(&path).transpose()).and_then(Result::ok);
@@ -69,8 +69,8 @@ impl Folder {
     }
 
     /// The files in `area` that are ours by their name. Links are not followed.
-    pub fn list(&self, area: Area) -> impl Iterator<Item = Listed> {
-        children(&self.area(area)).filter_map(|(file, metadata)| {
+    pub fn list(&self, bucket: Bucket) -> impl Iterator<Item = Listed> {
+        children(&self.bucket(bucket)).filter_map(|(file, metadata)| {
             let key = Digest::parse(file.file_name().to_str()?).filter(|_| metadata.is_file())?;
             Some(Listed {
                 key,
@@ -82,7 +82,7 @@ impl Folder {
 
     /// A new private folder, which upkeep collects if its owner dies.
     pub fn scratch(&self, name: Option<&str>) -> std::io::Result<tempfile::TempDir> {
-        let parent = self.area(Area::Temporary);
+        let parent = self.bucket(Bucket::Temporary);
         self.creating_in(&parent, || scratch_in(&parent, name))
     }
 }
@@ -99,16 +99,16 @@ pub(crate) fn scratch_in(parent: &Path, name: Option<&str>) -> std::io::Result<t
 }
 
 impl Writer<'_> {
-    pub fn put_value<T: Stored>(&self, area: Area, key: Key, value: &T) -> Result<()> {
-        self.put(area, key, &frame::encode(key, &[], value))
+    pub fn put_value<T: Stored>(&self, bucket: Bucket, key: Key, value: &T) -> Result<()> {
+        self.put(bucket, key, &frame::encode(key, &[], value))
     }
 
-    pub fn put(&self, area: Area, key: Key, bytes: &[u8]) -> Result<()> {
+    pub fn put(&self, bucket: Bucket, key: Key, bytes: &[u8]) -> Result<()> {
         let folder = self.folder;
         let size = (bytes.len() as u64).next_multiple_of(BLOCK);
         self.make_room(size);
 
-        let (temporary, destination) = (folder.area(Area::Temporary), folder.area(area));
+        let (temporary, destination) = (folder.bucket(Bucket::Temporary), folder.bucket(bucket));
         let create = || tempfile::Builder::new().prefix(FILE_PREFIX).tempfile_in(&temporary);
         let mut file = folder.creating_in(&temporary, create).at(&temporary)?;
         // Not synced: what a power cut leaves half written fails its checksum.
@@ -119,7 +119,7 @@ impl Writer<'_> {
         let mut file = file.into_temp_path();
         folder.share(&file);
         folder
-            .creating_in(&destination, || fs::rename(&file, folder.path(area, key)))
+            .creating_in(&destination, || fs::rename(&file, folder.path(bucket, key)))
             .at(&destination)?;
         file.disable_cleanup(true);
         Ok(())
@@ -130,14 +130,14 @@ impl Writer<'_> {
     pub fn evict(&self, target: u64, cutoff: Option<SystemTime>) -> Removed {
         self.remove_litter();
         // A key's entry and record stay and go together.
-        let mut groups: HashMap<Key, (SystemTime, u64, Vec<Area>)> = HashMap::new();
-        for area in [Area::Entries, Area::Records, Area::History] {
-            for file in self.folder.list(area) {
-                let (last_used, size, areas) =
+        let mut groups: HashMap<Key, (SystemTime, u64, Vec<Bucket>)> = HashMap::new();
+        for bucket in [Bucket::Entries, Bucket::Records, Bucket::History] {
+            for file in self.folder.list(bucket) {
+                let (last_used, size, buckets) =
                     groups.entry(file.key).or_insert((UNIX_EPOCH, 0, Vec::new()));
                 *last_used = file.last_used.max(*last_used);
                 *size += file.size;
-                areas.push(area);
+                buckets.push(bucket);
             }
         }
         let mut groups: Vec<_> = groups.into_iter().collect();
@@ -145,13 +145,13 @@ impl Writer<'_> {
 
         let total: u64 = groups.iter().map(|(_, (_, size, _))| size).sum();
         let mut removed = Removed::default();
-        for (key, (last_used, size, areas)) in groups {
+        for (key, (last_used, size, buckets)) in groups {
             if total - removed.bytes <= target && cutoff.is_none_or(|cutoff| last_used >= cutoff) {
                 break;
             }
-            let is_gone = |&area: &Area| fs::remove_file(self.folder.path(area, key)).is_ok();
-            if areas.iter().all(is_gone) {
-                removed.entries += u64::from(areas.contains(&Area::Entries));
+            let is_gone = |&bucket: &Bucket| fs::remove_file(self.folder.path(bucket, key)).is_ok();
+            if buckets.iter().all(is_gone) {
+                removed.entries += u64::from(buckets.contains(&Bucket::Entries));
                 removed.bytes += size;
             }
         }
@@ -200,7 +200,7 @@ impl Writer<'_> {
         let is_older = |metadata: &Metadata, age| {
             metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
         };
-        for (file, metadata) in children(&self.folder.area(Area::Temporary)) {
+        for (file, metadata) in children(&self.folder.bucket(Bucket::Temporary)) {
             let name = file.file_name().to_string_lossy().into_owned();
             // Nobody else writes a file during our turn.
             if name.starts_with(FILE_PREFIX) && (self.usage.is_some() || is_older(&metadata, HOUR))
@@ -210,7 +210,7 @@ impl Writer<'_> {
                 let _ = fs::remove_dir_all(file.path());
             }
         }
-        for (file, _) in children(&self.folder.area(Area::Locks)) {
+        for (file, _) in children(&self.folder.bucket(Bucket::Locks)) {
             let path = file.path();
             let is_ours = path.file_stem().and_then(|stem| Digest::parse(stem.to_str()?)).is_some();
             if let Some(Ok(Some(free))) = is_ours.then(|| Slot::try_open(&path)) {
@@ -224,7 +224,7 @@ impl Writer<'_> {
         for number in 0..numbers.filter(|&number| number < MAX_SLOTS).max().unwrap_or(0) {
             let _ = self.folder.try_slot(&running.join(number.to_string()));
         }
-        for (host, metadata) in children(&self.folder.area(Area::Running)) {
+        for (host, metadata) in children(&self.folder.bucket(Bucket::Running)) {
             if metadata.is_dir() && host.path() != running {
                 for slot in slots_in(&host.path()) {
                     if fs::symlink_metadata(&slot)
@@ -259,7 +259,7 @@ mod tests {
     fn eight_writers_stay_within_the_limit() {
         const LIMIT: u64 = 1 << 20;
         let root = tempfile::tempdir().unwrap();
-        let open = || Folder::open(root.path(), None, LIMIT, false).unwrap();
+        let open = || CacheDir::open(root.path(), None, LIMIT, false).unwrap();
         let watcher = open();
         std::thread::scope(|scope| {
             for writer in 0..8 {
@@ -267,30 +267,32 @@ mod tests {
                 scope.spawn(move || {
                     for number in 0..200 {
                         let turn = folder.writer();
-                        turn.put(Area::Entries, key(writer * 1000 + number), &[1; 50_000]).unwrap();
+                        turn.put(Bucket::Entries, key(writer * 1000 + number), &[1; 50_000])
+                            .unwrap();
                         assert!(
-                            folder.list(Area::Entries).map(|file| file.size).sum::<u64>() <= LIMIT
+                            folder.list(Bucket::Entries).map(|file| file.size).sum::<u64>()
+                                <= LIMIT
                         );
                     }
                 });
             }
         });
-        assert!(watcher.list(Area::Entries).count() >= 16);
+        assert!(watcher.list(Bucket::Entries).count() >= 16);
     }
 
     #[test]
     fn a_record_stays_as_long_as_its_entry_is_used() {
         let root = tempfile::tempdir().unwrap();
-        let folder = Folder::open(root.path(), None, u64::MAX, false).unwrap();
-        for (area, number, age) in [
-            (Area::Records, 1, 9),
-            (Area::Entries, 1, 1),
-            (Area::Entries, 2, 5),
-            (Area::Records, 3, 6),
+        let folder = CacheDir::open(root.path(), None, u64::MAX, false).unwrap();
+        for (bucket, number, age) in [
+            (Bucket::Records, 1, 9),
+            (Bucket::Entries, 1, 1),
+            (Bucket::Entries, 2, 5),
+            (Bucket::Records, 3, 6),
         ] {
-            folder.writer().put(area, key(number), b"x").unwrap();
+            folder.writer().put(bucket, key(number), b"x").unwrap();
             let file =
-                fs::File::options().write(true).open(folder.path(area, key(number))).unwrap();
+                fs::File::options().write(true).open(folder.path(bucket, key(number))).unwrap();
             file.set_modified(SystemTime::now() - age * HOUR).unwrap();
         }
         assert_eq!(
@@ -298,8 +300,8 @@ mod tests {
             Removed { entries: 1, bytes: 2 * BLOCK }
         );
         assert!(
-            folder.path(Area::Records, key(1)).exists()
-                && folder.path(Area::Entries, key(1)).exists()
+            folder.path(Bucket::Records, key(1)).exists()
+                && folder.path(Bucket::Entries, key(1)).exists()
         );
     }
 }

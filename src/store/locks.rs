@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use super::{Area, Folder};
+use super::{Bucket, CacheDir};
 use crate::digest::Key;
 use crate::os;
 
@@ -74,16 +74,16 @@ impl Drop for FileLock {
     }
 }
 
-impl Folder {
+impl CacheDir {
     /// The lock on one `purpose` of one key. `None` if it is held.
     pub fn try_lock(&self, key: Key, purpose: &str) -> io::Result<Option<FileLock>> {
-        let path = self.path(Area::Locks, key).with_extension(purpose);
+        let path = self.path(Bucket::Locks, key).with_extension(purpose);
         Ok(self.try_slot(&path)?.map(FileLock))
     }
 
     /// Whether somebody holds that lock. Creates no file.
     pub fn is_locked(&self, key: Key, purpose: &str) -> bool {
-        matches!(Slot::try_open(&self.path(Area::Locks, key).with_extension(purpose)), Ok(None))
+        matches!(Slot::try_open(&self.path(Bucket::Locks, key).with_extension(purpose)), Ok(None))
     }
 
     /// The first of the numbered slots in `folder` that nobody holds and that `accept` takes.

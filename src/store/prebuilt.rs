@@ -7,7 +7,7 @@ use memmap2::Mmap;
 
 use super::bundle::{Medium, Reader};
 use super::frame::Damage;
-use super::{Area, Entry, Folder};
+use super::{Bucket, CacheDir, Entry};
 use crate::digest::Key;
 use crate::error::AtPath;
 use crate::{Error, Result, os};
@@ -35,7 +35,7 @@ impl Prebuilt {
                 )));
             }
             if metadata.is_dir() {
-                return Folder::open_prebuilt(path, namespace)?
+                return CacheDir::open_prebuilt(path, namespace)?
                     .use_entry(key)
                     .map_err(|why| damaged_entry(path, &why));
             }
@@ -46,7 +46,7 @@ impl Prebuilt {
     pub fn entries(&self) -> Result<Vec<Entry>> {
         match self {
             Self::Path(path) if path.is_dir() => {
-                Ok(Folder::open_prebuilt(path, None)?.sound_entries().collect())
+                Ok(CacheDir::open_prebuilt(path, None)?.sound_entries().collect())
             }
             _ => self.read_bundle(|reader| reader.entries()),
         }
@@ -78,10 +78,10 @@ impl Prebuilt {
     }
 }
 
-impl Folder {
+impl CacheDir {
     /// Every entry that passes its checks.
     pub fn sound_entries(&self) -> impl Iterator<Item = Entry> {
-        self.list(Area::Entries).filter_map(|file| self.inspect_entry(file.key).ok()?)
+        self.list(Bucket::Entries).filter_map(|file| self.inspect_entry(file.key).ok()?)
     }
 }
 

@@ -1,9 +1,9 @@
 //! The `opencl-cache` tool, on the library's public API alone.
 
 mod arguments;
+mod maintenance;
 mod output;
 mod programs;
-mod upkeep;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -44,22 +44,24 @@ fn run(verb: Verb, common: &Common) -> Outcome {
         }
         Verb::Explain(programs) => programs::explain(&cache(), &programs, output),
         Verb::Devices => programs::devices(output),
-        Verb::List => upkeep::list(&cache(), output),
-        Verb::Stats => upkeep::stats(&cache(), output),
-        Verb::Verify => upkeep::verify(&cache(), output),
+        Verb::List => maintenance::list(&cache(), output),
+        Verb::Stats => maintenance::stats(&cache(), output),
+        Verb::Verify => maintenance::verify(&cache(), output),
         Verb::Prune { max_size, older_than } => {
             let builder = max_size
                 .into_iter()
                 .fold(builder(common), |builder, size| builder.max_size(size.0));
-            upkeep::removed(builder.build().prune(older_than)?, output)
+            maintenance::removed(builder.build().prune(older_than)?, output)
         }
-        Verb::Clear => upkeep::removed(cache().clear()?, output),
-        Verb::Retry => upkeep::retry(&cache(), output),
-        Verb::Bundle { output: file, inputs } => upkeep::bundle(&cache(), &inputs, &file, output),
+        Verb::Clear => maintenance::removed(cache().clear()?, output),
+        Verb::Retry => maintenance::retry(&cache(), output),
+        Verb::Bundle { output: file, inputs } => {
+            maintenance::bundle(&cache(), &inputs, &file, output)
+        }
         #[cfg(feature = "remote")]
-        Verb::Keygen { name, output: file } => upkeep::keygen(&name, &file, output),
+        Verb::Keygen { name, output: file } => maintenance::keygen(&name, &file, output),
         #[cfg(feature = "remote")]
-        Verb::Push => upkeep::push(&cache(), output),
+        Verb::Push => maintenance::push(&cache(), output),
     }
 }
 

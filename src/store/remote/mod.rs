@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use self::connection::{Connection, Fetched};
 pub use self::signing::{PublicKey, SigningKey};
 use super::frame::Stored;
-use super::{Area, Entry, Folder};
+use super::{Bucket, CacheDir, Entry};
 use crate::digest::{Digest, Key};
 use crate::sync::lock;
 use crate::{Error, Result};
 
 /// How long a store that failed is left alone, by every process that shares the folder.
-const REST: Duration = Duration::from_secs(60);
+const BACKOFF: Duration = Duration::from_secs(60);
 /// This many bad objects in a row are a lying store and not an accident.
 const BAD_OBJECTS_TOLERATED: u32 = 3;
 
@@ -50,7 +50,7 @@ pub(crate) struct Remote {
 
 /// What uploads in the background need too.
 struct Shared {
-    folder: Option<Arc<Folder>>,
+    folder: Option<Arc<CacheDir>>,
     /// Names the store without giving away its password.
     id: Digest,
     state: Mutex<State>,
@@ -59,24 +59,24 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    rest: Rest,
+    backoff: Backoff,
     bad_objects: u32,
     uploads: usize,
 }
 
 /// When fetching and uploading last failed, in seconds. A full store still serves.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Rest {
+struct Backoff {
     fetch: u64,
     upload: u64,
 }
 
-impl Stored for Rest {
+impl Stored for Backoff {
     const MAGIC: [u8; 8] = *b"OCLC-RST";
 }
 
 impl Remote {
-    pub fn new(settings: &Settings, folder: Option<Arc<Folder>>) -> Option<Self> {
+    pub fn new(settings: &Settings, folder: Option<Arc<CacheDir>>) -> Option<Self> {
         let id = Digest::of(connection::describe(settings.url.as_ref()?));
         let mut settings = settings.clone();
         settings.public_keys.extend(settings.signing_key.as_ref().map(SigningKey::public_key));
@@ -92,7 +92,7 @@ impl Remote {
 
     /// The entry, if the store has one that a trusted key signed for this very key.
     pub fn fetch(&self, key: Key) -> Option<Entry> {
-        if is_resting(self.shared.rest().fetch) {
+        if is_backing_off(self.shared.backoff().fetch) {
             return None;
         }
         let connection = self.connection().ok()?;
@@ -101,8 +101,9 @@ impl Remote {
             Ok(Fetched::TooLarge) => Err("it is over the size limit".to_owned()),
             Ok(Fetched::Object(object)) => signing::open(key, object, &self.settings.public_keys),
             Err(failure) => {
-                self.shared
-                    .give_rest(&failure, |rest| *rest = Rest { fetch: now(), upload: now() });
+                self.shared.back_off(&failure, |backoff| {
+                    *backoff = Backoff { fetch: now(), upload: now() }
+                });
                 return None;
             }
         };
@@ -112,8 +113,9 @@ impl Remote {
             state.bad_objects
         };
         if bad_objects >= BAD_OBJECTS_TOLERATED {
-            self.shared
-                .give_rest("the remote store keeps giving bad objects", |rest| rest.fetch = now());
+            self.shared.back_off("the remote store keeps giving bad objects", |backoff| {
+                backoff.fetch = now()
+            });
         }
         opened.inspect_err(|why| log::warn!("the remote object {key} is not used: {why}")).ok()
     }
@@ -121,7 +123,7 @@ impl Remote {
     /// Uploads in the background, if there is a key to sign with.
     pub fn upload(&self, entry: &Entry) {
         let Some(signing_key) = &self.settings.signing_key else { return };
-        if is_resting(self.shared.rest().upload) {
+        if is_backing_off(self.shared.backoff().upload) {
             return;
         }
         let Ok(connection) = self.connection() else { return };
@@ -133,7 +135,7 @@ impl Remote {
             self.settings.timeout,
             move |result| {
                 if let Err(failure) = result {
-                    shared.give_rest(&failure, |rest| rest.upload = now());
+                    shared.back_off(&failure, |backoff| backoff.upload = now());
                 }
                 lock(&shared.state).uploads -= 1;
                 shared.upload_ended.notify_all();
@@ -190,24 +192,24 @@ impl Drop for Remote {
 }
 
 impl Shared {
-    fn rest(&self) -> Rest {
-        let stored: Rest = self
+    fn backoff(&self) -> Backoff {
+        let stored: Backoff = self
             .folder
             .as_ref()
-            .and_then(|folder| folder.read(Area::History, self.id))
+            .and_then(|folder| folder.read(Bucket::History, self.id))
             .unwrap_or_default();
-        let own = lock(&self.state).rest;
-        Rest { fetch: own.fetch.max(stored.fetch), upload: own.upload.max(stored.upload) }
+        let own = lock(&self.state).backoff;
+        Backoff { fetch: own.fetch.max(stored.fetch), upload: own.upload.max(stored.upload) }
     }
 
-    fn give_rest(&self, why: &str, change: impl FnOnce(&mut Rest)) {
-        log::warn!("{why}; leaving it alone for {} s", REST.as_secs());
-        let mut rest = self.rest();
-        change(&mut rest);
-        lock(&self.state).rest = rest;
+    fn back_off(&self, why: &str, change: impl FnOnce(&mut Backoff)) {
+        log::warn!("{why}; leaving it alone for {} s", BACKOFF.as_secs());
+        let mut backoff = self.backoff();
+        change(&mut backoff);
+        lock(&self.state).backoff = backoff;
         if let Some(folder) = &self.folder {
             // Without it, other processes find out for themselves.
-            let _ = folder.writer().put_value(Area::History, self.id, &rest);
+            let _ = folder.writer().put_value(Bucket::History, self.id, &backoff);
         }
     }
 }
@@ -216,6 +218,6 @@ fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
-fn is_resting(since: u64) -> bool {
-    now().abs_diff(since) < REST.as_secs()
+fn is_backing_off(since: u64) -> bool {
+    now().abs_diff(since) < BACKOFF.as_secs()
 }

@@ -1,8 +1,7 @@
 //! Protection from drivers that crash: canaries notice, verdicts remember, workers go first.
 
 mod canary;
-mod verdict;
-pub(crate) mod worker;
+mod record;
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -13,10 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use self::canary::Marker;
 pub(crate) use self::canary::{Canary, process_id};
-pub(crate) use self::verdict::{Evidence, Failure, Proof, Record, Verdict};
+pub(crate) use self::record::{Evidence, Failure, Proof, Record, Verdict};
 use crate::digest::Key;
-use crate::store::{Area, Folder, Slot, slots_in};
+use crate::store::{Bucket, CacheDir, Slot, slots_in};
 use crate::sync::lock;
+use crate::worker;
 
 /// A place where a driver is known to kill a process. The order is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,19 +31,19 @@ pub(crate) enum Step {
 
 /// Whom a failure is held against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Subject {
+pub(crate) struct CrashKeys {
     pub key: Key,
     pub driver: Key,
 }
 
 /// What is known of a subject at one moment.
-pub(crate) struct Standing {
-    pub subject: Subject,
+pub(crate) struct CrashHistory {
+    pub subject: CrashKeys,
     pub own: Record,
     driver: Record,
 }
 
-impl Standing {
+impl CrashHistory {
     /// The verdict that forbids `step` to a request with this time limit.
     pub fn verdict(&self, step: Step, limit: Duration) -> Option<&Verdict> {
         let check = (step == Step::Load).then(|| self.own.verdict(Step::Check, limit)).flatten();
@@ -60,14 +60,14 @@ pub(crate) struct Memory {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Guard<'a> {
-    folder: Option<&'a Folder>,
+pub(crate) struct CrashLog<'a> {
+    folder: Option<&'a CacheDir>,
     memory: &'a Memory,
     may_drop_entries: bool,
 }
 
-impl<'a> Guard<'a> {
-    pub fn new(folder: Option<&'a Folder>, memory: &'a Memory, may_drop_entries: bool) -> Self {
+impl<'a> CrashLog<'a> {
+    pub fn new(folder: Option<&'a CacheDir>, memory: &'a Memory, may_drop_entries: bool) -> Self {
         Self { folder, memory, may_drop_entries }
     }
 
@@ -77,7 +77,7 @@ impl<'a> Guard<'a> {
     }
 
     /// Marks `step` as under way until the canary is dropped.
-    pub fn watch(&self, step: Step, subjects: &[Subject]) -> Canary {
+    pub fn watch(&self, step: Step, subjects: &[CrashKeys]) -> Canary {
         if let Some(&subject) = subjects.first() {
             worker::announce(worker::Event::Step(step, subject));
         }
@@ -94,7 +94,7 @@ impl<'a> Guard<'a> {
 
     /// Counts the deaths that markers show, except that of `excused`, whose cause is known.
     pub fn sweep(&self, excused: Option<u64>) {
-        let Some(running) = self.folder.map(Folder::running) else { return };
+        let Some(running) = self.folder.map(CacheDir::running) else { return };
         let mut is_last = true;
         for (number, path) in slots_in(&running).iter().enumerate().rev() {
             let empty = Slot::try_open(path).ok().flatten().filter(|slot| self.bury(slot, excused));
@@ -106,27 +106,27 @@ impl<'a> Guard<'a> {
         }
     }
 
-    pub fn standing(&self, subject: Subject) -> Standing {
+    pub fn standing(&self, subject: CrashKeys) -> CrashHistory {
         let consult = |key| {
             let record = self.record(key);
             // A verdict has no entry whose use would keep it from eviction.
             self.folder
                 .filter(|_| record.has_verdict())
-                .inspect(|folder| folder.touch(Area::Records, key));
+                .inspect(|folder| folder.touch(Bucket::Records, key));
             record
         };
-        Standing { subject, own: consult(subject.key), driver: consult(subject.driver) }
+        CrashHistory { subject, own: consult(subject.key), driver: consult(subject.driver) }
     }
 
     pub fn record(&self, key: Key) -> Record {
         let remembered = lock(&self.memory.records).get(&key).cloned();
-        remembered.or_else(|| self.folder?.read(Area::Records, key)).unwrap_or_default()
+        remembered.or_else(|| self.folder?.read(Bucket::Records, key)).unwrap_or_default()
     }
 
     /// Counts a failure. Returns whether other processes will know of it.
-    pub fn failed(&self, step: Step, subject: Subject, failure: &Failure) -> bool {
+    pub fn failed(&self, step: Step, subject: CrashKeys, failure: &Failure) -> bool {
         if matches!(step, Step::Load | Step::Check) && self.may_drop_entries {
-            self.folder.iter().for_each(|folder| folder.remove(Area::Entries, subject.key));
+            self.folder.iter().for_each(|folder| folder.remove(Bucket::Entries, subject.key));
         }
         if matches!(step, Step::Load | Step::Save) {
             self.update(subject.driver, |record| record.fail_driver(step, subject.key, failure));
@@ -134,7 +134,7 @@ impl<'a> Guard<'a> {
         self.update(subject.key, |record| record.fail(step, subject.key, failure))
     }
 
-    pub fn succeeded(&self, step: Step, standing: &Standing) {
+    pub fn succeeded(&self, step: Step, standing: &CrashHistory) {
         if standing.own.suspicion(step).is_some() {
             self.update(standing.subject.key, |record| record.clear(step));
         }
@@ -142,7 +142,7 @@ impl<'a> Guard<'a> {
     }
 
     /// For a success in a worker, which does not show that the application will have one.
-    pub fn driver_succeeded(&self, step: Step, standing: &Standing) {
+    pub fn driver_succeeded(&self, step: Step, standing: &CrashHistory) {
         if standing.driver.suspicion(step).is_some() {
             self.update(standing.subject.driver, |record| record.clear(step));
         }
@@ -150,7 +150,7 @@ impl<'a> Guard<'a> {
 
     /// Changes a record. Returns whether the change is on disk.
     pub fn update(&self, key: Key, change: impl FnOnce(&mut Record)) -> bool {
-        let writer = self.folder.map(Folder::writer);
+        let writer = self.folder.map(CacheDir::writer);
         let before = self.record(key);
         let mut record = before.clone();
         change(&mut record);
@@ -159,7 +159,7 @@ impl<'a> Guard<'a> {
         }
         let is_stored = writer
             .as_ref()
-            .is_some_and(|writer| writer.put_value(Area::Records, key, &record).is_ok());
+            .is_some_and(|writer| writer.put_value(Bucket::Records, key, &record).is_ok());
         let mut remembered = lock(&self.memory.records);
         if is_stored {
             remembered.remove(&key)
@@ -178,7 +178,7 @@ impl<'a> Guard<'a> {
             .filter_map(|path| Slot::try_open(&path).ok()?)
             .for_each(|slot| _ = Marker::erase(&slot));
         let stored =
-            self.folder.iter().flat_map(|folder| folder.list(Area::Records)).map(|file| file.key);
+            self.folder.iter().flat_map(|folder| folder.list(Bucket::Records)).map(|file| file.key);
         let mut keys: Vec<_> = stored.chain(lock(&self.memory.records).keys().copied()).collect();
         keys.retain(|&key| self.record(key).has_failures());
         for &key in &keys {
@@ -201,7 +201,7 @@ impl<'a> Guard<'a> {
                 detail: "crashed or was interrupted".to_owned(),
             };
             let is_counted = self.failed(marker.step, marker.subject, &failure);
-            if !is_counted && slot.age().is_some_and(|age| age < verdict::first_term(marker.step)) {
+            if !is_counted && slot.age().is_some_and(|age| age < record::first_term(marker.step)) {
                 // On a full disk the marker is all that is left, and a second death could never
                 // be counted. It stays, and stands for a verdict until that would lapse.
                 failure.process = !failure.process;

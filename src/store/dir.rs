@@ -21,17 +21,17 @@ const CACHEDIR_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n\
     # Compiled OpenCL programs, kept by opencl-cache. Deleting them is safe.\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Area {
+pub(crate) enum Bucket {
     Entries,
     Records,
     History,
     Locks,
     Running,
-    Tally,
+    Stats,
     Temporary,
 }
 
-impl Area {
+impl Bucket {
     fn name(self) -> &'static str {
         match self {
             Self::Entries => "entries",
@@ -39,14 +39,14 @@ impl Area {
             Self::History => "history",
             Self::Locks => "locks",
             Self::Running => "running",
-            Self::Tally => "tally",
+            Self::Stats => "tally",
             Self::Temporary => "tmp",
         }
     }
 }
 
 /// The user may have pointed `root` at anything, so all that is ours lies in one folder inside it.
-pub(crate) struct Folder {
+pub(crate) struct CacheDir {
     root: PathBuf,
     pub(super) ours: PathBuf,
     pub(super) limit: u64,
@@ -56,7 +56,7 @@ pub(crate) struct Folder {
     is_prebuilt: bool,
 }
 
-impl Folder {
+impl CacheDir {
     /// Opens the folder, and creates it if need be.
     pub fn open(root: &Path, namespace: Option<&str>, limit: u64, is_shared: bool) -> Result<Self> {
         let ours = root.join(our_name(namespace));
@@ -76,7 +76,7 @@ impl Folder {
     /// Opens somebody's cache for its entries alone. Nothing in it is ever changed.
     pub fn open_prebuilt(root: &Path, namespace: Option<&str>) -> Result<Self> {
         let ours = root.join(our_name(namespace));
-        let entries = ours.join(Area::Entries.name());
+        let entries = ours.join(Bucket::Entries.name());
         // Asks for the right to enter, which a missing entry would not tell from a miss.
         fs::metadata(entries.join(".")).at(&entries)?;
         Ok(Self {
@@ -93,12 +93,12 @@ impl Folder {
         &self.root
     }
 
-    pub fn area(&self, area: Area) -> PathBuf {
-        self.ours.join(area.name())
+    pub fn bucket(&self, bucket: Bucket) -> PathBuf {
+        self.ours.join(bucket.name())
     }
 
-    pub fn path(&self, area: Area, key: Key) -> PathBuf {
-        self.area(area).join(key.to_string())
+    pub fn path(&self, bucket: Bucket, key: Key) -> PathBuf {
+        self.bucket(bucket).join(key.to_string())
     }
 
     /// Where this host's canaries are. Across a network a free lock may only look free.
@@ -108,7 +108,7 @@ impl Folder {
         } else {
             "local".to_owned()
         };
-        self.area(Area::Running).join(host)
+        self.bucket(Bucket::Running).join(host)
     }
 
     /// The entry for a build, which counts as a use. `Err` says what is wrong with it.
@@ -122,22 +122,22 @@ impl Folder {
     }
 
     /// A small stored value. One that cannot be read is as good as none.
-    pub fn read<T: Stored>(&self, area: Area, key: Key) -> Option<T> {
-        let (file, metadata) = open_file(&self.path(area, key)).ok()??;
+    pub fn read<T: Stored>(&self, bucket: Bucket, key: Key) -> Option<T> {
+        let (file, metadata) = open_file(&self.path(bucket, key)).ok()??;
         Some(frame::decode(key, &read_all(&file, &metadata).ok()?).ok()?.value)
     }
 
     /// Counts a file as used now.
-    pub fn touch(&self, area: Area, key: Key) {
-        let path = self.path(area, key);
+    pub fn touch(&self, bucket: Bucket, key: Key) {
+        let path = self.path(bucket, key);
         if let Ok(Some((file, _))) = open_file(&path) {
             os::touch(&file, &path);
         }
     }
 
-    pub fn remove(&self, area: Area, key: Key) {
+    pub fn remove(&self, bucket: Bucket, key: Key) {
         // Most often it is gone already. If it cannot go, it fails its checks again next time.
-        let _ = fs::remove_file(self.path(area, key));
+        let _ = fs::remove_file(self.path(bucket, key));
     }
 
     /// Runs `create`, which makes something directly inside `parent`. Folders are made when first
@@ -167,7 +167,7 @@ impl Folder {
     }
 
     fn read_entry(&self, key: Key, is_use: bool) -> Result<Option<Entry>, String> {
-        let path = self.path(Area::Entries, key);
+        let path = self.path(Bucket::Entries, key);
         let Some((file, metadata)) = open_file(&path).map_err(|error| error.to_string())? else {
             return Ok(None);
         };

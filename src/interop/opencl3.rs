@@ -2,9 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use super::device::raw_devices;
-use super::{Context, Device, Kernel};
-use crate::Error;
+use crate::{Context, Device, Error, Kernel};
 
 impl From<&opencl3::context::Context> for Context {
     fn from(context: &opencl3::context::Context) -> Self {
@@ -18,8 +16,9 @@ impl TryFrom<&Context> for opencl3::context::Context {
 
     fn try_from(context: &Context) -> Result<Self, Error> {
         let devices = context.devices()?;
+        let ids: Vec<_> = devices.iter().map(Device::as_raw).collect();
         // `opencl3` takes over the clone's reference.
-        Ok(Self::new(ManuallyDrop::new(context.clone()).as_raw(), &raw_devices(&devices)))
+        Ok(Self::new(ManuallyDrop::new(context.clone()).as_raw(), &ids))
     }
 }
 
@@ -45,6 +44,6 @@ impl From<Kernel> for opencl3::kernel::Kernel {
 /// Keeps only the code: `opencl3`'s error has no room for a message.
 impl From<Error> for opencl3::error_codes::ClError {
     fn from(error: Error) -> Self {
-        Self(error.code().unwrap_or(cl3::error_codes::CL_BUILD_PROGRAM_FAILURE))
+        Self(error.code().unwrap_or(opencl3::error_codes::CL_BUILD_PROGRAM_FAILURE))
     }
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::guard::Guard;
-use crate::store::{Area, Folder};
+use crate::crash::CrashLog;
+use crate::store::{Bucket, CacheDir};
 use crate::{Mode, ProgramCache, ReasonKind, Removed, Report, Result};
 
 // Places among the folder's counters. The misses follow, one for each kind of reason.
@@ -148,14 +148,14 @@ impl EntryInfo {
 impl ProgramCache {
     /// Counts what is in the folder.
     pub fn stats(&self) -> Result<Stats> {
-        let (folder, guard) = (self.core.folder()?, self.guard()?);
+        let (folder, guard) = (self.shared.folder()?, self.guard()?);
         let (mut entries, mut size, mut verdicts) = (0, 0, 0);
-        for area in [Area::Entries, Area::Records, Area::History] {
-            for file in folder.list(area) {
+        for bucket in [Bucket::Entries, Bucket::Records, Bucket::History] {
+            for file in folder.list(bucket) {
                 size += file.size;
-                entries += u64::from(area == Area::Entries);
+                entries += u64::from(bucket == Bucket::Entries);
                 verdicts +=
-                    u64::from(area == Area::Records && guard.record(file.key).has_verdict());
+                    u64::from(bucket == Bucket::Records && guard.record(file.key).has_verdict());
             }
         }
         let counters = folder.counters();
@@ -164,7 +164,7 @@ impl ProgramCache {
             dir: folder.root().to_owned(),
             entries,
             size,
-            max_size: self.core.settings.max_size,
+            max_size: self.shared.settings.max_size,
             verdicts,
             hits: counters[HITS],
             misses: misses.filter(|&(_, count)| count > 0).collect(),
@@ -174,19 +174,19 @@ impl ProgramCache {
 
     /// The sound entries, the most recently used first.
     pub fn entries(&self) -> Result<Vec<EntryInfo>> {
-        let folder = self.core.folder()?;
+        let folder = self.shared.folder()?;
         let mut entries = Vec::new();
-        for file in folder.list(Area::Entries) {
+        for file in folder.list(Bucket::Entries) {
             let Ok(Some(entry)) = folder.inspect_entry(file.key) else { continue };
-            let about = entry.about;
+            let metadata = entry.metadata;
             entries.push(EntryInfo {
                 id: file.key.to_string(),
-                name: Some(about.name).filter(|name| !name.is_empty()),
-                device: about.device,
-                driver_version: about.driver,
-                kernel_names: about.kernels.into_iter().map(|kernel| kernel.name).collect(),
+                name: Some(metadata.name).filter(|name| !name.is_empty()),
+                device: metadata.device,
+                driver_version: metadata.driver,
+                kernel_names: metadata.kernels.into_iter().map(|kernel| kernel.name).collect(),
                 size: file.size,
-                compile_time: about.compile_time,
+                compile_time: metadata.compile_time,
                 last_used: file.last_used,
             });
         }
@@ -196,17 +196,17 @@ impl ProgramCache {
 
     /// Checks every entry, and removes the damaged ones. Returns how many those were.
     pub fn verify(&self) -> Result<u64> {
-        let folder = self.core.folder()?;
+        let folder = self.shared.folder()?;
         let damaged =
-            folder.list(Area::Entries).filter(|file| folder.inspect_entry(file.key).is_err());
-        Ok(damaged.map(|file| folder.remove(Area::Entries, file.key)).count() as u64)
+            folder.list(Bucket::Entries).filter(|file| folder.inspect_entry(file.key).is_err());
+        Ok(damaged.map(|file| folder.remove(Bucket::Entries, file.key)).count() as u64)
     }
 
     /// Removes what dead processes left, what has not been used for `max_age`, and then the least
     /// recently used until the folder is within its limit.
     pub fn prune(&self, max_age: Option<Duration>) -> Result<Removed> {
         let cutoff = max_age.and_then(|age| SystemTime::now().checked_sub(age));
-        let removed = self.core.folder()?.writer().evict(self.core.settings.max_size, cutoff);
+        let removed = self.shared.folder()?.writer().evict(self.shared.settings.max_size, cutoff);
         self.guard()?.sweep(None);
         Ok(removed)
     }
@@ -214,7 +214,7 @@ impl ProgramCache {
     /// Removes all entries, verdicts and statistics. Files that are not ours stay.
     pub fn clear(&self) -> Result<Removed> {
         self.forget_verdicts()?;
-        let folder = self.core.folder()?;
+        let folder = self.shared.folder()?;
         folder.reset_counters();
         Ok(folder.writer().evict(0, Some(SystemTime::now())))
     }
@@ -232,16 +232,16 @@ impl ProgramCache {
     #[cfg(feature = "remote")]
     pub fn push(&self) -> Result<u64> {
         let unset = "pushing needs OPENCL_CACHE_REMOTE and OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE";
-        let remote = self.core.remote().ok_or_else(|| crate::Error::unavailable(unset))?;
-        self.core.folder()?.sound_entries().map(|entry| remote.push(&entry).map(u64::from)).sum()
+        let remote = self.shared.remote().ok_or_else(|| crate::Error::unavailable(unset))?;
+        self.shared.folder()?.sound_entries().map(|entry| remote.push(&entry).map(u64::from)).sum()
     }
 
-    fn guard(&self) -> Result<Guard<'_>> {
-        self.core.folder().map(|_| self.core.guard(Mode::On))
+    fn guard(&self) -> Result<CrashLog<'_>> {
+        self.shared.folder().map(|_| self.shared.guard(Mode::On))
     }
 }
 
-pub(super) fn count(folder: &Folder, report: &Report) {
+pub(super) fn count(folder: &CacheDir, report: &Report) {
     folder.count(|counters| {
         let mut add =
             |place: usize, amount| counters[place] = counters[place].saturating_add(amount);

@@ -17,7 +17,7 @@ const ARGUMENT_NAMES: &str = "-cl-kernel-arg-info";
 
 /// Paths are `OsString`s, because serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Recipe {
+pub(crate) struct ProgramSpec {
     pub code: Code,
     /// Options and defines, in the caller's order.
     pub options: String,
@@ -34,10 +34,10 @@ pub(crate) struct Recipe {
 pub(crate) enum Code {
     Source(Vec<u8>),
     Il { module: Vec<u8>, constants: BTreeMap<u32, Vec<u8>> },
-    Link(Vec<Recipe>),
+    Link(Vec<ProgramSpec>),
 }
 
-impl Recipe {
+impl ProgramSpec {
     pub fn new(mut request: Request) -> Result<Self> {
         if !request.constants.is_empty() && !matches!(request.input, Input::Il(_)) {
             return Err(Error::invalid("specialization constants need Request::il"));
@@ -110,7 +110,7 @@ impl Recipe {
 }
 
 /// Moves what concerns compiling from a link request to each of its parts.
-fn hand_down(link: &mut Request, parts: Vec<Request>) -> Result<Vec<Recipe>> {
+fn hand_down(link: &mut Request, parts: Vec<Request>) -> Result<Vec<ProgramSpec>> {
     if parts.is_empty() {
         return Err(Error::invalid("Request::link needs at least one part"));
     }
@@ -128,7 +128,7 @@ fn hand_down(link: &mut Request, parts: Vec<Request>) -> Result<Vec<Recipe>> {
         part.include_dirs.extend_from_slice(&include_dirs);
         part.dependencies.extend_from_slice(&dependencies);
         part.headers = headers.clone().into_iter().chain(part.headers).collect();
-        Recipe::new(part)
+        ProgramSpec::new(part)
     };
     parts.into_iter().map(complete).collect()
 }
@@ -243,7 +243,7 @@ mod tests {
     use super::*;
 
     fn problem(request: Request) -> String {
-        Recipe::new(request).err().expect("an error").to_string()
+        ProgramSpec::new(request).err().expect("an error").to_string()
     }
 
     #[test]

@@ -5,12 +5,12 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::settings::Settings;
+use crate::config::Settings;
+use crate::crash::{CrashKeys, CrashLog, Failure, Memory, Step};
 use crate::digest::Key;
-use crate::guard::worker::Pool;
-use crate::guard::{Failure, Guard, Memory, Step, Subject};
-use crate::store::{Entry, Folder};
+use crate::store::{CacheDir, Entry};
 use crate::sync::lock;
+use crate::worker::Pool;
 use crate::{Error, Mode, Reason, ReasonKind, Result, os};
 
 /// Compilers recurse deeply, and expect at least the stack of a main thread.
@@ -18,10 +18,10 @@ pub(super) const COMPILER_STACK: usize = 16 << 20;
 /// What a compiler may need for a large program.
 const MEMORY_PER_JOB: u64 = 768 << 20;
 
-pub(super) struct Core {
+pub(super) struct Shared {
     pub settings: Settings,
     memory: Memory,
-    folder: OnceLock<Result<Arc<Folder>>>,
+    folder: OnceLock<Result<Arc<CacheDir>>>,
     pool: OnceLock<Arc<Pool>>,
     #[cfg(feature = "remote")]
     remote: OnceLock<Option<crate::store::remote::Remote>>,
@@ -29,7 +29,7 @@ pub(super) struct Core {
     prebuilt_warned_of: Mutex<HashSet<usize>>,
 }
 
-impl Core {
+impl Shared {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
@@ -43,13 +43,13 @@ impl Core {
         }
     }
 
-    pub fn folder(&self) -> Result<&Arc<Folder>> {
+    pub fn folder(&self) -> Result<&Arc<CacheDir>> {
         let Settings { dir, namespace, max_size, allows_shared_dir, .. } = &self.settings;
         let open = || {
             let dir = dir.as_ref().ok_or_else(|| {
                 Error::unavailable("there is no home folder; set OPENCL_CACHE_DIR")
             })?;
-            Folder::open(dir, namespace.as_deref(), *max_size, *allows_shared_dir).map(Arc::new)
+            CacheDir::open(dir, namespace.as_deref(), *max_size, *allows_shared_dir).map(Arc::new)
         };
         self.folder.get_or_init(open).as_ref().map_err(Error::clone)
     }
@@ -67,9 +67,9 @@ impl Core {
         }
     }
 
-    pub fn guard(&self, mode: Mode) -> Guard<'_> {
+    pub fn guard(&self, mode: Mode) -> CrashLog<'_> {
         let folder = (mode != Mode::Off).then(|| self.folder().ok()).flatten();
-        Guard::new(folder.map(Arc::as_ref), &self.memory, mode != Mode::ReadOnly)
+        CrashLog::new(folder.map(Arc::as_ref), &self.memory, mode != Mode::ReadOnly)
     }
 
     /// Holds a failure against `subjects`, and warns of it under the program's `label`.
@@ -78,7 +78,7 @@ impl Core {
         mode: Mode,
         label: &str,
         step: Step,
-        subjects: &[Subject],
+        subjects: &[CrashKeys],
         failure: &Failure,
     ) -> Reason {
         for &subject in subjects {
@@ -120,7 +120,7 @@ impl Core {
 }
 
 #[cfg(feature = "remote")]
-impl Core {
+impl Shared {
     pub fn remote(&self) -> Option<&crate::store::remote::Remote> {
         let open = || {
             crate::store::remote::Remote::new(&self.settings.remote, self.folder().ok().cloned())
@@ -143,7 +143,7 @@ impl Core {
 }
 
 #[cfg(not(feature = "remote"))]
-impl Core {
+impl Shared {
     pub fn fetch(&self, _: Key) -> Option<Entry> {
         None
     }

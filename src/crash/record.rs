@@ -43,9 +43,9 @@ pub(crate) struct Record {
     steps: [Failures; 4],
     pub proof: Option<Proof>,
     /// A worker has survived the compile, so the application may run it.
-    pub compiles: bool,
+    pub compiled_in_worker: bool,
     /// An unused define that gets the compile past a poisoned driver cache.
-    pub detour: Option<u64>,
+    pub cache_buster: Option<u64>,
     /// The size of an entry that was over the folder's limit, so that none is made in vain again.
     pub oversize: u64,
 }
@@ -111,7 +111,7 @@ impl Record {
 
     pub(super) fn fail(&mut self, step: Step, key: Key, failure: &Failure) {
         match step {
-            Step::Compile => self.compiles = false,
+            Step::Compile => self.compiled_in_worker = false,
             Step::Load | Step::Check => self.proof = None,
             Step::Save => {}
         }
@@ -233,8 +233,8 @@ mod tests {
                 failures(Evidence::Refusal, Some(DAY)),
             ],
             proof: Some(Proof { checksum: 5, loses_argument_names: true }),
-            compiles: true,
-            detour: Some(6),
+            compiled_in_worker: true,
+            cache_buster: Some(6),
             oversize: 8,
         };
         assert_eq!(frame::encode(KEY, &[], &record), fixture);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::guard::{Step, Subject};
+use crate::crash::{CrashKeys, Step};
 
 pub(super) const ARGUMENT: &str = "--opencl-cache-worker";
 /// Raise this with every change to a message or a job.
@@ -38,7 +38,7 @@ pub(super) struct Envelope {
 pub(crate) enum Event {
     /// The worker begins on the driver, to find the device.
     Opening,
-    Step(Step, Subject),
+    Step(Step, CrashKeys),
     /// The source build has succeeded.
     Compiled,
     /// The driver has handed over the binary, so the slow part of saving is over.
@@ -99,7 +99,7 @@ mod tests {
         let limit = Duration::from_secs(600);
         let assignment = Assignment { job: vec![1], limit, may_outlive: true, is_backlog: false };
         bytes.extend(encode(&Envelope { assignment, scratch: None }).unwrap());
-        let subject = Subject { key: Digest([7; 32]), driver: Digest([9; 32]) };
+        let subject = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
         for event in [
             Event::Opening,
             Event::Step(Step::Save, subject),

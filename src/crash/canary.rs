@@ -4,10 +4,10 @@
 use std::io;
 use std::sync::OnceLock;
 
-use super::{Step, Subject};
+use super::{CrashKeys, Step};
 use crate::digest::Digest;
 use crate::store::frame::Fields;
-use crate::store::{Folder, Slot};
+use crate::store::{CacheDir, Slot};
 
 const MARKER_LENGTH: usize = 73;
 
@@ -19,15 +19,15 @@ pub(crate) struct Canary(Vec<Slot>);
 pub(super) struct Marker {
     pub step: Step,
     pub process: u64,
-    pub subject: Subject,
+    pub subject: CrashKeys,
 }
 
 impl Canary {
     /// `empty` deals with a marker that is still in a slot, and says whether the slot is usable.
     pub(super) fn raise(
-        folder: &Folder,
+        folder: &CacheDir,
         step: Step,
-        subjects: &[Subject],
+        subjects: &[CrashKeys],
         empty: impl Fn(&Slot) -> bool,
     ) -> io::Result<Self> {
         let (running, mut canary) = (folder.running(), Self::default());
@@ -55,7 +55,7 @@ impl Marker {
     }
 
     fn encode(&self) -> Vec<u8> {
-        let Subject { key, driver } = self.subject;
+        let CrashKeys { key, driver } = self.subject;
         [&[self.step as u8 + 1][..], &self.process.to_le_bytes(), &key.0, &driver.0].concat()
     }
 
@@ -66,7 +66,7 @@ impl Marker {
             step: *[Step::Load, Step::Save, Step::Compile]
                 .get(usize::from(number).checked_sub(1)?)?,
             process: u64::from_le_bytes(fields.take().ok()?),
-            subject: Subject {
+            subject: CrashKeys {
                 key: Digest(fields.take().ok()?),
                 driver: Digest(fields.take().ok()?),
             },
@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn version_1_is_written_and_read_byte_for_byte() {
-        let subject = Subject { key: Digest([7; 32]), driver: Digest([9; 32]) };
+        let subject = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
         for (number, step) in [(1, Step::Load), (2, Step::Save), (3, Step::Compile)] {
             let bytes = [&[number, 44, 1, 0, 0, 0, 0, 0, 0][..], &[7; 32], &[9; 32]].concat();
             let marker = Marker { step, process: 300, subject };

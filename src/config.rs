@@ -26,7 +26,7 @@ pub enum Mode {
 }
 
 #[derive(Clone)]
-pub(super) struct Settings {
+pub(crate) struct Settings {
     /// `None` where there is no home folder.
     pub dir: Option<PathBuf>,
     pub namespace: Option<String>,
@@ -142,12 +142,12 @@ fn remote_settings() -> crate::store::remote::Settings {
 }
 
 /// A path that still means the same after the working directory has changed.
-pub(super) fn anchored(path: &Path) -> PathBuf {
+pub(crate) fn anchored(path: &Path) -> PathBuf {
     path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 /// A bare name is left for `PATH` to resolve.
-pub(super) fn executable(path: &Path) -> PathBuf {
+pub(crate) fn executable(path: &Path) -> PathBuf {
     if path.components().count() > 1 { anchored(path) } else { path.to_owned() }
 }
 

@@ -13,7 +13,7 @@ use std::{env, thread};
 use tempfile::TempDir;
 
 use super::protocol::{self, Assignment, Envelope, Event};
-use crate::guard::{Evidence, Failure, Step, Subject};
+use crate::crash::{CrashKeys, Evidence, Failure, Step};
 use crate::os::{self, Ending};
 use crate::sync::{lock, poll};
 
@@ -63,7 +63,7 @@ pub(crate) enum Progress {
 
 pub(crate) struct Death {
     /// The last step that the worker began in this job.
-    pub during: Option<(Step, Subject)>,
+    pub during: Option<(Step, CrashKeys)>,
     /// `None` for a worker that was killed from outside.
     pub evidence: Option<Evidence>,
     pub process: u64,
@@ -91,7 +91,7 @@ pub(crate) struct Worker {
     /// A file and not a pipe, so that a worker which outlives us can go on writing.
     output: Option<File>,
     process: u64,
-    during: Option<(Step, Subject)>,
+    during: Option<(Step, CrashKeys)>,
 }
 
 /// The way to hand a worker jobs.

@@ -12,8 +12,8 @@ use tempfile::TempDir;
 
 use crate::error::AtPath;
 use crate::key::Inputs;
-use crate::recipe::{Recipe, read_file};
-use crate::store::{Folder, scratch_in};
+use crate::spec::{ProgramSpec, read_file};
+use crate::store::{CacheDir, scratch_in};
 use crate::{Error, Result, os};
 
 pub(super) struct Stage {
@@ -23,21 +23,21 @@ pub(super) struct Stage {
 
 impl Stage {
     pub fn new(
-        recipe: &Recipe,
+        spec: &ProgramSpec,
         inputs: &Inputs,
-        detour: Option<u64>,
-        cache: Option<&Folder>,
+        cache_buster: Option<u64>,
+        cache: Option<&CacheDir>,
     ) -> Result<Self> {
-        let mut folders: Vec<PathBuf> = recipe.home().into_iter().map(Into::into).collect();
-        let leading = folders.len() + usize::from(!recipe.headers.is_empty());
-        folders.extend(recipe.include_dirs.iter().map(Into::into));
+        let mut folders: Vec<PathBuf> = spec.home().into_iter().map(Into::into).collect();
+        let leading = folders.len() + usize::from(!spec.headers.is_empty());
+        folders.extend(spec.include_dirs.iter().map(Into::into));
 
         let mut staged = None;
-        if !recipe.headers.is_empty()
+        if !spec.headers.is_empty()
             || folders.iter().any(|folder| os::spell_folder(folder).is_none())
         {
             let (stage, stand_ins) =
-                stage_somewhere(recipe, &folders, &inputs.digest.short(), cache)?;
+                stage_somewhere(spec, &folders, &inputs.digest.short(), cache)?;
             (staged, folders) = (Some(stage), stand_ins);
         }
 
@@ -45,12 +45,12 @@ impl Stage {
             .iter()
             .filter_map(|folder| Some(format!("-I {}", os::spell_folder(folder)?)))
             .collect();
-        words.insert(leading.min(words.len()), recipe.options.clone());
+        words.insert(leading.min(words.len()), spec.options.clone());
         // Older NVIDIA drivers serve code from their own cache after a header has changed.
         words.extend(
             inputs.headers.map(|digest| format!("-DOPENCL_CACHE_HEADERS_{}", digest.short())),
         );
-        words.extend(detour.map(|number| format!("-DOPENCL_CACHE_RETRY_{number:x}")));
+        words.extend(cache_buster.map(|number| format!("-DOPENCL_CACHE_RETRY_{number:x}")));
         words.retain(|word| !word.is_empty());
         Ok(Self { options: c_options(&words.join(" ")), _folder: staged })
     }
@@ -64,16 +64,16 @@ pub(super) fn c_options(options: &str) -> CString {
 /// The folder's name is the same each time, where it is free, because it is part of the options,
 /// and those are part of the key of the driver's own cache.
 fn stage_somewhere(
-    recipe: &Recipe,
+    spec: &ProgramSpec,
     folders: &[PathBuf],
     name: &str,
-    cache: Option<&Folder>,
+    cache: Option<&CacheDir>,
 ) -> Result<(TempDir, Vec<PathBuf>)> {
     let fill = |stage: io::Result<TempDir>| {
         let stage = stage?;
         os::spell_folder(stage.path())
             .ok_or_else(|| io::Error::other("drivers cannot take this path"))?;
-        populate(stage.path(), recipe, folders).map(|stand_ins| (stage, stand_ins))
+        populate(stage.path(), spec, folders).map(|stand_ins| (stage, stand_ins))
     };
     let temporary = env::temp_dir();
     (cache.and_then(|cache| fill(cache.scratch(Some(name))).ok()))
@@ -82,20 +82,17 @@ fn stage_somewhere(
 }
 
 /// Returns the folders to search: that of the headers, then `folders` or links to them.
-fn populate(stage: &Path, recipe: &Recipe, folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+fn populate(stage: &Path, spec: &ProgramSpec, folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
     let mut stand_ins = Vec::new();
-    if !recipe.headers.is_empty() {
+    if !spec.headers.is_empty() {
         // Deep enough that no name's leading `..` leaves the stage.
         let climbs = |name: &String| {
             Path::new(name).components().filter(|part| *part == Component::ParentDir).count()
         };
         let mut root = stage.join("headers");
-        root.extend(std::iter::repeat_n(
-            "in",
-            recipe.headers.keys().map(climbs).max().unwrap_or(0),
-        ));
+        root.extend(std::iter::repeat_n("in", spec.headers.keys().map(climbs).max().unwrap_or(0)));
         fs::create_dir_all(&root)?;
-        for (name, text) in &recipe.headers {
+        for (name, text) in &spec.headers {
             if read_file(Path::new(name)).is_ok_and(|found| found != *text) {
                 log::warn!(
                     "drivers prefer {name} in the working directory to the header in memory"

@@ -22,7 +22,7 @@ pub(super) struct Harvest {
 impl Harvest {
     /// Empties the folder, so that all in it afterwards comes from this compile and its options.
     pub fn begin() -> Option<Self> {
-        let harvest = Self { folder: crate::guard::worker::scratch()? };
+        let harvest = Self { folder: crate::worker::scratch()? };
         (env::var_os(CACHE_VARIABLE)? == harvest.folder).then_some(())?;
         harvest.files().iter().try_for_each(fs::remove_file).ok()?;
         Some(harvest)

@@ -3,16 +3,16 @@
 use std::fs;
 
 use super::eviction::children;
-use super::{Area, Folder, slots_in};
+use super::{Bucket, CacheDir, slots_in};
 
 const COUNTERS: usize = 32;
 
 pub(crate) type Counters = [u64; COUNTERS];
 
-impl Folder {
+impl CacheDir {
     /// Statistics are not worth a warning: where they cannot be kept, they are not.
     pub fn count(&self, change: impl FnOnce(&mut Counters)) {
-        let Ok(slot) = self.free_slot(&self.area(Area::Tally), |_| true) else { return };
+        let Ok(slot) = self.free_slot(&self.bucket(Bucket::Stats), |_| true) else { return };
         let Ok(bytes) = slot.read::<{ COUNTERS * 8 }>() else { return };
         let mut counters = decode(&bytes);
         change(&mut counters);
@@ -21,7 +21,7 @@ impl Folder {
 
     pub fn counters(&self) -> Counters {
         let mut sums = [0_u64; COUNTERS];
-        for (file, metadata) in children(&self.area(Area::Tally)) {
+        for (file, metadata) in children(&self.bucket(Bucket::Stats)) {
             let is_slot = metadata.is_file() && metadata.len() == COUNTERS as u64 * 8;
             let bytes = is_slot.then(|| fs::read(file.path()).ok()).flatten().unwrap_or_default();
             for (sum, count) in sums.iter_mut().zip(decode(&bytes)) {
@@ -32,7 +32,7 @@ impl Folder {
     }
 
     pub fn reset_counters(&self) {
-        for path in slots_in(&self.area(Area::Tally)) {
+        for path in slots_in(&self.bucket(Bucket::Stats)) {
             let _ = fs::remove_file(path);
         }
     }

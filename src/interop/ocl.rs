@@ -1,7 +1,6 @@
 //! Conversions to and from `ocl` 0.19, whose handles we trust as it does.
 
-use super::{Context, Device};
-use crate::{Error, Program, Request};
+use crate::{Context, Device, Error, Program, Request};
 
 impl From<&ocl::core::Context> for Context {
     fn from(context: &ocl::core::Context) -> Self {

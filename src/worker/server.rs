@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use super::protocol::{self, Envelope, Event};
-use crate::guard::process_id;
+use crate::crash::process_id;
 use crate::os;
 use crate::sync::lock;
 

@@ -3,9 +3,9 @@
 mod pool;
 mod process;
 mod protocol;
-mod serve;
+mod server;
 
 pub(crate) use pool::{Pool, Ticket};
 pub(crate) use process::{Death, Launch, Progress};
 pub(crate) use protocol::{Assignment, Event};
-pub(crate) use serve::{announce, is_started_as_worker, is_witnessed, is_worker, scratch, serve};
+pub(crate) use server::{announce, is_started_as_worker, is_witnessed, is_worker, scratch, serve};
