@@ -2,11 +2,12 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use crate::files::absolute;
 use crate::os;
 use crate::store::Prebuilt;
 
@@ -91,7 +92,7 @@ impl Settings {
             );
         }
         Self {
-            dir: (variable("OPENCL_CACHE_DIR").map(|dir| anchored(&with_home(dir.into()))))
+            dir: (variable("OPENCL_CACHE_DIR").map(|dir| absolute(&with_home(dir.into()))))
                 .or_else(|| Some(dirs::cache_dir()?.join("opencl-cache"))),
             mode: mode.unwrap_or_default(),
             is_forced_off: mode == Some(Mode::Off),
@@ -99,7 +100,7 @@ impl Settings {
                 .unwrap_or(defaults.max_size),
             timeout: seconds("OPENCL_CACHE_TIMEOUT").unwrap_or(defaults.timeout),
             worker: variable("OPENCL_CACHE_WORKER").map(|path| executable(&with_home(path.into()))),
-            prebuilt: prebuilt.map(|path| Prebuilt::Path(anchored(&with_home(path)))).collect(),
+            prebuilt: prebuilt.map(|path| Prebuilt::Path(absolute(&with_home(path)))).collect(),
             keeps_native_code: parsed("OPENCL_CACHE_NATIVE", "1 or 0", parse_switch)
                 .unwrap_or(false),
             #[cfg(feature = "remote")]
@@ -141,14 +142,9 @@ fn remote_settings() -> crate::store::remote::Settings {
     }
 }
 
-/// A path that still means the same after the working directory has changed.
-pub(crate) fn anchored(path: &Path) -> PathBuf {
-    path::absolute(path).unwrap_or_else(|_| path.to_owned())
-}
-
 /// A bare name is left for `PATH` to resolve.
 pub(crate) fn executable(path: &Path) -> PathBuf {
-    if path.components().count() > 1 { anchored(path) } else { path.to_owned() }
+    if path.components().count() > 1 { absolute(path) } else { path.to_owned() }
 }
 
 /// Service files and `docker --env` leave a tilde as it is.

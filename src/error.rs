@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cl;
+use crate::cl::{INSTALL_HINT, describe_code};
 
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,7 +27,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// There is no OpenCL library, driver or device.
-    #[error("no OpenCL device: {cause}. {}", cl::INSTALL_HINT)]
+    #[error("no OpenCL device: {cause}. {}", INSTALL_HINT)]
     #[non_exhaustive]
     NoDevice {
         /// Which of them is missing.
@@ -95,7 +95,7 @@ pub enum Error {
     },
 
     /// An OpenCL call failed.
-    #[error("{call} failed with {}", cl::describe_code(*code))]
+    #[error("{call} failed with {}", describe_code(*code))]
     #[non_exhaustive]
     Driver {
         /// The function's name.
@@ -170,7 +170,7 @@ impl<T> AtPath<T> for io::Result<T> {
 }
 
 fn describe_build(code: i32, options: &str, logs: &[BuildLog]) -> String {
-    let mut text = format!("the build failed with {}", cl::describe_code(code));
+    let mut text = format!("the build failed with {}", describe_code(code));
     if !options.is_empty() {
         let _ = write!(text, " (options: {options})");
     }

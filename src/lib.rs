@@ -57,16 +57,19 @@
 
 mod cache;
 mod cl;
+mod clock;
 mod config;
 mod crash;
 mod digest;
 mod error;
+mod files;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod interop;
 mod key;
 mod limits;
 mod os;
+mod random;
 mod reason;
 mod report;
 mod request;
@@ -85,9 +88,3 @@ pub use request::Request;
 pub use store::Removed;
 #[cfg(feature = "remote")]
 pub use store::remote::{PublicKey, SigningKey};
-
-/// A number that no other call, in any process, is likely to get.
-fn random() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(std::time::Instant::now())
-}

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::AtPath;
-use crate::limits::{MAX_FILE, MAX_HEADERS};
+use crate::files::{check_size, read_file};
+use crate::limits::MAX_HEADERS;
 use crate::request::{Flag, Input};
 use crate::{Error, Request, Result};
 
@@ -131,29 +129,6 @@ fn hand_down(link: &mut Request, parts: Vec<Request>) -> Result<Vec<ProgramSpec>
         ProgramSpec::new(part)
     };
     parts.into_iter().map(complete).collect()
-}
-
-/// Reads a source, header or dependency, in bounded time and memory.
-pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
-    // Asked first, because opening a pipe waits for a writer.
-    let metadata = path.metadata().at(path)?;
-    if !metadata.is_file() {
-        let what = if metadata.is_dir() { "a folder" } else { "a device, pipe or socket" };
-        return Err(Error::invalid(format!("{} is {what}, not a file", path.display())));
-    }
-    let name = path.display().to_string();
-    check_size(&name, metadata.len())?;
-    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
-    File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).at(path)?;
-    check_size(&name, bytes.len() as u64)?;
-    Ok(bytes)
-}
-
-fn check_size(what: &str, size: u64) -> Result<()> {
-    if size > MAX_FILE {
-        return Err(Error::invalid(format!("{what} is over the limit of {} MiB", MAX_FILE >> 20)));
-    }
-    Ok(())
 }
 
 fn checked_source(what: &str, source: Vec<u8>) -> Result<Vec<u8>> {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::shared::Shared;
-use crate::config::{Settings, anchored, executable};
+use crate::config::{Settings, executable};
+use crate::files::absolute;
 use crate::store::Prebuilt;
 use crate::{Mode, ProgramCache};
 
@@ -30,7 +31,7 @@ impl Builder {
     /// The writable folder: `OPENCL_CACHE_DIR`. The default is `opencl-cache` in the user's cache
     /// folder.
     pub fn dir(mut self, dir: impl AsRef<Path>) -> Self {
-        self.settings.dir = Some(anchored(dir.as_ref()));
+        self.settings.dir = Some(absolute(dir.as_ref()));
         self
     }
 
@@ -103,7 +104,7 @@ impl Builder {
     /// Adds a read-only [bundle](crate::Bundle) or cache folder, to be searched before those in
     /// `OPENCL_CACHE_PREBUILT`.
     pub fn prebuilt(mut self, path: impl AsRef<Path>) -> Self {
-        self.settings.prebuilt.insert(0, Prebuilt::Path(anchored(path.as_ref())));
+        self.settings.prebuilt.insert(0, Prebuilt::Path(absolute(path.as_ref())));
         self
     }
 

@@ -41,7 +41,7 @@ impl Bundle {
     /// Adds the entries in a cache's folder, once its saves are over.
     pub fn add_cache(&mut self, cache: &ProgramCache) -> Result<&mut Self> {
         cache.flush();
-        Ok(self.add(cache.shared.folder()?.sound_entries()))
+        Ok(self.add(cache.shared.folder()?.sound_entries().collect::<Result<_>>()?))
     }
 
     /// Adds the entries of another bundle, or of another cache folder.
@@ -70,7 +70,7 @@ impl Bundle {
         file.persist(path).map(drop).map_err(|failure| failure.error).at(path)
     }
 
-    fn add(&mut self, entries: impl IntoIterator<Item = Entry>) -> &mut Self {
+    fn add(&mut self, entries: Vec<Entry>) -> &mut Self {
         self.entries.extend(entries.into_iter().map(|entry| (entry.key, entry)));
         self
     }

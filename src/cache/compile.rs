@@ -77,7 +77,7 @@ impl Plan {
         // must not convict those on other threads.
         let _alone = is_suspect.then(|| COMPILING.write());
         let _together = (!is_suspect).then(|| COMPILING.read());
-        let cache_buster = is_suspect.then(crate::random).or(cache_buster);
+        let cache_buster = is_suspect.then(crate::random::random).or(cache_buster);
         self.compile(Site { context, devices, targets, cache_buster, objects })
     }
 

@@ -100,7 +100,7 @@ impl Plan {
                 (Some((Step::Compile, _)), Some(Evidence::Crash | Evidence::Unclear))
                     if !has_retried =>
                 {
-                    (cache_buster, has_retried) = (Some(crate::random()), true);
+                    (cache_buster, has_retried) = (Some(crate::random::random()), true);
                 }
                 (Some((Step::Compile, _)), Some(_)) => {
                     self.aftermath(target).count_death(&death);

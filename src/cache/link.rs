@@ -107,7 +107,7 @@ impl Plan {
             && site.context.devices().is_ok_and(|devices| devices.len() == 1)
             && !self.spec.needs_argument_names
             && inputs.uncacheable_reason.is_none()
-            && target.identity.uncacheable_reason().is_none();
+            && target.identity.uncacheable_reason.is_none();
         let standing = || self.guard().standing(plan::subject(inputs, target, BinaryKind::Object));
         let load = || self.load_object(site, part, standing());
         if let Some(object) = (is_cached && self.mode != Mode::Rebuild).then(load).flatten() {

@@ -138,7 +138,13 @@ impl Build {
 impl Plan {
     fn local_entry(&self, key: Key) -> Result<Option<Entry>, Reason> {
         let folder = self.folder()?;
-        folder.use_entry(key).map_err(|damage| {
+        folder.use_entry(key).map_err(|error| {
+            let damage = match error {
+                crate::store::ReadError::Damaged(damage) => damage,
+                crate::store::ReadError::Unreadable(error) => {
+                    return Reason::new(ReasonKind::Storage, error);
+                }
+            };
             if self.mode != Mode::ReadOnly {
                 folder.remove(Bucket::Entries, key);
             }

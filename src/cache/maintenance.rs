@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::crash::CrashLog;
-use crate::store::{Bucket, CacheDir};
+use crate::store::{Bucket, CacheDir, ReadError};
 use crate::{Mode, ProgramCache, ReasonKind, Removed, Report, Result};
 
 // Places among the folder's counters. The misses follow, one for each kind of reason.
@@ -197,9 +197,18 @@ impl ProgramCache {
     /// Checks every entry, and removes the damaged ones. Returns how many those were.
     pub fn verify(&self) -> Result<u64> {
         let folder = self.shared.folder()?;
-        let damaged =
-            folder.list(Bucket::Entries).filter(|file| folder.inspect_entry(file.key).is_err());
-        Ok(damaged.map(|file| folder.remove(Bucket::Entries, file.key)).count() as u64)
+        let mut damaged = 0;
+        for file in folder.list(Bucket::Entries) {
+            match folder.inspect_entry(file.key) {
+                Ok(_) => {}
+                Err(ReadError::Damaged(_)) => {
+                    folder.remove(Bucket::Entries, file.key);
+                    damaged += 1;
+                }
+                Err(ReadError::Unreadable(error)) => log::warn!("an entry is not checked: {error}"),
+            }
+        }
+        Ok(damaged)
     }
 
     /// Removes what dead processes left, what has not been used for `max_age`, and then the least
@@ -233,7 +242,7 @@ impl ProgramCache {
     pub fn push(&self) -> Result<u64> {
         let unset = "pushing needs OPENCL_CACHE_REMOTE and OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE";
         let remote = self.shared.remote().ok_or_else(|| crate::Error::unavailable(unset))?;
-        self.shared.folder()?.sound_entries().map(|entry| remote.push(&entry).map(u64::from)).sum()
+        self.shared.folder()?.sound_entries().map(|entry| remote.push(&entry?).map(u64::from)).sum()
     }
 
     fn guard(&self) -> Result<CrashLog<'_>> {

@@ -152,8 +152,11 @@ impl Plan {
         if self.mode == Mode::Off {
             return self.folder().map(drop);
         }
-        let uncacheable_reason =
-            self.inputs.uncacheable_reason.as_deref().or(target.identity.uncacheable_reason());
+        let uncacheable_reason = self
+            .inputs
+            .uncacheable_reason
+            .as_deref()
+            .or(target.identity.uncacheable_reason.as_deref());
         uncacheable_reason.map_or(Ok(()), |uncacheable_reason| {
             Err(Reason::new(ReasonKind::Uncacheable, uncacheable_reason))
         })
@@ -186,8 +189,11 @@ impl Plan {
     }
 
     pub fn explain_miss(&self, target: &Target, folder: &CacheDir) -> Reason {
-        let history: History =
-            folder.read(Bucket::History, self.inputs.lineage(&self.spec)).unwrap_or_default();
+        let history: History = folder
+            .read(Bucket::History, self.inputs.lineage(&self.spec))
+            .ok()
+            .flatten()
+            .unwrap_or_default();
         history.explain(self.subject(target, BinaryKind::Executable).key, &self.facts(target))
     }
 
@@ -195,7 +201,10 @@ impl Plan {
     /// time is spent on a save.
     pub fn note_inputs(&self, target: &Target, folder: &CacheDir) -> Result<(), Reason> {
         let (writer, lineage) = (folder.writer(), self.inputs.lineage(&self.spec));
-        let mut history: History = folder.read(Bucket::History, lineage).unwrap_or_default();
+        let mut history: History = folder
+            .read(Bucket::History, lineage)
+            .map_err(|error| self.shared.folder_trouble(&error))?
+            .unwrap_or_default();
         history.add(self.subject(target, BinaryKind::Executable).key, self.facts(target));
         writer
             .put_value(Bucket::History, lineage, &history)
@@ -203,7 +212,7 @@ impl Plan {
     }
 
     fn facts(&self, target: &Target) -> Vec<key::Fact> {
-        self.inputs.facts.iter().cloned().chain(target.identity.facts()).collect()
+        self.inputs.facts.iter().cloned().chain(target.identity.facts.clone()).collect()
     }
 }
 

@@ -78,7 +78,7 @@ impl Plan {
 
     pub fn fits(&self, size: u64) -> Result<(), Reason> {
         let limit = self.shared.settings.max_size;
-        if size > limit {
+        if crate::store::disk_size(size) > limit {
             return Err(Reason::new(
                 ReasonKind::Setting,
                 format!("its {size} bytes are over the cache's limit of {limit}"),

@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::crash::{CrashKeys, CrashLog, Failure, Memory, Step};
 use crate::digest::Key;
 use crate::store::{CacheDir, Entry};
-use crate::sync::lock;
+use crate::sync::{get_or_try_init, lock};
 use crate::worker::Pool;
 use crate::{Error, Mode, Reason, ReasonKind, Result, os};
 
@@ -21,7 +21,7 @@ const MEMORY_PER_JOB: u64 = 768 << 20;
 pub(super) struct Shared {
     pub settings: Settings,
     memory: Memory,
-    folder: OnceLock<Result<Arc<CacheDir>>>,
+    folder: OnceLock<Arc<CacheDir>>,
     pool: OnceLock<Arc<Pool>>,
     #[cfg(feature = "remote")]
     remote: OnceLock<Option<crate::store::remote::Remote>>,
@@ -51,7 +51,7 @@ impl Shared {
             })?;
             CacheDir::open(dir, namespace.as_deref(), *max_size, *allows_shared_dir).map(Arc::new)
         };
-        self.folder.get_or_init(open).as_ref().map_err(Error::clone)
+        get_or_try_init(&self.folder, open)
     }
 
     /// Words trouble with the folder as a reason, and warns of the first.

@@ -11,8 +11,9 @@ use std::{env, fs, io};
 use tempfile::TempDir;
 
 use crate::error::AtPath;
+use crate::files::{read_file, write_file};
 use crate::key::Inputs;
-use crate::spec::{ProgramSpec, read_file};
+use crate::spec::ProgramSpec;
 use crate::store::{CacheDir, scratch_in};
 use crate::{Error, Result, os};
 
@@ -100,7 +101,7 @@ fn populate(stage: &Path, spec: &ProgramSpec, folders: &[PathBuf]) -> io::Result
             }
             let path = root.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&root))?;
-            fs::write(path, text)?;
+            write_file(&path, text)?;
         }
         stand_ins.push(root);
     }

@@ -10,7 +10,7 @@ use super::make::{SAVE_LOCK, pending_elsewhere};
 use super::plan::Plan;
 use super::program::{Body, Program};
 use crate::key::BinaryKind;
-use crate::store::{Bucket, FileLock};
+use crate::store::{Bucket, KeyLock};
 use crate::sync::poll;
 use crate::{
     BuildLog, Context, DeviceReport, Error, Mode, Origin, Reason, ReasonKind, Report, Result,
@@ -162,7 +162,7 @@ impl Build {
     }
 
     /// The builder's lock, if it can be had, and whether a worker is still saving this key.
-    fn wait_for_turn(&self, index: usize) -> (Option<FileLock>, bool) {
+    fn wait_for_turn(&self, index: usize) -> (Option<KeyLock>, bool) {
         let plan = &self.plan;
         let Ok(folder) = plan.folder() else { return (None, false) };
         let key = plan.subject(&plan.targets[index], BinaryKind::Executable).key;

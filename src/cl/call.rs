@@ -2,16 +2,16 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::LazyLock;
 
-use cl3::error_codes::{CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY, error_text};
+use cl3::OpenClRuntime;
+use cl3::error_codes::{CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY};
 
-use crate::{Error, Result};
+use super::codes::{NO_FUNCTION, NO_LIBRARY};
+use crate::{Error, Result, os};
 
 /// No query but the one for binaries has a reason to return more.
 const MAX_REPLY: usize = 64 << 20;
-
-pub(super) const NO_LIBRARY: i32 = -2000;
-const NO_FUNCTION: i32 = -2001;
 
 /// Calls a function that returns a status.
 ///
@@ -52,7 +52,7 @@ pub(super) unsafe fn invoke<T>(
     call: &'static str,
     function: impl FnOnce(&cl3::OpenCl) -> Option<(T, i32)>,
 ) -> Result<T> {
-    let Ok(api) = cl3::load_library() else {
+    let Some(api) = library() else {
         return Err(Error::Driver { call, code: NO_LIBRARY });
     };
     match function(api) {
@@ -60,6 +60,21 @@ pub(super) unsafe fn invoke<T>(
         Some((_, code)) => Err(Error::Driver { call, code }),
         None => Err(Error::Driver { call, code: NO_FUNCTION }),
     }
+}
+
+/// `cl3` loads whatever `OPENCL_DYLIB_PATH` names. That would let any user run code in a set-uid
+/// process, so such a process loads the system's library by itself.
+fn library() -> Option<&'static OpenClRuntime> {
+    static SYSTEM: LazyLock<Option<OpenClRuntime>> = LazyLock::new(|| {
+        let name = if cfg!(target_os = "macos") {
+            "/System/Library/Frameworks/OpenCL.framework/OpenCL"
+        } else {
+            "libOpenCL.so.1"
+        };
+        // SAFETY: this is the OpenCL library, whose functions `cl3` declares.
+        unsafe { OpenClRuntime::load(name) }.ok()
+    });
+    if os::is_set_uid() { SYSTEM.as_ref() } else { cl3::load_library().as_ref().ok() }
 }
 
 /// Asks for a reply's size, then for the reply.
@@ -107,13 +122,4 @@ impl Reply {
     pub fn malformed(&self) -> Error {
         Error::Driver { call: self.call, code: CL_INVALID_VALUE }
     }
-}
-
-pub(crate) fn describe_code(code: i32) -> String {
-    let name = match code {
-        NO_LIBRARY => "no OpenCL library",
-        NO_FUNCTION => "no such function in this OpenCL library",
-        _ => error_text(code),
-    };
-    format!("{name} ({code})")
 }

@@ -13,7 +13,8 @@ use cl3::platform::{
     CL_PLATFORM_EXTENSIONS, CL_PLATFORM_NAME, CL_PLATFORM_VENDOR, CL_PLATFORM_VERSION,
 };
 
-use super::call::{NO_LIBRARY, Reply};
+use super::call::Reply;
+use super::codes::NO_LIBRARY;
 use crate::sync::lock;
 use crate::{Error, Result};
 

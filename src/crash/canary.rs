@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use super::{CrashKeys, Step};
 use crate::digest::Digest;
 use crate::store::frame::Fields;
-use crate::store::{CacheDir, Slot};
+use crate::store::{CacheDir, Slot, Slots};
 
 const MARKER_LENGTH: usize = 73;
 
@@ -30,10 +30,10 @@ impl Canary {
         subjects: &[CrashKeys],
         empty: impl Fn(&Slot) -> bool,
     ) -> io::Result<Self> {
-        let (running, mut canary) = (folder.running(), Self::default());
+        let (running, mut canary) = (Slots::new(folder, folder.running()), Self::default());
         for subject in subjects {
-            let slot = folder.free_slot(&running, &empty)?;
-            slot.write(&Marker { step, process: process_id(), subject: *subject }.encode())?;
+            let slot = running.claim(&empty)?;
+            slot.file.write(&Marker { step, process: process_id(), subject: *subject }.encode())?;
             canary.0.push(slot);
         }
         Ok(canary)
@@ -51,7 +51,7 @@ impl Drop for Canary {
 
 impl Marker {
     pub fn read(slot: &Slot) -> Option<Self> {
-        Self::decode(&slot.read().ok()?)
+        Self::decode(&slot.file.read().ok()?)
     }
 
     fn encode(&self) -> Vec<u8> {
@@ -74,7 +74,7 @@ impl Marker {
     }
 
     pub fn erase(slot: &Slot) -> io::Result<()> {
-        slot.write(&[0])
+        slot.file.write(&[0])
     }
 }
 
@@ -82,7 +82,7 @@ impl Marker {
 pub(crate) fn process_id() -> u64 {
     static RANDOM: OnceLock<u64> = OnceLock::new();
     // A forked child inherits the random part.
-    RANDOM.get_or_init(crate::random) ^ u64::from(std::process::id())
+    RANDOM.get_or_init(crate::random::random) ^ u64::from(std::process::id())
 }
 
 #[cfg(test)]

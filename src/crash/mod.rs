@@ -14,7 +14,7 @@ use self::canary::Marker;
 pub(crate) use self::canary::{Canary, process_id};
 pub(crate) use self::record::{Evidence, Failure, Proof, Record, Verdict};
 use crate::digest::Key;
-use crate::store::{Bucket, CacheDir, Slot, slots_in};
+use crate::store::{Bucket, CacheDir, Slot, Slots};
 use crate::sync::lock;
 use crate::worker;
 
@@ -94,16 +94,11 @@ impl<'a> CrashLog<'a> {
 
     /// Counts the deaths that markers show, except that of `excused`, whose cause is known.
     pub fn sweep(&self, excused: Option<u64>) {
-        let Some(running) = self.folder.map(CacheDir::running) else { return };
-        let mut is_last = true;
-        for (number, path) in slots_in(&running).iter().enumerate().rev() {
-            let empty = Slot::try_open(path).ok().flatten().filter(|slot| self.bury(slot, excused));
-            // Slots beyond the first are rarely needed, and every sweep would pay for them.
-            is_last &= empty.is_some() && number > 0;
-            if let Some(slot) = empty.filter(|_| is_last) {
-                slot.delete();
-            }
-        }
+        self.slots().filter(|slot| self.bury(slot, excused)).for_each(Slot::discard);
+    }
+
+    fn slots(&self) -> impl Iterator<Item = Slot> {
+        self.folder.iter().flat_map(|folder| Slots::new(folder, folder.running()).unclaimed())
     }
 
     pub fn standing(&self, subject: CrashKeys) -> CrashHistory {
@@ -120,7 +115,7 @@ impl<'a> CrashLog<'a> {
 
     pub fn record(&self, key: Key) -> Record {
         let remembered = lock(&self.memory.records).get(&key).cloned();
-        remembered.or_else(|| self.folder?.read(Bucket::Records, key)).unwrap_or_default()
+        remembered.or_else(|| self.folder?.read(Bucket::Records, key).ok()?).unwrap_or_default()
     }
 
     /// Counts a failure. Returns whether other processes will know of it.
@@ -172,11 +167,7 @@ impl<'a> CrashLog<'a> {
     /// Forgets every failure. Returns the number of records that had any.
     pub fn forget_failures(&self) -> u64 {
         self.sweep(None);
-        let slots = self.folder.iter().flat_map(|folder| slots_in(&folder.running()));
-        // The markers that a full disk kept from being counted.
-        slots
-            .filter_map(|path| Slot::try_open(&path).ok()?)
-            .for_each(|slot| _ = Marker::erase(&slot));
+        self.slots().for_each(|slot| _ = Marker::erase(&slot));
         let stored =
             self.folder.iter().flat_map(|folder| folder.list(Bucket::Records)).map(|file| file.key);
         let mut keys: Vec<_> = stored.chain(lock(&self.memory.records).keys().copied()).collect();
@@ -201,7 +192,9 @@ impl<'a> CrashLog<'a> {
                 detail: "crashed or was interrupted".to_owned(),
             };
             let is_counted = self.failed(marker.step, marker.subject, &failure);
-            if !is_counted && slot.age().is_some_and(|age| age < record::first_term(marker.step)) {
+            if !is_counted
+                && slot.file.age().is_some_and(|age| age < record::first_term(marker.step))
+            {
                 // On a full disk the marker is all that is left, and a second death could never
                 // be counted. It stays, and stands for a verdict until that would lapse.
                 failure.process = !failure.process;

@@ -1,10 +1,11 @@
 //! What failures add up to. `docs/crash-safety.md` has the rules in a table.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Step;
+use crate::clock::now;
 use crate::digest::Key;
 use crate::store::frame::Stored;
 
@@ -192,10 +193,6 @@ impl Verdict {
 /// How long a verdict that lapses lasts the first time.
 pub(super) fn first_term(step: Step) -> Duration {
     Duration::from_secs(if step == Step::Compile { MINUTE } else { DAY })
-}
-
-fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
 #[cfg(test)]

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use super::facts::{Fact, Topic};
 use super::vendors::{BYSTANDERS, COMPANIONS};
 use crate::digest::{Digest, Hasher};
-use crate::os;
-use crate::spec::read_file;
+use crate::error::AtPath;
+use crate::files::{means_absent, read_file};
+use crate::{Error, Result, os};
 
 /// Holds a library's headers and, as a rule, its build id.
 const HEAD: u64 = 1024;
@@ -16,40 +17,38 @@ const HEAD: u64 = 1024;
 const SAMPLE: u64 = 4096;
 
 /// The driver's files.
-#[derive(Default)]
 pub(super) struct DriverFiles {
-    pub library: Option<PathBuf>,
+    pub library: PathBuf,
     pub facts: Vec<Fact>,
     /// Those that it reads anew for each program, present or absent.
     pub configuration: Vec<PathBuf>,
 }
 
-/// `Err` says why the driver cannot be known.
-pub(super) fn driver_files(addresses: &[usize]) -> Result<DriverFiles, String> {
+/// An error means that the driver cannot be known, at least for now.
+pub(super) fn driver_files(addresses: &[usize]) -> Result<DriverFiles> {
     let is_bystander =
         |name: &[u8]| BYSTANDERS.iter().any(|start| name.starts_with(start.as_bytes()));
     let libraries = os::driver_libraries(addresses, is_bystander).unwrap_or_default();
-    let driver = libraries.first().ok_or("the driver's library cannot be found")?;
+    let not_found = || Error::unavailable("the driver's library cannot be found");
+    let driver = &libraries.first().ok_or_else(not_found)?.path;
 
-    let mut files = DriverFiles { library: Some(driver.path.clone()), ..DriverFiles::default() };
+    let mut files =
+        DriverFiles { library: driver.clone(), facts: Vec::new(), configuration: Vec::new() };
     for library in &libraries {
-        let digest = fingerprint(&library.path, &library.loaded_head)
-            .map_err(|error| format!("{}: {error}", library.path.display()))?;
+        let digest = fingerprint(&library.path, &library.loaded_head).at(&library.path)?;
         files.facts.push(Fact::new(Topic::DriverFile, file_name(&library.path), digest));
     }
 
-    let driver_name = file_name(&driver.path);
+    let driver_name = file_name(driver);
     let companions = COMPANIONS.iter().filter(|(start, _)| driver_name.starts_with(start));
     for &name in companions.flat_map(|(_, names)| *names) {
-        let find = |folder: &Path| Some(folder.join(name)).filter(|path| path.exists());
-        let found = (driver.path.parent().and_then(find))
-            // A driver that is reached through a link looks beside its real file.
-            .or_else(|| find(driver.path.canonicalize().ok()?.parent()?))
-            .or_else(|| os::library_folders().iter().find_map(|folder| find(folder)));
+        let found = find_companion(driver, name)?;
         if name.ends_with(".cfg") {
             // Intel's runtime looks in the working directory first.
             files.configuration.extend([name.into()].into_iter().chain(found));
-        } else if let Some(digest) = found.and_then(|path| fingerprint(&path, &[]).ok()) {
+        } else if let Some(path) = found
+            && let Some(digest) = unless_absent(fingerprint(&path, &[])).at(&path)?
+        {
             files.facts.push(Fact::new(Topic::DriverFile, name, digest));
         }
     }
@@ -57,9 +56,31 @@ pub(super) fn driver_files(addresses: &[usize]) -> Result<DriverFiles, String> {
 }
 
 /// A configuration file as it is now.
-pub(super) fn configuration(path: &Path) -> Fact {
-    let digest = read_file(path).map_or(Digest([0; 32]), Digest::of);
-    Fact::new(Topic::DriverFile, file_name(path), digest)
+pub(super) fn configuration(path: &Path) -> Result<Fact> {
+    let digest = match read_file(path) {
+        Ok(bytes) => Digest::of(bytes),
+        Err(Error::Io { path, cause }) if !means_absent(&cause) => {
+            return Err(Error::Io { path, cause });
+        }
+        Err(_) => Digest([0; 32]),
+    };
+    Ok(Fact::new(Topic::DriverFile, file_name(path), digest))
+}
+
+fn find_companion(driver: &Path, name: &str) -> Result<Option<PathBuf>> {
+    let find = |path: PathBuf| Ok(unless_absent(path.metadata()).at(&path)?.map(|_| path));
+    if let Some(found) = find(driver.with_file_name(name))? {
+        return Ok(Some(found));
+    }
+    // A driver that is reached through a link looks beside its real file.
+    let beside_real_file = driver.canonicalize().at(driver)?.with_file_name(name);
+    let in_system = os::library_folders().into_iter().map(|folder| folder.join(name));
+    let mut candidates = [beside_real_file].into_iter().chain(in_system);
+    candidates.find_map(|path| find(path).transpose()).transpose()
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    result.map(Some).or_else(|error| if means_absent(&error) { Ok(None) } else { Err(error) })
 }
 
 /// Size, headers and section table. Hashing a whole compiler takes most of a second.

@@ -9,7 +9,7 @@ use super::facts::{self, Fact, Topic};
 use super::fingerprint::{DriverFiles, configuration, driver_files};
 use super::vendors::{self, Vendor};
 use crate::digest::{Digest, Hasher};
-use crate::sync::lock;
+use crate::sync::{get_or_try_init, lock};
 use crate::{Device, Result};
 
 type Variables = Vec<(OsString, OsString)>;
@@ -18,7 +18,9 @@ type Variables = Vec<(OsString, OsString)>;
 pub(crate) struct Identity {
     pub digest: Digest,
     driver: Arc<Driver>,
-    configuration: Vec<Fact>,
+    pub facts: Vec<Fact>,
+    /// Why the driver cannot be known for certain.
+    pub uncacheable_reason: Option<String>,
     variables: Variables,
 }
 
@@ -28,8 +30,10 @@ struct Driver {
     name: String,
     version: String,
     vendor: &'static Vendor,
-    files: DriverFiles,
-    uncacheable_reason: Option<String>,
+    facts: [Fact; 2],
+    addresses: Vec<usize>,
+    /// Empty until they could be read, so that a passing error does not last.
+    files: OnceLock<DriverFiles>,
     /// The vendor's variables as we first saw them.
     first_variables: OnceLock<Variables>,
 }
@@ -44,17 +48,18 @@ impl Identity {
         let mut variables: Variables =
             env::vars_os().filter(|(name, _)| is_wanted(name.as_encoded_bytes())).collect();
         variables.sort();
-        let configuration =
-            driver.files.configuration.iter().map(|path| configuration(path)).collect();
 
-        let mut identity = Self { digest: Digest([0; 32]), driver, configuration, variables };
-        identity.digest = facts::digest(&identity.facts());
+        let (facts, uncacheable_reason) = match driver.files_now() {
+            Ok((libraries, configuration)) => (
+                identity_facts(&[libraries, &driver.facts].concat(), &configuration, &variables),
+                None,
+            ),
+            Err(error) => (identity_facts(&driver.facts, &[], &variables), Some(error.to_string())),
+        };
+        let identity =
+            Self { digest: facts::digest(&facts), driver, facts, uncacheable_reason, variables };
         identity.driver.first_variables.get_or_init(|| identity.vendors_variables());
         Ok(identity)
-    }
-
-    pub fn facts(&self) -> Vec<Fact> {
-        identity_facts(&self.driver.files.facts, &self.configuration, &self.variables)
     }
 
     pub fn device_name(&self) -> &str {
@@ -66,16 +71,11 @@ impl Identity {
     }
 
     pub fn driver_library(&self) -> Option<&Path> {
-        self.driver.files.library.as_deref()
+        Some(&self.driver.files.get()?.library)
     }
 
     pub fn vendor(&self) -> &'static Vendor {
         self.driver.vendor
-    }
-
-    /// Why the driver cannot be known for certain.
-    pub fn uncacheable_reason(&self) -> Option<&str> {
-        self.driver.uncacheable_reason.as_deref()
     }
 
     /// Build options that the driver takes from the environment, or acts as if it had.
@@ -128,21 +128,23 @@ impl Driver {
         let instruction_sets = description.is_cpu.then(instruction_sets);
         let system = (env::consts::OS, env::consts::ARCH);
         let digest = device_digest(system, &description.replies, instruction_sets.as_deref());
-        let (mut files, uncacheable_reason) = match driver_files(&description.driver_addresses) {
-            Ok(files) => (files, None),
-            Err(uncacheable_reason) => (DriverFiles::default(), Some(uncacheable_reason)),
-        };
-        files.facts.extend(device_facts(&name, &version, digest));
-        let vendor = Vendor::of(&description.platform);
         Ok(Self {
+            facts: device_facts(&name, &version, digest),
+            vendor: Vendor::of(&description.platform),
+            addresses: description.driver_addresses,
+            files: OnceLock::new(),
+            first_variables: OnceLock::new(),
             device,
             name,
             version,
-            vendor,
-            files,
-            uncacheable_reason,
-            first_variables: OnceLock::new(),
         })
+    }
+
+    /// The facts of its libraries, and those of its configuration files as they are now.
+    fn files_now(&self) -> Result<(&[Fact], Vec<Fact>)> {
+        let files = get_or_try_init(&self.files, || driver_files(&self.addresses))?;
+        let configuration = files.configuration.iter().map(|path| configuration(path));
+        Ok((&files.facts, configuration.collect::<Result<_>>()?))
     }
 }
 

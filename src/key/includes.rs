@@ -5,7 +5,6 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::{self, Metadata};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -14,8 +13,8 @@ use super::macros::{Macros, Unresolved};
 use super::scan::Scan;
 use crate::digest::{Digest, Hasher};
 use crate::error::AtPath;
+use crate::files::{means_absent, read_file};
 use crate::limits::{MAX_DEPTH, MAX_DIRECTIVES, MAX_EXPANSION, MAX_HEADERS, MAX_TOTAL};
-use crate::spec::read_file;
 use crate::{Error, Result, os};
 
 type FileId = u128;
@@ -215,15 +214,9 @@ impl Walk {
 
     /// The number and content of the file at `path`, which is scanned if it is new.
     fn visit(&mut self, path: &Path, name: &Path, depth: usize) -> Result<Option<(usize, Digest)>> {
-        use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
         let metadata = match fs::metadata(path) {
             Ok(metadata) if !metadata.is_dir() => metadata,
-            Err(error)
-                if !matches!(
-                    error.kind(),
-                    NotFound | NotADirectory | PermissionDenied | InvalidFilename | InvalidInput
-                ) =>
-            {
+            Err(error) if !means_absent(&error) => {
                 self.uncacheable_reason = Some(format!("{}: {error}", path.display()));
                 return Ok(None);
             }

@@ -1,6 +1,6 @@
 //! Everything about a program that decides its binary, the device aside.
 
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::facts::{self, Fact, Topic};
 use super::includes::Walk;
@@ -8,6 +8,7 @@ use super::options::Options;
 use super::scan::Scan;
 use crate::Result;
 use crate::digest::{Digest, Hasher};
+use crate::files::absolute;
 use crate::spec::{Code, ProgramSpec};
 
 pub(crate) struct Inputs {
@@ -162,10 +163,6 @@ fn follow_includes(spec: &ProgramSpec, source: &[u8], implied_options: &[String]
         walk.facts.push(Fact::new(Topic::Location, "", hasher.finish()));
     }
     Ok(walk)
-}
-
-fn absolute(path: &Path) -> PathBuf {
-    path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 #[cfg(test)]

@@ -60,6 +60,10 @@ pub(crate) fn belongs_to_another_user(_: &Metadata) -> bool {
     false
 }
 
+pub(crate) fn file_size_limit() -> u64 {
+    u64::MAX
+}
+
 pub(crate) fn is_deleted(_: &File, path: &Path) -> bool {
     !path.exists()
 }

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Entry;
 use super::frame::{Damage, Fields, VERSION};
 use crate::digest::{Digest, Key};
+use crate::files::check_write_size;
 
 const MAGIC: [u8; 8] = *b"OCLC-BND";
 const HEADER_LENGTH: u64 = 32;
@@ -20,8 +21,16 @@ const ROW_LENGTH: usize = 48;
 #[derive(Clone, Copy)]
 pub(crate) enum Medium<'a> {
     Memory(&'a [u8]),
-    /// A file that must not be mapped.
+    /// A file is read and never mapped: if `cp` shortened it, reading a map would raise SIGBUS.
     File(&'a File),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BundleError {
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    #[error("it cannot be read now: {0}")]
+    Unreadable(#[from] io::Error),
 }
 
 pub(crate) struct Reader<'a> {
@@ -31,31 +40,35 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Medium<'a> {
-    fn length(self) -> Option<u64> {
+    fn length(self) -> io::Result<u64> {
         match self {
-            Self::Memory(bytes) => Some(bytes.len() as u64),
-            Self::File(file) => file.metadata().ok().map(|metadata| metadata.len()),
+            Self::Memory(bytes) => Ok(bytes.len() as u64),
+            Self::File(file) => Ok(file.metadata()?.len()),
         }
     }
 
-    fn slice(self, offset: u64, length: u64) -> Option<Cow<'a, [u8]>> {
-        let end = offset.checked_add(length).filter(|&end| Some(end) <= self.length())?;
+    /// `None` if the bundle ends before the slice does.
+    fn slice(self, offset: u64, length: u64) -> io::Result<Option<Cow<'a, [u8]>>> {
+        let end = offset.saturating_add(length);
+        if end > self.length()? {
+            return Ok(None);
+        }
         match self {
-            Self::Memory(bytes) => Some(bytes[offset as usize..end as usize].into()),
+            Self::Memory(bytes) => Ok(Some(bytes[offset as usize..end as usize].into())),
             Self::File(mut file) => {
                 let mut bytes = Vec::new();
-                bytes.try_reserve_exact(length as usize).ok()?;
-                file.seek(SeekFrom::Start(offset)).ok()?;
-                (file.take(length).read_to_end(&mut bytes).ok()? as u64 == length)
-                    .then(|| bytes.into())
+                bytes.try_reserve_exact(length as usize)?;
+                file.seek(SeekFrom::Start(offset))?;
+                file.take(length).read_to_end(&mut bytes)?;
+                Ok((bytes.len() as u64 == length).then(|| bytes.into()))
             }
         }
     }
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(medium: Medium<'a>) -> Result<Self, Damage> {
-        let header = medium.slice(0, HEADER_LENGTH).ok_or(Damage::NoHeader)?;
+    pub fn new(medium: Medium<'a>) -> Result<Self, BundleError> {
+        let header = medium.slice(0, HEADER_LENGTH)?.ok_or(Damage::NoHeader)?;
         let mut fields = Fields(&header);
         let magic = fields.take()?;
         let index_checksum = u64::from_le_bytes(fields.take()?);
@@ -64,33 +77,33 @@ impl<'a> Reader<'a> {
         let length = u64::from_le_bytes(fields.take()?);
 
         if magic != MAGIC {
-            return Err(Damage::Magic);
+            return Err(Damage::Magic.into());
         }
         if version != VERSION {
-            return Err(Damage::Version(version));
+            return Err(Damage::Version(version).into());
         }
-        if Some(length) != medium.length() {
-            return Err(Damage::Length);
+        if length != medium.length()? {
+            return Err(Damage::Length.into());
         }
         let index = medium
-            .slice(HEADER_LENGTH, u64::from(rows) * ROW_LENGTH as u64)
+            .slice(HEADER_LENGTH, u64::from(rows) * ROW_LENGTH as u64)?
             .ok_or(Damage::Length)?;
         Ok(Self { medium, index, index_checksum })
     }
 
     /// An entry checks itself, so only a miss has to pay for checking the index.
-    pub fn find(&self, key: Key) -> Result<Option<Entry>, Damage> {
+    pub fn find(&self, key: Key) -> Result<Option<Entry>, BundleError> {
         match self.rows().binary_search_by(|row| row[..32].cmp(&key.0)) {
             Ok(found) => self.entry(&self.rows()[found]).map(Some),
             Err(_) => self.check_index().map(|()| None),
         }
     }
 
-    pub fn entries(&self) -> Result<Vec<Entry>, Damage> {
+    pub fn entries(&self) -> Result<Vec<Entry>, BundleError> {
         self.check_index()?;
         // Rows that all named one entry would copy it without end.
         if !self.rows().is_sorted_by(|a, b| a[..32] < b[..32]) {
-            return Err(Damage::Key);
+            return Err(Damage::Key.into());
         }
         self.rows().iter().map(|row| self.entry(row)).collect()
     }
@@ -99,17 +112,21 @@ impl<'a> Reader<'a> {
         self.index.as_chunks().0
     }
 
-    fn check_index(&self) -> Result<(), Damage> {
-        if xxh3_64(&self.index) == self.index_checksum { Ok(()) } else { Err(Damage::Checksum) }
+    fn check_index(&self) -> Result<(), BundleError> {
+        if xxh3_64(&self.index) == self.index_checksum {
+            Ok(())
+        } else {
+            Err(Damage::Checksum.into())
+        }
     }
 
-    /// Copied out before it is verified, because others may overwrite a bundle in place.
-    fn entry(&self, row: &[u8]) -> Result<Entry, Damage> {
+    fn entry(&self, row: &[u8]) -> Result<Entry, BundleError> {
         let mut fields = Fields(row);
         let key = Digest(fields.take()?);
         let (offset, length) =
             (u64::from_le_bytes(fields.take()?), u64::from_le_bytes(fields.take()?));
-        Entry::verify(key, self.medium.slice(offset, length).ok_or(Damage::Length)?.into_owned())
+        let bytes = self.medium.slice(offset, length)?.ok_or(Damage::Length)?;
+        Ok(Entry::verify(key, bytes.into_owned())?)
     }
 }
 
@@ -121,6 +138,7 @@ pub(crate) fn write(entries: &BTreeMap<Key, Entry>, mut output: impl Write) -> i
         index.extend([&key.0[..], &offset.to_le_bytes(), &length.to_le_bytes()].concat());
         offset += length;
     }
+    check_write_size(offset)?;
     let rows = u32::try_from(entries.len()).map_err(io::Error::other)?;
     let checksum = xxh3_64(&index).to_le_bytes();
     output.write_all(
@@ -180,10 +198,9 @@ mod tests {
             }
             let reader = Reader::new(Medium::Memory(&bytes));
             for &key in &keys {
-                match reader.as_ref().map_err(|damage| *damage).and_then(|reader| reader.find(key))
-                {
-                    Ok(entry) => assert_eq!(entry.unwrap().bytes(), sample(key).bytes()),
-                    Err(_) => assert_ne!(bytes, whole),
+                match reader.as_ref().ok().and_then(|reader| reader.find(key).ok()) {
+                    Some(entry) => assert_eq!(entry.unwrap().bytes(), sample(key).bytes()),
+                    None => assert_ne!(bytes, whole),
                 }
             }
             assert_eq!(reader.and_then(|reader| reader.entries()).is_ok(), bytes == whole);

@@ -1,22 +1,17 @@
-//! The cache's folder: where things are in it, whether to trust it, and how to read from it.
+//! The cache's folder: where things are in it, and whether to trust it.
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::fs::{self, DirEntry, Metadata};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::SystemTime;
 
-use memmap2::MmapOptions;
-
-use super::Entry;
-use super::frame::{self, Stored};
+use super::frame;
 use crate::digest::{Digest, Key};
 use crate::error::AtPath;
-use crate::limits::MAX_BINARY;
+use crate::files::write_file;
 use crate::{Error, Result, os};
 
-/// In a new process, reading pays a page fault for every page of the copy.
-const MAP_FROM: u64 = 256 << 10;
-const MAX_FILE: u64 = MAX_BINARY as u64 + (256 << 20);
+const BLOCK: u64 = 4096;
 const CACHEDIR_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n\
     # Compiled OpenCL programs, kept by opencl-cache. Deleting them is safe.\n";
 
@@ -45,6 +40,14 @@ impl Bucket {
     }
 }
 
+/// A stored file, as a listing shows it.
+pub(crate) struct Listed {
+    pub key: Key,
+    /// In whole blocks, as a disk counts.
+    pub size: u64,
+    pub last_used: SystemTime,
+}
+
 /// The user may have pointed `root` at anything, so all that is ours lies in one folder inside it.
 pub(crate) struct CacheDir {
     root: PathBuf,
@@ -52,8 +55,8 @@ pub(crate) struct CacheDir {
     pub(super) limit: u64,
     /// Others may write here, and what we create is opened to them.
     is_shared: bool,
-    is_on_network: bool,
-    is_prebuilt: bool,
+    pub(super) is_on_network: bool,
+    pub(super) is_prebuilt: bool,
 }
 
 impl CacheDir {
@@ -111,28 +114,17 @@ impl CacheDir {
         self.bucket(Bucket::Running).join(host)
     }
 
-    /// The entry for a build, which counts as a use. `Err` says what is wrong with it.
-    pub fn use_entry(&self, key: Key) -> Result<Option<Entry>, String> {
-        self.read_entry(key, !self.is_prebuilt)
-    }
-
-    /// The same for upkeep, which leaves the order of eviction alone.
-    pub fn inspect_entry(&self, key: Key) -> Result<Option<Entry>, String> {
-        self.read_entry(key, false)
-    }
-
-    /// A small stored value. One that cannot be read is as good as none.
-    pub fn read<T: Stored>(&self, bucket: Bucket, key: Key) -> Option<T> {
-        let (file, metadata) = open_file(&self.path(bucket, key)).ok()??;
-        Some(frame::decode(key, &read_all(&file, &metadata).ok()?).ok()?.value)
-    }
-
-    /// Counts a file as used now.
-    pub fn touch(&self, bucket: Bucket, key: Key) {
-        let path = self.path(bucket, key);
-        if let Ok(Some((file, _))) = open_file(&path) {
-            os::touch(&file, &path);
-        }
+    /// The files in `bucket` that are ours by their name. Links are not followed.
+    pub fn list(&self, bucket: Bucket) -> impl Iterator<Item = Listed> {
+        children(&self.bucket(bucket)).filter_map(|file| {
+            let key = Digest::parse(file.file_name().to_str()?)?;
+            let metadata = file.metadata().ok().filter(Metadata::is_file)?;
+            Some(Listed {
+                key,
+                size: disk_size(metadata.len()),
+                last_used: metadata.modified().ok()?,
+            })
+        })
     }
 
     pub fn remove(&self, bucket: Bucket, key: Key) {
@@ -166,31 +158,6 @@ impl CacheDir {
         }
     }
 
-    fn read_entry(&self, key: Key, is_use: bool) -> Result<Option<Entry>, String> {
-        let path = self.path(Bucket::Entries, key);
-        let Some((file, metadata)) = open_file(&path).map_err(|error| error.to_string())? else {
-            return Ok(None);
-        };
-        // A thousand nodes need not each tell the file server.
-        let is_recent = || {
-            metadata.modified().ok()?.elapsed().ok().filter(|age| *age < Duration::from_secs(3600))
-        };
-        if is_use && !(self.is_on_network && is_recent().is_some()) {
-            os::touch(&file, &path);
-        }
-        let entry = if metadata.len() >= MAP_FROM && !self.is_shared && !self.is_on_network {
-            // SAFETY: only this user writes here, and entries are replaced by rename, never in place.
-            Entry::verify(
-                key,
-                unsafe { MmapOptions::new().populate().map(&file) }
-                    .map_err(|error| error.to_string())?,
-            )
-        } else {
-            Entry::verify(key, read_all(&file, &metadata).map_err(|error| error.to_string())?)
-        };
-        entry.map(Some).map_err(|damage| damage.to_string())
-    }
-
     fn lay_out(&self) -> Result<()> {
         let root = match fs::metadata(&self.root) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -209,7 +176,7 @@ impl CacheDir {
                 self.share(&self.ours);
                 for tagged in [&self.ours].into_iter().chain(is_all_ours.then_some(&self.root)) {
                     // A disk too full for the tag is reported when an entry does not fit.
-                    let _ = fs::write(tagged.join("CACHEDIR.TAG"), CACHEDIR_TAG);
+                    let _ = write_file(&tagged.join("CACHEDIR.TAG"), CACHEDIR_TAG.as_bytes());
                 }
                 fs::symlink_metadata(&self.ours)
             }
@@ -247,23 +214,13 @@ fn our_name(namespace: Option<&str>) -> String {
     }
 }
 
-fn open_file(path: &Path) -> io::Result<Option<(File, Metadata)>> {
-    let file = match os::careful_options().read(true).open(path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(None);
-        }
-        file => file?,
-    };
-    let metadata = file.metadata()?;
-    if !metadata.is_file() || metadata.len() > MAX_FILE {
-        return Err(io::Error::other("it is not a file of a possible size"));
-    }
-    Ok(Some((file, metadata)))
+/// The space that a file of `length` bytes takes, in whole blocks.
+pub(crate) fn disk_size(length: u64) -> u64 {
+    length.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX)
 }
 
-fn read_all(file: &File, metadata: &Metadata) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(metadata.len() as usize)?;
-    file.take(metadata.len()).read_to_end(&mut bytes)?;
-    Ok(bytes)
+/// What is in `folder`, unless that is a link.
+pub(super) fn children(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    let is_real = fs::symlink_metadata(folder).is_ok_and(|metadata| metadata.is_dir());
+    is_real.then(|| fs::read_dir(folder).ok()).flatten().into_iter().flatten().flatten()
 }

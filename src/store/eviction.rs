@@ -4,17 +4,19 @@
 //! listed, and then a tenth of the limit is freed, so a write costs the same at any size.
 
 use std::collections::HashMap;
-use std::fs::{self, DirEntry, Metadata};
+use std::fs::{self, DirEntry};
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::dir::children;
 use super::frame::{self, Stored};
-use super::locks::MAX_SLOTS;
-use super::{Bucket, CacheDir, Slot, slots_in};
+use super::{Bucket, CacheDir, LockedFile, Slots, disk_size};
 use crate::Result;
 use crate::digest::{Digest, Key};
 use crate::error::AtPath;
+use crate::files::check_write_size;
+use crate::random::random;
 use crate::sync::poll;
 
 /// How long a writer waits for one that is stopped, before it goes ahead uncounted.
@@ -24,7 +26,6 @@ const HOUR: Duration = Duration::from_secs(3600);
 const TIDY_EVERY: Duration = Duration::from_secs(24 * 3600);
 /// How long the canaries of a host that has not come back are kept.
 const HOST_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
-const BLOCK: u64 = 4096;
 const FILE_PREFIX: &str = "incoming-";
 const FOLDER_PREFIX: &str = "scratch-";
 
@@ -47,37 +48,17 @@ impl Removed {
     }
 }
 
-/// A stored file, as a listing shows it.
-pub(crate) struct Listed {
-    pub key: Key,
-    /// In whole blocks, as a disk counts.
-    pub size: u64,
-    pub last_used: SystemTime,
-}
-
 /// The turn to write. It only keeps the total right: every write is atomic without it.
 pub(crate) struct Writer<'a> {
     folder: &'a CacheDir,
-    usage: Option<Slot>,
+    usage: Option<LockedFile>,
 }
 
 impl CacheDir {
     pub fn writer(&self) -> Writer<'_> {
         let path = self.ours.join("usage");
-        let usage = poll(TURN_LIMIT, || self.try_slot(&path).transpose()).and_then(Result::ok);
+        let usage = poll(TURN_LIMIT, || self.try_lock_file(&path).transpose()).and_then(Result::ok);
         Writer { folder: self, usage }
-    }
-
-    /// The files in `area` that are ours by their name. Links are not followed.
-    pub fn list(&self, bucket: Bucket) -> impl Iterator<Item = Listed> {
-        children(&self.bucket(bucket)).filter_map(|(file, metadata)| {
-            let key = Digest::parse(file.file_name().to_str()?).filter(|_| metadata.is_file())?;
-            Some(Listed {
-                key,
-                size: metadata.len().next_multiple_of(BLOCK),
-                last_used: metadata.modified().ok()?,
-            })
-        })
     }
 
     /// A new private folder, which upkeep collects if its owner dies.
@@ -105,8 +86,8 @@ impl Writer<'_> {
 
     pub fn put(&self, bucket: Bucket, key: Key, bytes: &[u8]) -> Result<()> {
         let folder = self.folder;
-        let size = (bytes.len() as u64).next_multiple_of(BLOCK);
-        self.make_room(size);
+        check_write_size(bytes.len() as u64).at(&folder.bucket(bucket))?;
+        self.make_room(disk_size(bytes.len() as u64));
 
         let (temporary, destination) = (folder.bucket(Bucket::Temporary), folder.bucket(bucket));
         let create = || tempfile::Builder::new().prefix(FILE_PREFIX).tempfile_in(&temporary);
@@ -163,7 +144,7 @@ impl Writer<'_> {
         let limit = self.folder.limit;
         let Some((total, tidied)) = self.usage() else {
             // With no total to go by, chance spreads the listings as thinly as a total would.
-            if crate::random() % (limit / 20 + 1) < size {
+            if random() % (limit / 20 + 1) < size {
                 self.evict(limit - limit / 10, None);
             }
             return;
@@ -197,59 +178,46 @@ impl Writer<'_> {
 
     /// Removes what dead processes left.
     fn remove_litter(&self) {
-        let is_older = |metadata: &Metadata, age| {
-            metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
-        };
-        for (file, metadata) in children(&self.folder.bucket(Bucket::Temporary)) {
+        for file in children(&self.folder.bucket(Bucket::Temporary)) {
             let name = file.file_name().to_string_lossy().into_owned();
             // Nobody else writes a file during our turn.
-            if name.starts_with(FILE_PREFIX) && (self.usage.is_some() || is_older(&metadata, HOUR))
-            {
+            if name.starts_with(FILE_PREFIX) && (self.usage.is_some() || is_older(&file, HOUR)) {
                 let _ = fs::remove_file(file.path());
-            } else if name.starts_with(FOLDER_PREFIX) && is_older(&metadata, 12 * HOUR) {
+            } else if name.starts_with(FOLDER_PREFIX) && is_older(&file, 12 * HOUR) {
                 let _ = fs::remove_dir_all(file.path());
             }
         }
-        for (file, _) in children(&self.folder.bucket(Bucket::Locks)) {
-            let path = file.path();
+        for path in children(&self.folder.bucket(Bucket::Locks)).map(|file| file.path()) {
             let is_ours = path.file_stem().and_then(|stem| Digest::parse(stem.to_str()?)).is_some();
-            if let Some(Ok(Some(free))) = is_ours.then(|| Slot::try_open(&path)) {
+            if let Some(Ok(Some(free))) = is_ours.then(|| LockedFile::try_open(&path))
+                && !free.is_deleted()
+            {
                 free.delete();
             }
         }
-        // A race can leave a gap among the canaries' slots, and a sweep ends at the first.
-        let running = self.folder.running();
-        let numbers =
-            children(&running).filter_map(|(slot, _)| slot.file_name().to_str()?.parse().ok());
-        for number in 0..numbers.filter(|&number| number < MAX_SLOTS).max().unwrap_or(0) {
-            let _ = self.folder.try_slot(&running.join(number.to_string()));
-        }
-        for (host, metadata) in children(&self.folder.bucket(Bucket::Running)) {
-            if metadata.is_dir() && host.path() != running {
-                for slot in slots_in(&host.path()) {
-                    if fs::symlink_metadata(&slot)
-                        .is_ok_and(|metadata| is_older(&metadata, HOST_MEMORY))
-                    {
-                        let _ = fs::remove_file(slot);
-                    }
-                }
-                let _ = fs::remove_dir(host.path());
+        let hosts = children(&self.folder.bucket(Bucket::Running)).map(|host| host.path());
+        for host in hosts.filter(|host| *host != self.folder.running()) {
+            for slot in Slots::new(self.folder, host.clone())
+                .files()
+                .filter(|slot| is_older(slot, HOST_MEMORY))
+            {
+                let _ = fs::remove_file(slot.path());
             }
+            let _ = fs::remove_dir(host);
         }
     }
 }
 
-/// What is in `folder`, unless that is a link.
-pub(super) fn children(folder: &Path) -> impl Iterator<Item = (DirEntry, Metadata)> + use<> {
-    let is_real = fs::symlink_metadata(folder).is_ok_and(|metadata| metadata.is_dir());
-    let files =
-        is_real.then(|| fs::read_dir(folder).ok()).flatten().into_iter().flatten().flatten();
-    files.filter_map(|file| file.metadata().ok().map(|metadata| (file, metadata)))
+fn is_older(file: &DirEntry, age: Duration) -> bool {
+    let modified = file.metadata().and_then(|metadata| metadata.modified());
+    modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const BLOCK: u64 = 4096;
 
     fn key(number: u64) -> Key {
         Digest::of(number.to_le_bytes())

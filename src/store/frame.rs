@@ -35,6 +35,8 @@ pub(crate) enum Damage {
     Checksum,
     #[error("its description cannot be read")]
     Description,
+    #[error("it is not a file of a possible size")]
+    NotAFile,
 }
 
 pub(crate) struct Decoded<T> {

@@ -7,13 +7,17 @@ mod eviction;
 pub(crate) mod frame;
 mod locks;
 mod prebuilt;
+mod read;
 #[cfg(feature = "remote")]
 pub(crate) mod remote;
+mod slots;
 pub(crate) mod stats;
 
-pub(crate) use dir::{Bucket, CacheDir};
+pub(crate) use dir::{Bucket, CacheDir, disk_size};
 pub(crate) use entry::Entry;
 pub use eviction::Removed;
 pub(crate) use eviction::scratch_in;
-pub(crate) use locks::{FileLock, Slot, slots_in};
+pub(crate) use locks::{KeyLock, LockedFile};
 pub(crate) use prebuilt::Prebuilt;
+pub(crate) use read::ReadError;
+pub(crate) use slots::{Slot, Slots};

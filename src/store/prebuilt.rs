@@ -3,11 +3,8 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
-
-use super::bundle::{Medium, Reader};
-use super::frame::Damage;
-use super::{Bucket, CacheDir, Entry};
+use super::bundle::{BundleError, Medium, Reader};
+use super::{CacheDir, Entry, ReadError};
 use crate::digest::Key;
 use crate::error::AtPath;
 use crate::{Error, Result, os};
@@ -19,7 +16,7 @@ pub(crate) enum Prebuilt {
 }
 
 impl Prebuilt {
-    /// Opened for each look-up, so that nothing stays mapped while the file may be replaced.
+    /// Opened for each look-up, because the file may be replaced at any time.
     pub fn find(
         &self,
         key: Key,
@@ -46,18 +43,19 @@ impl Prebuilt {
     pub fn entries(&self) -> Result<Vec<Entry>> {
         match self {
             Self::Path(path) if path.is_dir() => {
-                Ok(CacheDir::open_prebuilt(path, None)?.sound_entries().collect())
+                CacheDir::open_prebuilt(path, None)?.sound_entries().collect()
             }
             _ => self.read_bundle(|reader| reader.entries()),
         }
     }
 
-    fn read_bundle<T>(&self, read: impl FnOnce(&Reader<'_>) -> Result<T, Damage>) -> Result<T> {
+    fn read_bundle<T>(
+        &self,
+        read: impl FnOnce(&Reader<'_>) -> Result<T, BundleError>,
+    ) -> Result<T> {
         let read = |medium: Medium<'_>, name: &dyn std::fmt::Display| {
             let value = Reader::new(medium).and_then(|reader| read(&reader));
-            value.map_err(|damage| {
-                Error::invalid(format!("{name} is not a usable bundle: {damage}"))
-            })
+            value.map_err(|why| Error::invalid(format!("{name} is not a usable bundle: {why}")))
         };
         let path = match self {
             Self::Embedded(bytes) => return read(Medium::Memory(bytes), &"the embedded bundle"),
@@ -67,24 +65,10 @@ impl Prebuilt {
         if !path.metadata().at(path)?.is_file() {
             return Err(Error::invalid(format!("{} is not a file", path.display())));
         }
-        let file = File::open(path).at(path)?;
-        if os::is_on_network(path) {
-            return read(Medium::File(&file), &path.display());
-        }
-        // SAFETY: the map lasts for one look-up, and all that is read from it is copied and then
-        // checked. Bundles are replaced by rename; only truncation during the look-up could fault.
-        let map = unsafe { Mmap::map(&file) }.at(path)?;
-        read(Medium::Memory(&map), &path.display())
+        read(Medium::File(&File::open(path).at(path)?), &path.display())
     }
 }
 
-impl CacheDir {
-    /// Every entry that passes its checks.
-    pub fn sound_entries(&self) -> impl Iterator<Item = Entry> {
-        self.list(Bucket::Entries).filter_map(|file| self.inspect_entry(file.key).ok()?)
-    }
-}
-
-fn damaged_entry(folder: &Path, why: &str) -> Error {
+fn damaged_entry(folder: &Path, why: &ReadError) -> Error {
     Error::invalid(format!("an entry in {} cannot be used: {why}", folder.display()))
 }

@@ -1,11 +1,12 @@
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{StatFs, Timespec, Timestamps, UTIME_NOW};
+use rustix::process::{Resource, geteuid, getrlimit};
 
 /// Options that neither follow a link nor wait on a pipe, and create private files.
 pub(crate) fn careful_options() -> OpenOptions {
@@ -39,8 +40,12 @@ pub(crate) fn is_writable_by_all(metadata: &Metadata) -> bool {
 }
 
 pub(crate) fn belongs_to_another_user(metadata: &Metadata) -> bool {
-    // SAFETY: `geteuid` has no preconditions.
-    metadata.uid() != 0 && metadata.uid() != unsafe { libc::geteuid() }
+    metadata.uid() != 0 && metadata.uid() != geteuid().as_raw()
+}
+
+/// The size past which a write kills the process: `ulimit -f`.
+pub(crate) fn file_size_limit() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
 /// Whether an open file has lost its name.
@@ -62,21 +67,16 @@ pub(crate) fn change_stamp(metadata: &Metadata) -> u64 {
 
 /// Sets the modification time to now, which any user who may write the file may do.
 pub(crate) fn touch(file: &File, _: &Path) {
-    // SAFETY: the descriptor is open, and null stands for "now".
-    unsafe { libc::futimens(file.as_raw_fd(), std::ptr::null()) };
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let _ = rustix::fs::futimens(file, &Timestamps { last_access: now, last_modification: now });
 }
 
 pub(crate) fn is_on_network(path: &Path) -> bool {
-    let Ok(path) = CString::new(path.as_os_str().as_bytes()) else { return true };
-    let mut status = MaybeUninit::<libc::statfs>::zeroed();
-    // SAFETY: the path ends in a NUL, and a zeroed `statfs` is valid whatever the call writes.
-    let (result, status) =
-        unsafe { (libc::statfs(path.as_ptr(), status.as_mut_ptr()), status.assume_init()) };
-    result != 0 || is_network_type(&status)
+    rustix::fs::statfs(path).map_or(true, |status| is_network_type(&status))
 }
 
 #[cfg(target_os = "linux")]
-fn is_network_type(status: &libc::statfs) -> bool {
+fn is_network_type(status: &StatFs) -> bool {
     const NETWORK_TYPES: [u32; 14] = [
         0x0000_6969, // NFS
         0x0BD0_0BD0, // Lustre
@@ -97,15 +97,12 @@ fn is_network_type(status: &libc::statfs) -> bool {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn is_network_type(status: &libc::statfs) -> bool {
+fn is_network_type(status: &StatFs) -> bool {
     status.f_flags & libc::MNT_LOCAL as u32 == 0
 }
 
 pub(crate) fn host_name() -> Vec<u8> {
-    let mut name = [0_u8; 256];
-    // SAFETY: the buffer is longer than the call is told.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_bytes().to_vec()
+    rustix::system::uname().nodename().to_bytes().to_vec()
 }
 
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {

@@ -102,6 +102,5 @@ pub(crate) fn block_broken_pipe() {
 /// Only Linux has a priority per thread. A process could not raise its own again.
 pub(crate) fn lower_thread_priority() {
     #[cfg(target_os = "linux")]
-    // SAFETY: `nice` has no preconditions.
-    let _ = unsafe { libc::nice(10) };
+    let _ = rustix::process::nice(10);
 }

@@ -4,7 +4,7 @@ mod connection;
 mod signing;
 
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,7 @@ use self::connection::{Connection, Fetched};
 pub use self::signing::{PublicKey, SigningKey};
 use super::frame::Stored;
 use super::{Bucket, CacheDir, Entry};
+use crate::clock::now;
 use crate::digest::{Digest, Key};
 use crate::sync::lock;
 use crate::{Error, Result};
@@ -196,7 +197,7 @@ impl Shared {
         let stored: Backoff = self
             .folder
             .as_ref()
-            .and_then(|folder| folder.read(Bucket::History, self.id))
+            .and_then(|folder| folder.read(Bucket::History, self.id).ok()?)
             .unwrap_or_default();
         let own = lock(&self.state).backoff;
         Backoff { fetch: own.fetch.max(stored.fetch), upload: own.upload.max(stored.upload) }
@@ -212,10 +213,6 @@ impl Shared {
             let _ = folder.writer().put_value(Bucket::History, self.id, &backoff);
         }
     }
-}
-
-fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
 fn is_backing_off(since: u64) -> bool {

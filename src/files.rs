@@ -1,0 +1,61 @@
+//! File operations that must neither hang nor kill the process.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::{self, Path, PathBuf};
+
+use crate::error::AtPath;
+use crate::limits::MAX_FILE;
+use crate::{Error, Result, os};
+
+/// Reads a source, header or dependency, in bounded time and memory.
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
+    // Asked first, because opening a pipe waits for a writer.
+    let metadata = path.metadata().at(path)?;
+    if !metadata.is_file() {
+        let what = if metadata.is_dir() { "a folder" } else { "a device, pipe or socket" };
+        return Err(Error::invalid(format!("{} is {what}, not a file", path.display())));
+    }
+    let name = path.display().to_string();
+    check_size(&name, metadata.len())?;
+    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
+    File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).at(path)?;
+    check_size(&name, bytes.len() as u64)?;
+    Ok(bytes)
+}
+
+pub(crate) fn check_size(what: &str, size: u64) -> Result<()> {
+    if size > MAX_FILE {
+        return Err(Error::invalid(format!("{what} is over the limit of {} MiB", MAX_FILE >> 20)));
+    }
+    Ok(())
+}
+
+/// Comes before every write, because one past `ulimit -f` kills the process with `SIGXFSZ`.
+pub(crate) fn check_write_size(file_size: u64) -> io::Result<()> {
+    if file_size > os::file_size_limit() {
+        let problem = format!("{file_size} bytes are over this process's file size limit");
+        return Err(io::Error::new(ErrorKind::FileTooLarge, problem));
+    }
+    Ok(())
+}
+
+/// [`std::fs::write`], within the file size limit.
+pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    check_write_size(bytes.len() as u64)?;
+    std::fs::write(path, bytes)
+}
+
+/// Whether a driver would find no file either. Any other error may pass, and proves nothing.
+pub(crate) fn means_absent(error: &io::Error) -> bool {
+    use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
+    matches!(
+        error.kind(),
+        NotFound | NotADirectory | PermissionDenied | InvalidFilename | InvalidInput
+    )
+}
+
+/// A path that still means the same after the working directory has changed.
+pub(crate) fn absolute(path: &Path) -> PathBuf {
+    path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}

@@ -1,0 +1,118 @@
+//! Reading from the cache's folder. A file is sound, absent, damaged or unreadable, and the last
+//! says nothing about the file: the next try may succeed.
+
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use memmap2::MmapOptions;
+
+use super::frame::{self, Damage, Stored};
+use super::{Bucket, CacheDir, Entry};
+use crate::digest::Key;
+use crate::error::AtPath;
+use crate::limits::MAX_BINARY;
+use crate::{Error, Result, os};
+
+/// From this size on, it pays to ask for all pages at once and not to fault them in one by one.
+const MAP_FROM: u64 = 64 << 10;
+const MAX_FILE: u64 = MAX_BINARY as u64 + (256 << 20);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    #[error(transparent)]
+    Unreadable(#[from] Error),
+}
+
+impl CacheDir {
+    /// The entry for a build, which counts as a use of it.
+    pub fn use_entry(&self, key: Key) -> Result<Option<Entry>, ReadError> {
+        self.read_entry(key, !self.is_prebuilt)
+    }
+
+    /// The same for maintenance, which leaves the order of eviction alone.
+    pub fn inspect_entry(&self, key: Key) -> Result<Option<Entry>, ReadError> {
+        self.read_entry(key, false)
+    }
+
+    /// Every entry that is not damaged.
+    pub fn sound_entries(&self) -> impl Iterator<Item = Result<Entry>> {
+        self.list(Bucket::Entries)
+            .filter_map(|file| ignore_damage(self.inspect_entry(file.key)).transpose())
+    }
+
+    /// A small stored value. A damaged one counts as absent, and the next write replaces it.
+    pub fn read<T: Stored>(&self, bucket: Bucket, key: Key) -> Result<Option<T>> {
+        let path = self.path(bucket, key);
+        let read = || {
+            let Some((file, metadata)) = open(&path)? else { return Ok(None) };
+            Ok(Some(frame::decode(key, &read_all(&file, &metadata).at(&path)?)?.value))
+        };
+        ignore_damage(read())
+    }
+
+    /// Counts a file as used now.
+    pub fn touch(&self, bucket: Bucket, key: Key) {
+        let path = self.path(bucket, key);
+        if let Ok(Some((file, _))) = open(&path) {
+            os::touch(&file, &path);
+        }
+    }
+
+    fn read_entry(&self, key: Key, is_use: bool) -> Result<Option<Entry>, ReadError> {
+        let path = self.path(Bucket::Entries, key);
+        let Some((mut file, metadata)) = open(&path)? else { return Ok(None) };
+        // A thousand nodes need not each tell the file server.
+        let is_recent = || {
+            metadata.modified().ok()?.elapsed().ok().filter(|age| *age < Duration::from_secs(3600))
+        };
+        if is_use && !(self.is_on_network && is_recent().is_some()) {
+            os::touch(&file, &path);
+        }
+        if metadata.len() < MAP_FROM {
+            return Ok(Some(Entry::verify(key, read_all(&file, &metadata).at(&path)?)?));
+        }
+        // The file itself is not mapped: if `cp` shortened it, reading the map would raise SIGBUS.
+        let length = metadata.len() as usize;
+        let mut copy = MmapOptions::new().len(length).populate().map_anon().at(&path)?;
+        match file.read_exact(&mut copy) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(Damage::Length)?,
+            result => result.at(&path)?,
+        }
+        Ok(Some(Entry::verify(key, copy)?))
+    }
+}
+
+fn ignore_damage<T>(read: Result<Option<T>, ReadError>) -> Result<Option<T>> {
+    read.or_else(|error| match error {
+        ReadError::Damaged(_) => Ok(None),
+        ReadError::Unreadable(error) => Err(error),
+    })
+}
+
+fn open(path: &Path) -> Result<Option<(File, Metadata)>, ReadError> {
+    let file = match os::careful_options().read(true).open(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        Err(_) if path.symlink_metadata().is_ok_and(|found| !found.is_file()) => {
+            return Err(Damage::NotAFile.into());
+        }
+        file => file.at(path)?,
+    };
+    let metadata = file.metadata().at(path)?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE {
+        return Err(Damage::NotAFile.into());
+    }
+    Ok(Some((file, metadata)))
+}
+
+fn read_all(file: &File, metadata: &Metadata) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(metadata.len() as usize)?;
+    file.take(metadata.len()).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
