@@ -1,53 +1,57 @@
 //! The settings, and how the environment spells them.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{env, fmt};
 
 use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
 
+use crate::Mode;
 use crate::files::absolute;
-use crate::os;
+use crate::os::{self, Invocation};
 use crate::store::Prebuilt;
 
-/// What a cache may do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Load and save.
-    #[default]
-    On,
-    /// Build from source in this process, and touch nothing on disk.
-    Off,
-    /// Load, but neither write nor remove entries. Canaries and verdicts are still kept.
-    ReadOnly,
-    /// Compile and save anew, whatever entries and verdicts there are.
-    Rebuild,
-}
-
-#[derive(Clone)]
+/// Serialised for a worker, which is sent only what it needs: no secret of the remote store.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Settings {
-    /// `None` where there is no home folder.
-    pub dir: Option<PathBuf>,
+    /// `None` where there is no home folder. Not a `PathBuf`, which serde takes only as UTF-8.
+    pub dir: Option<OsString>,
     pub namespace: Option<String>,
     pub allows_shared_dir: bool,
+    #[serde(with = "SerializedMode")]
     pub mode: Mode,
     /// `OPENCL_CACHE_MODE=off`, which no code overrides.
     pub is_forced_off: bool,
     pub max_size: u64,
-    pub timeout: Duration,
-    pub worker: Option<PathBuf>,
-    pub requires_worker: bool,
-    pub worker_may_outlive: bool,
-    pub jobs: Option<usize>,
-    pub prebuilt: Vec<Prebuilt>,
+    pub timeout: Option<Duration>,
     pub keeps_native_code: bool,
     pub min_compile_time: Duration,
     pub salt: Vec<u8>,
     pub key_variables: Vec<String>,
+    pub worker_may_outlive: bool,
+    #[serde(skip)]
+    pub worker: Option<Invocation>,
+    #[serde(skip)]
+    pub requires_worker: bool,
+    #[serde(skip)]
+    pub jobs: Option<usize>,
+    #[serde(skip)]
+    pub prebuilt: Vec<Prebuilt>,
     #[cfg(feature = "remote")]
+    #[serde(skip)]
     pub remote: crate::store::remote::Settings,
+}
+
+/// Keeps serde out of the public API.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Mode")]
+enum SerializedMode {
+    On,
+    Off,
+    ReadOnly,
+    Rebuild,
 }
 
 impl Default for Settings {
@@ -59,7 +63,7 @@ impl Default for Settings {
             mode: Mode::On,
             is_forced_off: false,
             max_size: 1 << 30,
-            timeout: Duration::from_secs(600),
+            timeout: None,
             worker: None,
             requires_worker: false,
             worker_may_outlive: true,
@@ -93,12 +97,13 @@ impl Settings {
         }
         Self {
             dir: (variable("OPENCL_CACHE_DIR").map(|dir| absolute(&with_home(dir.into()))))
-                .or_else(|| Some(dirs::cache_dir()?.join("opencl-cache"))),
+                .or_else(|| Some(dirs::cache_dir()?.join("opencl-cache")))
+                .map(Into::into),
             mode: mode.unwrap_or_default(),
             is_forced_off: mode == Some(Mode::Off),
             max_size: parsed("OPENCL_CACHE_MAX_SIZE", "a size such as 500M or 2 GiB", parse_size)
                 .unwrap_or(defaults.max_size),
-            timeout: seconds("OPENCL_CACHE_TIMEOUT").unwrap_or(defaults.timeout),
+            timeout: seconds("OPENCL_CACHE_TIMEOUT"),
             worker: variable("OPENCL_CACHE_WORKER").map(|path| executable(&with_home(path.into()))),
             prebuilt: prebuilt.map(|path| Prebuilt::Path(absolute(&with_home(path)))).collect(),
             keeps_native_code: parsed("OPENCL_CACHE_NATIVE", "1 or 0", parse_switch)
@@ -107,6 +112,16 @@ impl Settings {
             remote: remote_settings(),
             ..defaults
         }
+    }
+
+    /// Leaves out the remote store, whose URL may hold a password.
+    pub fn fmt_as(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(name)
+            .field("dir", &self.dir)
+            .field("namespace", &self.namespace)
+            .field("mode", &self.mode)
+            .field("worker", &self.worker.as_ref().map(|worker| &worker.executable))
+            .finish_non_exhaustive()
     }
 }
 
@@ -143,8 +158,9 @@ fn remote_settings() -> crate::store::remote::Settings {
 }
 
 /// A bare name is left for `PATH` to resolve.
-pub(crate) fn executable(path: &Path) -> PathBuf {
-    if path.components().count() > 1 { absolute(path) } else { path.to_owned() }
+pub(crate) fn executable(path: &Path) -> Invocation {
+    let executable = if path.components().count() > 1 { absolute(path) } else { path.to_owned() };
+    Invocation { executable, arguments: Vec::new() }
 }
 
 /// Service files and `docker --env` leave a tilde as it is.

@@ -72,7 +72,8 @@ pub enum Error {
         device: String,
         /// How the compiler failed, with its last words where a worker heard them.
         detail: String,
-        /// When the compile will be tried again. `None`: once the program or the driver changes.
+        /// When the compile will be tried again. `None`: once the program or the driver changes,
+        /// or when a worker can go first.
         retry_in: Option<Duration>,
     },
 
@@ -104,7 +105,7 @@ pub enum Error {
         code: i32,
     },
 
-    /// Upkeep was asked of a folder or a remote store that cannot be used.
+    /// Maintenance was asked of a folder or a remote store that cannot be used.
     #[error("{cause}")]
     #[non_exhaustive]
     Unavailable {
@@ -182,6 +183,7 @@ fn describe_build(code: i32, options: &str, logs: &[BuildLog]) -> String {
 
 fn describe_retry(retry_in: Option<Duration>) -> String {
     let when = match retry_in {
+        Some(Duration::ZERO) => return "The next build will try the compile again.".to_owned(),
         Some(wait) => format!("in {}", humantime::format_duration(wait)),
         None => "when the program or the driver changes".to_owned(),
     };

@@ -37,7 +37,7 @@ pub fn entry(bytes: &[u8]) {
     }
     for bytes in [bytes.to_vec(), signed] {
         if let Ok(record) = frame::decode::<Record>(KEY, &bytes) {
-            record.value.has_verdict();
+            record.value.has_verdict(0);
         }
         if let Ok(entry) = Entry::verify(KEY, bytes) {
             assert!(!entry.binary().is_empty());

@@ -55,6 +55,7 @@
 //! [`Builder`] has the settings and their environment variables. The manual is in the package's
 //! `docs` folder.
 
+mod build;
 mod cache;
 mod cl;
 mod clock;
@@ -68,6 +69,7 @@ pub mod fuzz;
 mod interop;
 mod key;
 mod limits;
+mod mode;
 mod os;
 mod random;
 mod reason;
@@ -80,8 +82,8 @@ mod worker;
 
 pub use cache::{Builder, Bundle, EntryInfo, Program, ProgramCache, Progress, Stats, init};
 pub use cl::{Context, Device, Kernel, Platform};
-pub use config::Mode;
 pub use error::{BuildLog, Error, Result};
+pub use mode::Mode;
 pub use reason::{Reason, ReasonKind};
 pub use report::{DeviceReport, Origin, Report, SaveStatus};
 pub use request::Request;

@@ -85,7 +85,7 @@ impl fmt::Display for Reason {
 }
 
 /// A reason on its way from a worker. Apart from [`Reason`], so that serde stays out of the API.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SentReason(usize, String);
 
 impl From<Reason> for SentReason {

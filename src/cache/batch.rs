@@ -1,12 +1,14 @@
 //! Many programs at once.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::sync::{Mutex, mpsc};
 use std::thread;
 
-use super::shared::{COMPILER_STACK, machine_jobs};
+use crate::build::machine_jobs;
 use crate::key::Identity;
 use crate::sync::lock;
+use crate::worker::compiler_stack;
 use crate::{Context, Program, ProgramCache, Request, Result};
 
 /// One more program of [`ProgramCache::build_all_with_progress`] is done.
@@ -91,10 +93,11 @@ impl ProgramCache {
         let queue = Mutex::new(queue.into_iter());
         let build_next = || {
             let (index, mut request) = lock(&queue).next()?;
-            request.policy.is_one_of_many = total > 1;
+            request.settings.is_one_of_many = total > 1;
             Some((index, self.build(&context, request)))
         };
 
+        let stack = LazyCell::new(compiler_stack);
         let mut results = Vec::with_capacity(total);
         thread::scope(|scope| {
             let (sender, finished) = mpsc::channel();
@@ -103,7 +106,7 @@ impl ProgramCache {
                     std::iter::from_fn(build_next).try_for_each(|built| sender.send(built).ok())
                 };
                 // Whatever no thread takes is built on this one.
-                let _ = thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, work);
+                let _ = thread::Builder::new().stack_size(*stack).spawn_scoped(scope, work);
             }
             for (index, result) in finished.into_iter().chain(std::iter::from_fn(build_next)) {
                 progress(Progress { index, done: results.len() + 1, total, result: &result });

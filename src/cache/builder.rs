@@ -3,7 +3,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::shared::Shared;
+use super::init::own_invocation;
+use crate::build::Shared;
 use crate::config::{Settings, executable};
 use crate::files::absolute;
 use crate::store::Prebuilt;
@@ -27,11 +28,32 @@ pub struct Builder {
     pub(super) settings: Settings,
 }
 
+impl ProgramCache {
+    /// A cache with the defaults and the environment's settings. This cannot fail, and touches
+    /// neither the disk nor a driver.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// A cache with settings of your own.
+    pub fn builder() -> Builder {
+        let mut settings = Settings::from_environment();
+        settings.worker = settings.worker.or_else(own_invocation);
+        Builder { settings }
+    }
+}
+
+impl Default for ProgramCache {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Builder {
     /// The writable folder: `OPENCL_CACHE_DIR`. The default is `opencl-cache` in the user's cache
     /// folder.
     pub fn dir(mut self, dir: impl AsRef<Path>) -> Self {
-        self.settings.dir = Some(absolute(dir.as_ref()));
+        self.settings.dir = Some(absolute(dir.as_ref()).into());
         self
     }
 
@@ -62,9 +84,11 @@ impl Builder {
         self
     }
 
-    /// How long a worker may spend in one step: `OPENCL_CACHE_TIMEOUT`. The default is ten minutes.
+    /// How long a worker may spend in one step: `OPENCL_CACHE_TIMEOUT`. Time spent suspended does not
+    /// count. By default the limit is ten minutes, but a compile that is still using the processor
+    /// is never cut short.
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.settings.timeout = limit;
+        self.settings.timeout = Some(limit);
         self
     }
 
@@ -190,17 +214,5 @@ impl Builder {
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.settings.fmt_as("Builder", f)
-    }
-}
-
-impl Settings {
-    /// Leaves out the remote store, whose URL may hold a password.
-    pub(super) fn fmt_as(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct(name)
-            .field("dir", &self.dir)
-            .field("namespace", &self.namespace)
-            .field("mode", &self.mode)
-            .field("worker", &self.worker)
-            .finish_non_exhaustive()
     }
 }

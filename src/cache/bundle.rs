@@ -41,7 +41,7 @@ impl Bundle {
     /// Adds the entries in a cache's folder, once its saves are over.
     pub fn add_cache(&mut self, cache: &ProgramCache) -> Result<&mut Self> {
         cache.flush();
-        Ok(self.add(cache.shared.folder()?.sound_entries().collect::<Result<_>>()?))
+        Ok(self.add(cache.shared.dir()?.sound_entries().collect::<Result<_>>()?))
     }
 
     /// Adds the entries of another bundle, or of another cache folder.

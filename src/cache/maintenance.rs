@@ -4,13 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::crash::CrashLog;
-use crate::store::{Bucket, CacheDir, ReadError};
-use crate::{Mode, ProgramCache, ReasonKind, Removed, Report, Result};
-
-// Places among the folder's counters. The misses follow, one for each kind of reason.
-const HITS: usize = 0;
-const MICROSECONDS_SAVED: usize = 1;
-const MISSES: usize = 2;
+use crate::store::{Bucket, ReadError, Totals};
+use crate::{Mode, ProgramCache, ReasonKind, Removed, Result};
 
 /// What is in the folder, and how it has served all who use it.
 ///
@@ -143,38 +138,36 @@ impl EntryInfo {
     }
 }
 
-/// Upkeep. It is safe while other processes use the folder, and fails only if there is no usable
+/// Maintenance. It is safe while other processes use the folder, and fails only if there is no usable
 /// folder. [`Stats`] has an example.
 impl ProgramCache {
     /// Counts what is in the folder.
     pub fn stats(&self) -> Result<Stats> {
-        let (folder, guard) = (self.shared.folder()?, self.guard()?);
+        let (folder, crash_log) = (self.shared.dir()?, self.crash_log()?);
         let (mut entries, mut size, mut verdicts) = (0, 0, 0);
         for bucket in [Bucket::Entries, Bucket::Records, Bucket::History] {
             for file in folder.list(bucket) {
                 size += file.size;
                 entries += u64::from(bucket == Bucket::Entries);
-                verdicts +=
-                    u64::from(bucket == Bucket::Records && guard.record(file.key).has_verdict());
+                verdicts += u64::from(bucket == Bucket::Records && crash_log.has_verdict(file.key));
             }
         }
-        let counters = folder.counters();
-        let misses = ReasonKind::ALL.iter().copied().zip(counters[MISSES..].iter().copied());
+        let Totals { hits, misses, time_saved } = folder.totals();
         Ok(Stats {
             dir: folder.root().to_owned(),
             entries,
             size,
             max_size: self.shared.settings.max_size,
             verdicts,
-            hits: counters[HITS],
-            misses: misses.filter(|&(_, count)| count > 0).collect(),
-            time_saved: Duration::from_micros(counters[MICROSECONDS_SAVED]),
+            hits,
+            misses,
+            time_saved,
         })
     }
 
     /// The sound entries, the most recently used first.
     pub fn entries(&self) -> Result<Vec<EntryInfo>> {
-        let folder = self.shared.folder()?;
+        let folder = self.shared.dir()?;
         let mut entries = Vec::new();
         for file in folder.list(Bucket::Entries) {
             let Ok(Some(entry)) = folder.inspect_entry(file.key) else { continue };
@@ -196,7 +189,7 @@ impl ProgramCache {
 
     /// Checks every entry, and removes the damaged ones. Returns how many those were.
     pub fn verify(&self) -> Result<u64> {
-        let folder = self.shared.folder()?;
+        let folder = self.shared.dir()?;
         let mut damaged = 0;
         for file in folder.list(Bucket::Entries) {
             match folder.inspect_entry(file.key) {
@@ -215,15 +208,15 @@ impl ProgramCache {
     /// recently used until the folder is within its limit.
     pub fn prune(&self, max_age: Option<Duration>) -> Result<Removed> {
         let cutoff = max_age.and_then(|age| SystemTime::now().checked_sub(age));
-        let removed = self.shared.folder()?.writer().evict(self.shared.settings.max_size, cutoff);
-        self.guard()?.sweep(None);
+        let removed = self.shared.dir()?.writer().evict(self.shared.settings.max_size, cutoff);
+        self.crash_log()?.sweep();
         Ok(removed)
     }
 
     /// Removes all entries, verdicts and statistics. Files that are not ours stay.
     pub fn clear(&self) -> Result<Removed> {
         self.forget_verdicts()?;
-        let folder = self.shared.folder()?;
+        let folder = self.shared.dir()?;
         folder.reset_counters();
         Ok(folder.writer().evict(0, Some(SystemTime::now())))
     }
@@ -231,7 +224,7 @@ impl ProgramCache {
     /// Forgets every crash and rejection, so that each step is tried again. Returns for how many
     /// programs and drivers there were any.
     pub fn forget_verdicts(&self) -> Result<u64> {
-        Ok(self.guard()?.forget_failures())
+        self.crash_log()?.forget_failures()
     }
 
     /// Signs and uploads the entries that the remote store lacks. Returns how many those were.
@@ -242,24 +235,10 @@ impl ProgramCache {
     pub fn push(&self) -> Result<u64> {
         let unset = "pushing needs OPENCL_CACHE_REMOTE and OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE";
         let remote = self.shared.remote().ok_or_else(|| crate::Error::unavailable(unset))?;
-        self.shared.folder()?.sound_entries().map(|entry| remote.push(&entry?).map(u64::from)).sum()
+        self.shared.dir()?.sound_entries().map(|entry| remote.push(&entry?).map(u64::from)).sum()
     }
 
-    fn guard(&self) -> Result<CrashLog<'_>> {
-        self.shared.folder().map(|_| self.shared.guard(Mode::On))
+    fn crash_log(&self) -> Result<CrashLog<'_>> {
+        Ok(CrashLog::new(Some(self.shared.dir()?), &self.shared.memory, Mode::On))
     }
-}
-
-pub(super) fn count(folder: &CacheDir, report: &Report) {
-    folder.count(|counters| {
-        let mut add =
-            |place: usize, amount| counters[place] = counters[place].saturating_add(amount);
-        match report.reason() {
-            Some(reason) => add(MISSES + reason.kind() as usize, 1),
-            None => {
-                add(HITS, 1);
-                add(MICROSECONDS_SAVED, report.time_saved().as_micros() as u64);
-            }
-        }
-    });
 }

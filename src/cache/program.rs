@@ -1,15 +1,11 @@
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use super::compile::Compiled;
-use super::make::Saving;
-use super::plan::{Plan, Target};
-use super::way::Build;
-use crate::cl::ProgramHandle;
-use crate::crash::{CrashKeys, Step};
-use crate::key::BinaryKind;
+use crate::build::{self, Body, Build, Built, Executor, Loaded, Prepared, Scope, Shared};
+use crate::crash::Step;
 use crate::sync::lock;
 use crate::{Context, Error, Kernel, Reason, ReasonKind, Report, Result, SaveStatus};
 
@@ -30,66 +26,44 @@ use crate::{Context, Error, Kernel, Reason, ReasonKind, Report, Result, SaveStat
 /// # Ok::<(), opencl_cache::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Program(Arc<Shared>);
+pub struct Program(Arc<Inner>);
 
-struct Shared {
-    body: Body,
-    report: Report,
-    plan: Arc<Plan>,
-}
-
-pub(super) enum Body {
-    Compiled(Compiled),
-    Loaded(Loaded),
-}
-
-pub(super) struct Loaded {
-    handle: ProgramHandle,
-    kernel_names: Vec<String>,
-    subjects: Vec<CrashKeys>,
+struct Inner {
+    shared: Arc<Shared>,
+    request: Arc<Prepared>,
+    built: Built,
     usage: Mutex<Usage>,
-    /// The source build that stands in, after the driver failed to create the first kernel.
+    /// The source build that stands in for a loaded program whose first kernel could not be created.
     replacement: OnceLock<Program>,
 }
 
+#[derive(Default)]
 struct Usage {
-    /// Which kernels this process has created.
-    is_tried: Vec<bool>,
-    /// A kernel or the raw handle is out, so the program can no longer be swapped.
-    is_out: bool,
-}
-
-impl Loaded {
-    pub fn new(
-        handle: ProgramHandle,
-        kernel_names: Vec<String>,
-        subjects: Vec<CrashKeys>,
-        is_tried: bool,
-    ) -> Self {
-        let usage =
-            Mutex::new(Usage { is_tried: vec![is_tried; kernel_names.len()], is_out: false });
-        Self { handle, kernel_names, subjects, usage, replacement: OnceLock::new() }
-    }
+    /// The kernels that have been created from a loaded program, by their index.
+    created: BTreeSet<usize>,
+    /// A kernel or the raw handle has been handed out, so the program can no longer be replaced.
+    is_handed_out: bool,
 }
 
 impl Program {
-    pub(super) fn new(plan: Arc<Plan>, body: Body, report: Report) -> Self {
-        Self(Arc::new(Shared { body, report, plan }))
+    pub(super) fn new(shared: Arc<Shared>, request: Arc<Prepared>, built: Built) -> Self {
+        let (usage, replacement) = Default::default();
+        Self(Arc::new(Inner { shared, request, built, usage, replacement }))
     }
 
     /// Where the program came from, and why.
     pub fn report(&self) -> &Report {
-        &self.current().report
+        &self.current().built.report
     }
 
     /// The context that it was built in.
     pub fn context(&self) -> &Context {
-        &self.0.plan.context
+        &self.0.request.context
     }
 
     /// Its kernels, in the order of the source build.
     pub fn kernel_names(&self) -> &[String] {
-        match &self.current().body {
+        match &self.current().built.body {
             Body::Compiled(compiled) => &compiled.kernel_names,
             Body::Loaded(loaded) => &loaded.kernel_names,
         }
@@ -102,37 +76,16 @@ impl Program {
             name: name.to_owned(),
             available: self.kernel_names().to_vec(),
         };
-        let loaded = match &self.current().body {
-            Body::Loaded(loaded) => loaded,
+        match &self.current().built.body {
+            Body::Loaded(loaded) => {
+                self.loaded_kernel(loaded, name, index.ok_or_else(no_such_kernel)?)
+            }
             // The driver has the last word on a program that it built from source.
-            Body::Compiled(compiled) => {
-                return compiled
-                    .handle
-                    .kernel(name)
-                    .map_err(|error| index.map_or_else(no_such_kernel, |_| error));
-            }
-        };
-        let index = index.ok_or_else(no_such_kernel)?;
-
-        let mut usage = lock(&loaded.usage);
-        if let Some(replacement) = loaded.replacement.get() {
-            return replacement.kernel(name);
+            Body::Compiled(compiled) => compiled
+                .handle
+                .kernel(name)
+                .map_err(|error| index.map_or_else(no_such_kernel, |_| error)),
         }
-        // Some drivers compile only now, so a kernel's first creation is part of the load.
-        let plan = &self.0.plan;
-        let is_first = !std::mem::replace(&mut usage.is_tried[index], true);
-        let canary = is_first.then(|| plan.guard().watch(Step::Load, &loaded.subjects));
-        let kernel = loaded.handle.kernel(name);
-        drop(canary);
-        if let (Err(error), true) = (&kernel, is_first) {
-            let reason = plan.refuse(Step::Load, &loaded.subjects, &format!("failed: {error}"));
-            if !usage.is_out {
-                let replacement = self.rebuild(reason)?;
-                return loaded.replacement.get_or_init(|| replacement).kernel(name);
-            }
-        }
-        usage.is_out = true;
-        kernel
     }
 
     /// Saves the program now: after [`Request::defer_save`](crate::Request::defer_save), or again
@@ -154,38 +107,7 @@ impl Program {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn save(&self) -> SaveStatus {
-        let plan = &self.0.plan;
-        let save = |(index, target): (usize, &Target)| {
-            if let Err(reason) =
-                plan.may_save(target, &plan.standing(target, BinaryKind::Executable))
-            {
-                return reason.into();
-            }
-            let in_background = plan.has_worker().then(|| {
-                plan.save_in_background(target, Saving::Replace(self.report().compile_time))
-            });
-            match (in_background, &self.current().body) {
-                (Some(status), _)
-                    if status == SaveStatus::Pending || plan.shared.settings.requires_worker =>
-                {
-                    status
-                }
-                (_, Body::Compiled(compiled)) => {
-                    let device = plan.devices.iter().position(|(_, target)| *target == index);
-                    plan.save_here(compiled, device.unwrap_or(0), target)
-                }
-                (_, Body::Loaded(_)) => Reason::new(
-                    ReasonKind::Setting,
-                    "without a worker, only a program built from source can be saved",
-                )
-                .into(),
-            }
-        };
-        let statuses: Vec<_> = plan.targets.iter().enumerate().map(save).collect();
-        let rank = |status: &SaveStatus| {
-            (matches!(status, SaveStatus::NotSaved { .. }), *status == SaveStatus::Pending)
-        };
-        statuses.into_iter().max_by_key(rank).unwrap_or(SaveStatus::Saved)
+        build::save_later(&self.scope(), &self.current().built)
     }
 
     /// Reports that this program computes wrong results, and returns one built from source.
@@ -208,8 +130,8 @@ impl Program {
     /// ```
     pub fn reject(&self) -> Result<Self> {
         const DETAIL: &str = "failed: the application rejected the program";
-        self.rebuild(match &self.current().body {
-            Body::Loaded(loaded) => self.0.plan.refuse(Step::Check, &loaded.subjects, DETAIL),
+        self.rebuild(match &self.current().built.body {
+            Body::Loaded(loaded) => self.scope().refuse(Step::Check, &loaded.keys, DETAIL),
             Body::Compiled(_) => {
                 Reason::new(ReasonKind::Rejected, "the application rejected the program")
             }
@@ -220,28 +142,47 @@ impl Program {
     ///
     /// Kernels that are created from the raw handle get no canary.
     pub fn as_raw(&self) -> *mut c_void {
-        if let Body::Loaded(loaded) = &self.0.body {
-            lock(&loaded.usage).is_out = true;
-        }
-        match &self.current().body {
+        lock(&self.0.usage).is_handed_out = true;
+        match &self.current().built.body {
             Body::Compiled(compiled) => compiled.handle.as_raw(),
             Body::Loaded(loaded) => loaded.handle.as_raw(),
         }
     }
 
-    fn current(&self) -> &Shared {
-        match &self.0.body {
-            Body::Loaded(loaded) => loaded.replacement.get().map_or(&self.0, Self::current),
-            Body::Compiled(_) => &self.0,
+    /// Some drivers compile only now, so a kernel's first creation is part of the load.
+    fn loaded_kernel(&self, loaded: &Loaded, name: &str, index: usize) -> Result<Kernel> {
+        let mut usage = lock(&self.0.usage);
+        if let Some(replacement) = self.0.replacement.get() {
+            return replacement.kernel(name);
         }
+        let is_first = !loaded.has_created_kernels && usage.created.insert(index);
+        let create = || loaded.handle.kernel(name);
+        let kernel =
+            if is_first { self.scope().watch(Step::Load, &loaded.keys, create) } else { create() };
+        if let (Err(error), true) = (&kernel, is_first) {
+            let reason = self.scope().refuse(Step::Load, &loaded.keys, &format!("failed: {error}"));
+            if !usage.is_handed_out {
+                let replacement = self.rebuild(reason)?;
+                return self.0.replacement.get_or_init(|| replacement).kernel(name);
+            }
+        }
+        usage.is_handed_out = true;
+        kernel
+    }
+
+    fn current(&self) -> &Inner {
+        &self.0.replacement.get().unwrap_or(self).0
+    }
+
+    fn scope(&self) -> Scope<'_> {
+        Scope::new(&self.0.shared, &self.0.request)
     }
 
     fn rebuild(&self, reason: Reason) -> Result<Self> {
-        let mut way = Build::new(Arc::clone(&self.0.plan), Instant::now());
-        for need in &mut way.needs {
-            (need.reason, need.save_status) = (Some(reason.clone()), Some(reason.clone().into()));
-        }
-        way.build_from_source()
+        let Inner { shared, request, .. } = &*self.0;
+        let executor = Executor::new(self.scope(), None, Instant::now());
+        let built = build::run(Build::after_rejection(&request.rules, &reason), executor)?;
+        Ok(Self::new(Arc::clone(shared), Arc::clone(request), built))
     }
 }
 

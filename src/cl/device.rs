@@ -191,6 +191,12 @@ impl Device {
         std::iter::successors(Some(self.clone()), parent).take(16)
     }
 
+    /// The place of its root device in the platform's list, which another process can find it by.
+    pub(crate) fn position(&self) -> Option<usize> {
+        let root = self.lineage().last()?;
+        self.platform().ok()?.devices().ok()?.iter().position(|device| *device == root)
+    }
+
     pub(crate) fn describe(&self) -> Result<Description> {
         let platform = self.platform()?;
         let mut replies = Vec::new();

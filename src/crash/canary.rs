@@ -4,14 +4,15 @@
 use std::io;
 use std::sync::OnceLock;
 
-use super::{CrashKeys, Step};
+use super::history::CrashKeys;
+use super::record::Step;
 use crate::digest::Digest;
+use crate::random::random;
 use crate::store::frame::Fields;
-use crate::store::{CacheDir, Slot, Slots};
+use crate::store::{Slot, Slots};
 
 const MARKER_LENGTH: usize = 73;
 
-#[derive(Default)]
 #[must_use = "the step is watched only while the canary lives"]
 pub(crate) struct Canary(Vec<Slot>);
 
@@ -19,21 +20,16 @@ pub(crate) struct Canary(Vec<Slot>);
 pub(super) struct Marker {
     pub step: Step,
     pub process: u64,
-    pub subject: CrashKeys,
+    pub keys: CrashKeys,
 }
 
 impl Canary {
-    /// `empty` deals with a marker that is still in a slot, and says whether the slot is usable.
-    pub(super) fn raise(
-        folder: &CacheDir,
-        step: Step,
-        subjects: &[CrashKeys],
-        empty: impl Fn(&Slot) -> bool,
-    ) -> io::Result<Self> {
-        let (running, mut canary) = (Slots::new(folder, folder.running()), Self::default());
-        for subject in subjects {
-            let slot = running.claim(&empty)?;
-            slot.file.write(&Marker { step, process: process_id(), subject: *subject }.encode())?;
+    pub(super) fn raise(slots: &Slots<'_>, step: Step, keys: &[CrashKeys]) -> io::Result<Self> {
+        let mut canary = Self(Vec::new());
+        for &keys in keys {
+            // A slot with a dead process's marker is left for the next sweep.
+            let slot = slots.claim(|slot| matches!(Marker::read(slot), Ok(None)))?;
+            slot.file.write(&Marker { step, process: process_id(), keys }.encode())?;
             canary.0.push(slot);
         }
         Ok(canary)
@@ -43,19 +39,19 @@ impl Canary {
 impl Drop for Canary {
     fn drop(&mut self) {
         for slot in &self.0 {
-            // If it stays, it is one suspicion, which the next success clears.
+            // If it stays, it counts as one failure, which the next success clears.
             let _ = Marker::erase(slot);
         }
     }
 }
 
 impl Marker {
-    pub fn read(slot: &Slot) -> Option<Self> {
-        Self::decode(&slot.file.read().ok()?)
+    pub fn read(slot: &Slot) -> io::Result<Option<Self>> {
+        Ok(Self::decode(&slot.file.read()?))
     }
 
     fn encode(&self) -> Vec<u8> {
-        let CrashKeys { key, driver } = self.subject;
+        let CrashKeys { key, driver } = self.keys;
         [&[self.step as u8 + 1][..], &self.process.to_le_bytes(), &key.0, &driver.0].concat()
     }
 
@@ -66,7 +62,7 @@ impl Marker {
             step: *[Step::Load, Step::Save, Step::Compile]
                 .get(usize::from(number).checked_sub(1)?)?,
             process: u64::from_le_bytes(fields.take().ok()?),
-            subject: CrashKeys {
+            keys: CrashKeys {
                 key: Digest(fields.take().ok()?),
                 driver: Digest(fields.take().ok()?),
             },
@@ -78,11 +74,12 @@ impl Marker {
     }
 }
 
-/// Tells this process from all others. Its number would not: in containers every one may be 1.
+/// Tells this process from all others. The system's process id would not: in a container it
+/// may be 1 at every start.
 pub(crate) fn process_id() -> u64 {
     static RANDOM: OnceLock<u64> = OnceLock::new();
     // A forked child inherits the random part.
-    RANDOM.get_or_init(crate::random::random) ^ u64::from(std::process::id())
+    RANDOM.get_or_init(random) ^ u64::from(std::process::id())
 }
 
 #[cfg(test)]
@@ -91,10 +88,10 @@ mod tests {
 
     #[test]
     fn version_1_is_written_and_read_byte_for_byte() {
-        let subject = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
+        let keys = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
         for (number, step) in [(1, Step::Load), (2, Step::Save), (3, Step::Compile)] {
             let bytes = [&[number, 44, 1, 0, 0, 0, 0, 0, 0][..], &[7; 32], &[9; 32]].concat();
-            let marker = Marker { step, process: 300, subject };
+            let marker = Marker { step, process: 300, keys };
             assert_eq!(marker.encode(), bytes);
             assert_eq!(Marker::decode(&bytes.try_into().unwrap()), Some(marker));
         }

@@ -1,11 +1,9 @@
-//! What failures add up to. `docs/crash-safety.md` has the rules in a table.
+//! How failures add up to verdicts. No I/O. `docs/crash-safety.md` has the rules in a table.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Step;
-use crate::clock::now;
 use crate::digest::Key;
 use crate::store::frame::Stored;
 
@@ -16,24 +14,44 @@ const DAY: u64 = 24 * 60 * MINUTE;
 /// A verdict lasts twice as long each time it is confirmed, up to 64 times the first.
 const MAX_DOUBLINGS: u32 = 6;
 
+/// A group of calls in which drivers are known to kill a process. The order is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Step {
+    Load,
+    Save,
+    Compile,
+    /// The application's own test of a loaded program. It is counted apart from `Load`, because a
+    /// load that goes well says nothing about wrong results.
+    Check,
+}
+
+/// The process that takes a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Application,
+    Worker,
+}
+
 /// How we know of a failure. The order is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Evidence {
-    /// A dead process left a marker, as Ctrl-C does too.
+    /// An application died and left a canary's marker. Ctrl-C does that too.
     Marker,
-    /// A refusal, or a failure that may be the fault of one binary.
+    /// An error code, or a failure that may be the fault of one binary only.
     Refusal,
     /// A worker crashed.
     Crash,
-    /// A worker died, of what we cannot tell, or on inputs that may change unseen.
+    /// A worker died of something that may pass, such as a full disk.
     Unclear,
     /// A worker ran into this time limit.
     Timeout(Duration),
 }
 
+#[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub evidence: Evidence,
     pub process: u64,
+    /// Follows the step's [activity](Step::activity) in a sentence.
     pub detail: String,
 }
 
@@ -43,15 +61,16 @@ pub(crate) struct Record {
     /// By [`Step`].
     steps: [Failures; 4],
     pub proof: Option<Proof>,
-    /// A worker has survived the compile, so the application may run it.
+    /// A worker has survived this compile, so none needs to go first again.
     pub compiled_in_worker: bool,
-    /// An unused define that gets the compile past a poisoned driver cache.
+    /// The number in an unused `-D` that makes the driver miss its own, damaged cache.
     pub cache_buster: Option<u64>,
-    /// The size of an entry that was over the folder's limit, so that none is made in vain again.
+    /// The size of an entry that was too large to keep, so that it is not made again in vain.
     pub oversize: u64,
 }
 
-/// That a binary has been loaded, and each of its kernels created and compared.
+/// Says that a binary was loaded, and each of its kernels created and compared with the source
+/// build's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Proof {
     pub checksum: u64,
@@ -65,16 +84,17 @@ struct Failures {
     latest: Vec<(Key, u64)>,
     detail: String,
     verdict: Option<Verdict>,
+    /// How often the verdict has lapsed and the step has then failed again.
     confirmations: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Verdict {
-    pub evidence: Evidence,
+    evidence: Evidence,
     pub detail: String,
     /// In seconds since 1970.
     since: u64,
-    /// In seconds. `None`: for good.
+    /// How long it binds the application, in seconds. `None`: until a worker has succeeded.
     lasts: Option<u64>,
 }
 
@@ -82,13 +102,48 @@ impl Stored for Record {
     const MAGIC: [u8; 8] = *b"OCLC-REC";
 }
 
+impl Step {
+    pub fn activity(self) -> &'static str {
+        match self {
+            Self::Load => "loading a binary",
+            Self::Save => "saving a binary",
+            Self::Compile => "compiling",
+            Self::Check => "checking a binary",
+        }
+    }
+
+    /// How long its first verdict lasts. Refusing a compile is an error, so that one is short.
+    pub(super) fn first_term(self) -> Duration {
+        Duration::from_secs(if self == Self::Compile { MINUTE } else { DAY })
+    }
+}
+
+impl Failure {
+    pub fn of_marker(process: u64) -> Self {
+        let detail = "crashed or was interrupted".to_owned();
+        Self { evidence: Evidence::Marker, process, detail }
+    }
+}
+
 impl Record {
-    pub fn verdict(&self, step: Step, limit: Duration) -> Option<&Verdict> {
-        self.steps[step as usize].verdict.as_ref().filter(|verdict| verdict.stands(now(), limit))
+    pub fn verdict(&self, step: Step, place: Place, limit: Duration, now: u64) -> Option<&Verdict> {
+        let failures = &self.steps[step as usize];
+        failures.verdict.as_ref().filter(|verdict| match verdict.evidence {
+            Evidence::Timeout(then) if limit > then => false,
+            // The application's deaths are no reason to keep a worker from compiling or saving.
+            // A load is different: its only purpose is that the application loads next.
+            Evidence::Marker if place == Place::Worker && step != Step::Load => false,
+            _ => failures.remaining(place, now) != Some(0),
+        })
+    }
+
+    /// When `step` will be tried again in `place`. `None`: not by itself.
+    pub fn retry_in(&self, step: Step, place: Place, now: u64) -> Option<Duration> {
+        self.steps[step as usize].remaining(place, now).map(Duration::from_secs)
     }
 
     /// How `step` last failed, if it has not succeeded since.
-    pub fn suspicion(&self, step: Step) -> Option<&str> {
+    pub fn last_failure(&self, step: Step) -> Option<&str> {
         let failures = &self.steps[step as usize];
         (!failures.latest.is_empty()).then_some(&failures.detail)
     }
@@ -97,20 +152,25 @@ impl Record {
         self.steps.iter().any(|failures| !failures.latest.is_empty())
     }
 
-    pub fn has_verdict(&self) -> bool {
-        let mut verdicts = self.steps.iter().flat_map(|failures| &failures.verdict);
-        verdicts.any(|verdict| verdict.stands(now(), Duration::ZERO))
+    pub fn has_verdict(&self, now: u64) -> bool {
+        self.steps.iter().any(|failures| failures.remaining(Place::Application, now) != Some(0))
     }
 
     pub fn forget_failures(&mut self) {
         self.steps = Default::default();
     }
 
-    pub fn clear(&mut self, step: Step) {
-        self.steps[step as usize] = Failures::default();
+    pub(super) fn succeed(&mut self, step: Step, place: Place) {
+        let failures = &mut self.steps[step as usize];
+        let failed_in_worker = failures.verdict.as_ref().is_some_and(|v| v.evidence.is_witnessed());
+        // The application may yet die of a compile or a load that a worker survives, so its
+        // deaths stay on record. It never repeats a worker's save.
+        if place == Place::Application || failed_in_worker || step == Step::Save {
+            *failures = Failures::default();
+        }
     }
 
-    pub(super) fn fail(&mut self, step: Step, key: Key, failure: &Failure) {
+    pub(super) fn fail(&mut self, step: Step, key: Key, failure: &Failure, now: u64) {
         match step {
             Step::Compile => self.compiled_in_worker = false,
             Step::Load | Step::Check => self.proof = None,
@@ -123,35 +183,35 @@ impl Record {
             return;
         }
         failures.add(key, failure);
-        let is_witnessed = !matches!(failure.evidence, Evidence::Marker | Evidence::Refusal);
-        if is_witnessed || failures.latest.len() >= FAILURES_OF_A_KEY {
-            failures.convict(step, failure.evidence, failure.detail.clone());
+        if failure.evidence.is_witnessed() || failures.latest.len() >= FAILURES_OF_A_KEY {
+            failures.convict(step, failure.evidence, failure.detail.clone(), now);
         }
     }
 
-    pub(super) fn fail_driver(&mut self, step: Step, key: Key, failure: &Failure) {
+    pub(super) fn fail_driver(&mut self, step: Step, key: Key, failure: &Failure, now: u64) {
         let failures = &mut self.steps[step as usize];
-        let has_lapsed =
-            failures.verdict.as_ref().is_some_and(|verdict| !verdict.stands(now(), Duration::ZERO));
-        if !has_lapsed
-            && failures.latest.iter().any(|seen| seen.0 == key || seen.1 == failure.process)
-        {
+        let is_repeat =
+            failures.latest.iter().any(|seen| seen.0 == key || seen.1 == failure.process);
+        if is_repeat && !failures.has_lapsed(failure.evidence, now) {
             return;
         }
         failures.add(key, failure);
         if failures.latest.len() >= FAILURES_OF_A_DRIVER {
             // Other programs may fare better, so this verdict always lapses.
-            let evidence = if failure.evidence == Evidence::Crash {
-                Evidence::Unclear
-            } else {
-                failure.evidence
+            let evidence = match failure.evidence {
+                Evidence::Crash => Evidence::Unclear,
+                other => other,
             };
-            failures.convict(
-                step,
-                evidence,
-                format!("failed for three programs in a row; the last {}", failure.detail),
-            );
+            let detail = format!("failed for three programs in a row; the last {}", failure.detail);
+            failures.convict(step, evidence, detail, now);
         }
+    }
+}
+
+impl Evidence {
+    /// Whether we saw a worker die, which leaves no doubt that the step is to blame.
+    fn is_witnessed(self) -> bool {
+        !matches!(self, Self::Marker | Self::Refusal)
     }
 }
 
@@ -162,37 +222,37 @@ impl Failures {
         self.detail.clone_from(&failure.detail);
     }
 
-    fn convict(&mut self, step: Step, evidence: Evidence, detail: String) {
-        match &self.verdict {
-            Some(verdict) if verdict.lasts.is_none() => return,
-            // The ranks of a job, interrupted together, confirm nothing.
-            Some(verdict) if verdict.stands(now(), Duration::ZERO) => {}
-            Some(_) => self.confirmations = self.confirmations.saturating_add(1),
-            None => {}
+    fn convict(&mut self, step: Step, evidence: Evidence, detail: String, now: u64) {
+        // Failures while the verdict stands confirm nothing: a job's ranks are interrupted together.
+        if self.has_lapsed(evidence, now) {
+            self.confirmations = self.confirmations.saturating_add(1);
         }
-        let first = first_term(step).as_secs();
         let lasts =
-            (evidence != Evidence::Crash).then_some(first << self.confirmations.min(MAX_DOUBLINGS));
-        self.verdict = Some(Verdict { evidence, detail, since: now(), lasts });
-    }
-}
-
-impl Verdict {
-    /// `None` if it never lapses.
-    pub fn remaining(&self) -> Option<Duration> {
-        Some(Duration::from_secs(self.since.saturating_add(self.lasts?).saturating_sub(now())))
+            (evidence != Evidence::Crash).then(|| self.doubled(step.first_term().as_secs()));
+        self.verdict = Some(Verdict { evidence, detail, since: now, lasts });
     }
 
-    fn stands(&self, now: u64, limit: Duration) -> bool {
-        let has_more_time = matches!(self.evidence, Evidence::Timeout(then) if limit > then);
+    /// Whether there is a verdict, and it had lapsed for the process that has now failed.
+    fn has_lapsed(&self, evidence: Evidence, now: u64) -> bool {
+        let place = if evidence.is_witnessed() { Place::Worker } else { Place::Application };
+        self.verdict.is_some() && self.remaining(place, now) == Some(0)
+    }
+
+    /// The seconds until the verdict lapses in `place`, or `None` if it never does.
+    fn remaining(&self, place: Place, now: u64) -> Option<u64> {
+        let Some(verdict) = &self.verdict else { return Some(0) };
+        let term = match (verdict.evidence, place) {
+            // Another try in a worker risks nothing, and the cause may have been repaired.
+            (Evidence::Crash | Evidence::Unclear, Place::Worker) => self.doubled(MINUTE),
+            _ => verdict.lasts?,
+        };
         // A clock that was set back must not prolong it.
-        !has_more_time && self.lasts.is_none_or(|lasts| now.abs_diff(self.since) < lasts)
+        Some(term.saturating_sub(now.abs_diff(verdict.since)))
     }
-}
 
-/// How long a verdict that lapses lasts the first time.
-pub(super) fn first_term(step: Step) -> Duration {
-    Duration::from_secs(if step == Step::Compile { MINUTE } else { DAY })
+    fn doubled(&self, term: u64) -> u64 {
+        term << self.confirmations.min(MAX_DOUBLINGS)
+    }
 }
 
 #[cfg(test)]
@@ -203,9 +263,16 @@ mod tests {
 
     const KEY: Key = Digest([7; 32]);
     const LIMIT: Duration = Duration::from_secs(600);
+    const NOW: u64 = 1_800_000_000;
 
     fn failure(evidence: Evidence, process: u64) -> Failure {
         Failure { evidence, process, detail: "crashed".to_owned() }
+    }
+
+    /// Whether `step` is forbidden to the application, and to a worker.
+    fn bans(record: &Record, step: Step, now: u64) -> [bool; 2] {
+        [Place::Application, Place::Worker]
+            .map(|place| record.verdict(step, place, LIMIT, now).is_some())
     }
 
     #[test]
@@ -214,12 +281,7 @@ mod tests {
         let failures = |evidence, lasts| Failures {
             latest: vec![(KEY, 300)],
             detail: "crashed".to_owned(),
-            verdict: Some(Verdict {
-                evidence,
-                detail: "crashed".to_owned(),
-                since: 1_800_000_000,
-                lasts,
-            }),
+            verdict: Some(Verdict { evidence, detail: "crashed".to_owned(), since: NOW, lasts }),
             confirmations: 1,
         };
         let record = Record {
@@ -237,37 +299,64 @@ mod tests {
         assert_eq!(frame::encode(KEY, &[], &record), fixture);
         let read = frame::decode::<Record>(KEY, fixture).unwrap().value;
         assert_eq!(read, record);
-        assert!(read.verdict(Step::Load, LIMIT).is_some());
+        assert_eq!(bans(&read, Step::Load, NOW), [true, true]);
     }
 
     #[test]
     fn it_takes_markers_of_two_processes() {
         let mut record = Record::default();
         for _ in 0..8 {
-            record.fail(Step::Load, KEY, &failure(Evidence::Marker, 1));
+            record.fail(Step::Load, KEY, &failure(Evidence::Marker, 1), NOW);
         }
-        assert!(record.verdict(Step::Load, LIMIT).is_none());
-        record.fail(Step::Load, KEY, &failure(Evidence::Marker, 2));
-        assert_eq!(record.verdict(Step::Load, LIMIT).unwrap().lasts, Some(DAY));
-        assert!(record.verdict(Step::Save, LIMIT).is_none());
+        assert_eq!(bans(&record, Step::Load, NOW), [false, false]);
+        record.fail(Step::Load, KEY, &failure(Evidence::Marker, 2), NOW);
+        assert_eq!(bans(&record, Step::Load, NOW + DAY - 1), [true, true]);
+        assert_eq!(bans(&record, Step::Load, NOW + DAY), [false, false]);
+        assert_eq!(bans(&record, Step::Save, NOW), [false, false]);
+    }
+
+    #[test]
+    fn a_worker_is_not_bound_by_the_applications_deaths_and_does_not_undo_them() {
+        let mut record = Record::default();
+        for process in [1, 2] {
+            record.fail(Step::Compile, KEY, &failure(Evidence::Marker, process), NOW);
+            record.succeed(Step::Compile, Place::Worker);
+        }
+        assert_eq!(bans(&record, Step::Compile, NOW), [true, false]);
+    }
+
+    #[test]
+    fn a_crash_is_tried_again_in_a_worker_only_and_later_each_time() {
+        let (mut record, mut now) = (Record::default(), NOW);
+        for minutes in [1, 2, 4, 8, 16, 32, 64, 64] {
+            record.fail(Step::Save, KEY, &failure(Evidence::Crash, now), now);
+            now += minutes * MINUTE;
+            assert_eq!(bans(&record, Step::Save, now - 1), [true, true]);
+            assert_eq!(bans(&record, Step::Save, now), [true, false]);
+        }
+        assert_eq!(bans(&record, Step::Save, now + 999 * DAY), [true, false]);
+        record.succeed(Step::Save, Place::Worker);
+        assert_eq!(bans(&record, Step::Save, now), [false, false]);
     }
 
     #[test]
     fn a_driver_takes_three_keys_in_three_processes() {
         let mut record = Record::default();
         for (key, process) in [(1, 1), (2, 1), (3, 1), (1, 2), (2, 2)] {
-            record.fail_driver(Step::Load, Digest([key; 32]), &failure(Evidence::Marker, process));
+            let failure = failure(Evidence::Marker, process);
+            record.fail_driver(Step::Load, Digest([key; 32]), &failure, NOW);
         }
-        assert!(record.verdict(Step::Load, LIMIT).is_none());
-        record.fail_driver(Step::Load, Digest([3; 32]), &failure(Evidence::Crash, 3));
-        assert_eq!(record.verdict(Step::Load, LIMIT).unwrap().lasts, Some(DAY));
+        assert_eq!(bans(&record, Step::Load, NOW), [false, false]);
+        record.fail_driver(Step::Load, Digest([3; 32]), &failure(Evidence::Crash, 3), NOW);
+        let retry_in = record.retry_in(Step::Load, Place::Application, NOW);
+        assert_eq!(retry_in, Some(Duration::from_secs(DAY)));
     }
 
     #[test]
     fn a_longer_time_limit_gets_a_fresh_try() {
         let mut record = Record::default();
-        record.fail(Step::Compile, KEY, &failure(Evidence::Timeout(LIMIT), 1));
-        assert!(record.verdict(Step::Compile, LIMIT).is_some());
-        assert!(record.verdict(Step::Compile, 2 * LIMIT).is_none());
+        record.fail(Step::Compile, KEY, &failure(Evidence::Timeout(LIMIT), 1), NOW);
+        assert!(record.verdict(Step::Compile, Place::Worker, LIMIT, NOW).is_some());
+        assert!(record.verdict(Step::Compile, Place::Worker, 2 * LIMIT, NOW).is_none());
     }
 }

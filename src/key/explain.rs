@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::{Fact, Topic};
 use crate::digest::Key;
+use crate::store::frame::Stored;
 use crate::{Reason, ReasonKind};
 
 /// Enough for a few devices and variants; a miss reads and writes all of them.
@@ -15,6 +16,10 @@ const CHANGES_NAMED: usize = 3;
 /// The latest builds of one program, newest first.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct History(Vec<(Key, Vec<Fact>)>);
+
+impl Stored for History {
+    const MAGIC: [u8; 8] = *b"OCLC-HIS";
+}
 
 impl History {
     pub fn add(&mut self, key: Key, facts: Vec<Fact>) {
@@ -120,7 +125,10 @@ fn describe_options(old: &str, new: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Request;
     use crate::digest::Digest;
+    use crate::key::Inputs;
+    use crate::store::frame;
 
     fn build(options: &str, driver: &str) -> (Key, Vec<Fact>) {
         let facts = vec![
@@ -129,6 +137,22 @@ mod tests {
             Fact::new(Topic::DriverFile, "libpocl.so", Digest::of(driver)),
         ];
         (crate::key::facts::digest(&facts), facts)
+    }
+
+    #[test]
+    fn version_1_of_a_history_is_written_and_read_byte_for_byte() {
+        let fixture = include_bytes!("../../tests/formats/history-v1.bin");
+        let facts = |options: &str| {
+            let spec = Request::source("kernel void k() {}").options(options).into_spec();
+            Inputs::gather(&spec.unwrap(), &[], b"").unwrap().facts
+        };
+        let (lineage, mut history) = (Digest([7; 32]), History::default());
+        history.add(Digest([1; 32]), facts("-DTILE=16"));
+        assert_eq!(frame::encode(lineage, &[], &history), fixture);
+
+        let read = frame::decode::<History>(lineage, fixture).unwrap().value;
+        let reason = read.explain(Digest([2; 32]), &facts("-DTILE=32"));
+        assert_eq!(reason.to_string(), "options changed: -DTILE=16 to -DTILE=32");
     }
 
     #[test]

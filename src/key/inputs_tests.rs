@@ -7,7 +7,7 @@ use crate::Request;
 use crate::key::{BinaryKind, key};
 
 fn gather(request: Request) -> Result<Inputs> {
-    Inputs::gather(&ProgramSpec::new(request)?, &[], b"")
+    Inputs::gather(&request.into_spec()?, &[], b"")
 }
 
 fn tree(files: &[(&str, &str)]) -> TempDir {

@@ -1,4 +1,15 @@
+use std::ffi::OsString;
 use std::path::PathBuf;
+
+/// How to start a program.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Invocation {
+    pub executable: PathBuf,
+    pub arguments: Vec<OsString>,
+}
+
+/// A descriptor's number, and the identity of the file that it refers to.
+pub(crate) type OpenFile = (i32, u128);
 
 /// A library that is loaded in this process.
 pub(crate) struct Library {

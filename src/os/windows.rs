@@ -9,10 +9,10 @@ use std::os::windows::io::{AsHandle, AsRawHandle};
 use std::os::windows::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{env, io, ptr};
 
-use windows_sys::Win32::Foundation::HMODULE;
+use windows_sys::Win32::Foundation::{FILETIME, HMODULE};
 use windows_sys::Win32::Storage::FileSystem::{
     FILE_FLAG_OPEN_REPARSE_POINT, FILE_WRITE_ATTRIBUTES, GetDriveTypeW,
 };
@@ -27,10 +27,11 @@ use windows_sys::Win32::System::LibraryLoader::{
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
 use windows_sys::Win32::System::Threading::{
     CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, GetCurrentProcess, GetCurrentThread,
-    SetThreadPriority, THREAD_PRIORITY_BELOW_NORMAL, TerminateProcess,
+    GetCurrentThreadStackLimits, GetProcessTimes, SetThreadPriority, THREAD_PRIORITY_BELOW_NORMAL,
+    TerminateProcess,
 };
 
-use super::{Ending, Library};
+use super::{Ending, Invocation, Library, OpenFile};
 
 pub(crate) fn careful_options() -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -146,8 +147,33 @@ pub(crate) fn is_set_uid() -> bool {
     false
 }
 
-pub(crate) fn own_executable() -> io::Result<PathBuf> {
-    env::current_exe()
+pub(crate) fn own_invocation() -> io::Result<Invocation> {
+    Ok(Invocation { executable: env::current_exe()?, arguments: Vec::new() })
+}
+
+pub(crate) fn stack_size() -> usize {
+    let (mut low, mut high) = (0, 0);
+    // SAFETY: the call writes the two addresses.
+    unsafe { GetCurrentThreadStackLimits(&raw mut low, &raw mut high) };
+    high - low
+}
+
+pub(crate) fn cpu_time() -> Duration {
+    let mut times = [FILETIME::default(); 4];
+    let [created, exited, kernel, user] = &mut times;
+    // SAFETY: a process may always ask about itself, and the call writes the four times.
+    unsafe { GetProcessTimes(GetCurrentProcess(), created, exited, kernel, user) };
+    let ticks =
+        |time: &FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
+    Duration::from_micros((ticks(kernel) + ticks(user)) / 10)
+}
+
+pub(crate) fn inheritable_files() -> Vec<OpenFile> {
+    Vec::new()
+}
+
+pub(crate) fn release_files(_: &[OpenFile]) -> io::Result<()> {
+    Ok(())
 }
 
 pub(crate) fn memory_size() -> u64 {

@@ -5,13 +5,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::frame;
+use super::frame::{self, disk_size};
 use crate::digest::{Digest, Key};
 use crate::error::AtPath;
 use crate::files::write_file;
 use crate::{Error, Result, os};
 
-const BLOCK: u64 = 4096;
 const CACHEDIR_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n\
     # Compiled OpenCL programs, kept by opencl-cache. Deleting them is safe.\n";
 
@@ -212,11 +211,6 @@ fn our_name(namespace: Option<&str>) -> String {
         Some(name) if is_plain(name) => format!("{base}.{name}"),
         Some(name) => format!("{base}.{}", Digest::of(name).short()),
     }
-}
-
-/// The space that a file of `length` bytes takes, in whole blocks.
-pub(crate) fn disk_size(length: u64) -> u64 {
-    length.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX)
 }
 
 /// What is in `folder`, unless that is a link.

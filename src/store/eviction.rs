@@ -10,8 +10,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::dir::children;
-use super::frame::{self, Stored};
-use super::{Bucket, CacheDir, LockedFile, Slots, disk_size};
+use super::frame::{self, Stored, disk_size};
+use super::{Bucket, CacheDir, LockedFile, Slots};
 use crate::Result;
 use crate::digest::{Digest, Key};
 use crate::error::AtPath;

@@ -13,6 +13,7 @@ pub(super) const VERSION: u32 = 1;
 const HEADER_LENGTH: usize = 64;
 /// The checksum covers everything behind itself.
 const CHECKED_FROM: usize = 16;
+const BLOCK: u64 = 4096;
 
 /// A value that can be stored in a frame.
 pub(crate) trait Stored: Serialize + DeserializeOwned {
@@ -91,6 +92,11 @@ pub(crate) fn decode<T: Stored>(key: Key, bytes: &[u8]) -> Result<Decoded<T>, Da
     let payload = HEADER_LENGTH..HEADER_LENGTH + payload_length;
     let value = postcard::from_bytes(&bytes[payload.end..]).map_err(|_| Damage::Description)?;
     Ok(Decoded { value, payload, checksum })
+}
+
+/// The space that a file of `length` bytes takes, in whole blocks.
+pub(crate) fn disk_size(length: u64) -> u64 {
+    length.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX)
 }
 
 /// Fixed-size fields, read from the front.

@@ -75,6 +75,13 @@ impl Drop for KeyLock {
     }
 }
 
+pub(crate) enum LockState {
+    Free,
+    Held,
+    /// Its last holder died before it was done.
+    Abandoned,
+}
+
 impl CacheDir {
     /// The lock on one `purpose` of one key. `None` if it is held.
     pub fn try_lock(&self, key: Key, purpose: &str) -> io::Result<Option<KeyLock>> {
@@ -82,10 +89,13 @@ impl CacheDir {
         Ok(file.filter(|file| !file.is_deleted()).map(KeyLock))
     }
 
-    /// Whether somebody holds that lock. Creates no file.
-    pub fn is_locked(&self, key: Key, purpose: &str) -> bool {
-        let path = self.path(Bucket::Locks, key).with_extension(purpose);
-        matches!(LockedFile::try_open(&path), Ok(None))
+    /// Looks at that lock, and creates no file.
+    pub fn lock_state(&self, key: Key, purpose: &str) -> LockState {
+        match LockedFile::try_open(&self.path(Bucket::Locks, key).with_extension(purpose)) {
+            Ok(None) => LockState::Held,
+            Ok(Some(file)) if !file.is_deleted() => LockState::Abandoned,
+            _ => LockState::Free,
+        }
     }
 
     /// Locks a file, and creates it if need be. `None` if it is held.

@@ -11,13 +11,14 @@ mod read;
 #[cfg(feature = "remote")]
 pub(crate) mod remote;
 mod slots;
-pub(crate) mod stats;
+mod stats;
 
-pub(crate) use dir::{Bucket, CacheDir, disk_size};
+pub(crate) use dir::{Bucket, CacheDir};
 pub(crate) use entry::Entry;
 pub use eviction::Removed;
 pub(crate) use eviction::scratch_in;
-pub(crate) use locks::{KeyLock, LockedFile};
+pub(crate) use locks::{KeyLock, LockState, LockedFile};
 pub(crate) use prebuilt::Prebuilt;
 pub(crate) use read::ReadError;
 pub(crate) use slots::{Slot, Slots};
+pub(crate) use stats::Totals;

@@ -1,24 +1,45 @@
-//! Counters that all processes add to without waiting: each takes the first free slot.
+//! Hits and misses, in counters that all processes add to without waiting: each takes the first free slot.
 
 use std::fs;
+use std::time::Duration;
 
 use super::{Bucket, CacheDir, Slots};
+use crate::ReasonKind;
 
 const COUNTERS: usize = 32;
+// Places among the counters. The misses follow, one for each kind of reason.
+const HITS: usize = 0;
+const MICROSECONDS_SAVED: usize = 1;
+const MISSES: usize = 2;
 
-pub(crate) type Counters = [u64; COUNTERS];
+type Counters = [u64; COUNTERS];
+
+pub(crate) struct Totals {
+    pub hits: u64,
+    /// For the kinds that occurred.
+    pub misses: Vec<(ReasonKind, u64)>,
+    pub time_saved: Duration,
+}
 
 impl CacheDir {
     /// Statistics are not worth a warning: where they cannot be kept, they are not.
-    pub fn count(&self, change: impl FnOnce(&mut Counters)) {
+    pub fn count(&self, miss: Option<ReasonKind>, time_saved: Duration) {
         let Ok(slot) = self.counter_slots().claim(|_| true) else { return };
         let Ok(bytes) = slot.file.read::<{ COUNTERS * 8 }>() else { return };
         let mut counters = decode(&bytes);
-        change(&mut counters);
+        let mut add =
+            |place: usize, amount| counters[place] = counters[place].saturating_add(amount);
+        match miss {
+            Some(kind) => add(MISSES + kind as usize, 1),
+            None => {
+                add(HITS, 1);
+                add(MICROSECONDS_SAVED, time_saved.as_micros() as u64);
+            }
+        }
         let _ = slot.file.write(counters.map(u64::to_le_bytes).as_flattened());
     }
 
-    pub fn counters(&self) -> Counters {
+    pub fn totals(&self) -> Totals {
         let mut sums = [0_u64; COUNTERS];
         for file in self.counter_slots().files() {
             let is_slot = file
@@ -29,7 +50,12 @@ impl CacheDir {
                 *sum = sum.saturating_add(count);
             }
         }
-        sums
+        let misses = ReasonKind::ALL.iter().copied().zip(sums[MISSES..].iter().copied());
+        Totals {
+            hits: sums[HITS],
+            misses: misses.filter(|&(_, count)| count > 0).collect(),
+            time_saved: Duration::from_micros(sums[MICROSECONDS_SAVED]),
+        }
     }
 
     pub fn reset_counters(&self) {

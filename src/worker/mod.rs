@@ -1,11 +1,25 @@
-//! Other processes, which make risky driver calls first. What the jobs are is up to `cache`.
+//! Workers: other processes that make the risky driver calls first, so that a crash ends them and
+//! not the application. `build/in_worker.rs` does the work of their jobs.
 
+mod client;
+mod deadline;
+mod jobs;
 mod pool;
 mod process;
 mod protocol;
 mod server;
+mod stack;
+mod supervisor;
 
-pub(crate) use pool::{Pool, Ticket};
-pub(crate) use process::{Death, Launch, Progress};
-pub(crate) use protocol::{Assignment, Event};
-pub(crate) use server::{announce, is_started_as_worker, is_witnessed, is_worker, scratch, serve};
+pub(crate) use client::Worker;
+pub(crate) use deadline::TimeLimit;
+#[cfg(test)]
+pub(crate) use deadline::{Deadline, TICK};
+pub(crate) use jobs::{CompileJob, DeviceId, Event, Job, Reply, Saving, Sharing, Task};
+pub(crate) use pool::{Completion, Pool};
+pub(crate) use process::Launch;
+pub(crate) use server::{announce, is_started_as_worker, is_worker, scratch, serve};
+pub(crate) use stack::{compiler_stack, with_stack};
+pub(crate) use supervisor::{Death, News};
+#[cfg(test)]
+pub(crate) use supervisor::{Input, Supervisor};

@@ -1,77 +1,55 @@
-//! What application and worker say to each other: a greeting, then length-framed messages.
+//! The bytes between application and worker. The worker sends a greeting and then events. The
+//! application sends one [`Setup`] and then jobs. Each message has its length in front.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, Read, Write};
-use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::crash::{CrashKeys, Step};
+use crate::key;
+use crate::os::OpenFile;
 
 pub(super) const ARGUMENT: &str = "--opencl-cache-worker";
 /// Raise this with every change to a message or a job.
-const PROTOCOL_VERSION: u32 = 1;
+const PROTOCOL_VERSION: u32 = 2;
 const GREETING: &str = "opencl-cache worker ";
-/// What an executable may print before it calls `init`.
+/// How much an executable may print before it calls `init`.
 const MAX_CHATTER: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Assignment {
-    pub job: Vec<u8>,
-    /// For each step.
-    pub limit: Duration,
-    /// Whether a save goes on after the application has gone.
-    pub may_outlive: bool,
-    /// Nobody waits for any part of it.
-    pub is_backlog: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Envelope {
-    pub assignment: Assignment,
+pub(super) struct Setup {
+    /// The application's descriptors that the worker may have inherited.
+    pub inherited: Vec<OpenFile>,
     /// A folder that the worker removes when it ends.
     pub scratch: Option<OsString>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Event {
-    /// The worker begins on the driver, to find the device.
-    Opening,
-    Step(Step, CrashKeys),
-    /// The source build has succeeded.
-    Compiled,
-    /// The driver has handed over the binary, so the slow part of saving is over.
-    Extracted,
-    TimedOut,
-    Done(Vec<u8>),
-}
-
 fn versions() -> String {
-    format!("{PROTOCOL_VERSION}.{}", crate::key::VERSION)
+    format!("{PROTOCOL_VERSION}.{}", key::VERSION)
 }
 
 pub(super) fn greet(mut output: impl Write, process: u64) -> io::Result<()> {
     output.write_all(format!("\n{GREETING}{} {process}\n", versions()).as_bytes())
 }
 
-/// Returns the worker's process id. The error completes "the worker ...".
-pub(super) fn read_greeting(input: impl BufRead) -> Result<u64, String> {
+/// The worker's process id, or `None` if no greeting came. The error completes "the worker ...".
+pub(super) fn read_greeting(input: impl BufRead) -> Option<Result<u64, String>> {
     let mut lines = input.take(MAX_CHATTER).split(b'\n').map_while(Result::ok);
     let greeting = lines
-        .find_map(|line| Some(String::from_utf8(line).ok()?.strip_prefix(GREETING)?.to_owned()));
-    let greeting = greeting.ok_or("did not greet; does it call opencl_cache::init()?")?;
-    match greeting.split_once(' ') {
+        .find_map(|line| Some(String::from_utf8(line).ok()?.strip_prefix(GREETING)?.to_owned()))?;
+    Some(match greeting.split_once(' ') {
         Some((theirs, process)) if theirs == versions() => {
             process.parse().map_err(|_| "greeted oddly".to_owned())
         }
         _ => Err("comes from a release with another protocol or key version".to_owned()),
-    }
+    })
 }
 
-pub(super) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-    Ok([&(body.len() as u64).to_le_bytes()[..], &body].concat())
+pub(super) fn encode(message: &impl Serialize) -> Vec<u8> {
+    // Our types hold nothing that postcard refuses; if one did, reading it would fail.
+    let body = postcard::to_stdvec(message).unwrap_or_default();
+    [&(body.len() as u64).to_le_bytes()[..], &body].concat()
 }
 
 pub(super) fn read<T: DeserializeOwned>(mut input: impl Read) -> io::Result<T> {
@@ -85,8 +63,14 @@ pub(super) fn read<T: DeserializeOwned>(mut input: impl Read) -> io::Result<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
+    use crate::config::Settings;
+    use crate::crash::{CrashKeys, Step};
     use crate::digest::Digest;
+    use crate::worker::{CompileJob, DeviceId, Event, Job, Reply, Saving, Task};
+    use crate::{Reason, ReasonKind, Request};
 
     /// An application and its worker may come from different releases. If this fails, raise
     /// `PROTOCOL_VERSION`, so that they refuse each other.
@@ -94,22 +78,48 @@ mod tests {
     fn the_messages_are_pinned() {
         let mut bytes = Vec::new();
         greet(&mut bytes, 300).unwrap();
-        assert_eq!(bytes, b"\nopencl-cache worker 1.1 300\n");
+        assert_eq!(bytes, b"\nopencl-cache worker 2.1 300\n");
+        bytes.extend(encode(&Setup { inherited: vec![(3, 4)], scratch: None }));
 
-        let limit = Duration::from_secs(600);
-        let assignment = Assignment { job: vec![1], limit, may_outlive: true, is_backlog: false };
-        bytes.extend(encode(&Envelope { assignment, scratch: None }).unwrap());
-        let subject = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
-        for event in [
-            Event::Opening,
-            Event::Step(Step::Save, subject),
-            Event::Compiled,
-            Event::Extracted,
-            Event::TimedOut,
-            Event::Done(vec![2]),
-        ] {
-            bytes.extend(encode(&event).unwrap());
+        let keys = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
+        let time = Duration::from_millis(1500);
+        let compile = |saving| {
+            let parts =
+                [Request::source("a").header("h", "b"), Request::il([1]).specialize(2, [3])];
+            let spec = Request::link(parts).options("-w").name("n").into_spec().unwrap();
+            let (stamp, cache_buster) = (keys.key, Some(5));
+            Task::Compile(
+                CompileJob { spec, stamp, saving, cache_buster, uses_objects: true }.into(),
+            )
+        };
+        let savings = [Saving::No, Saving::Now, Saving::IfMissing(time), Saving::Replace(time)];
+        let trial = Task::Try { entries: vec![(keys, vec![1])], options: "-w".to_owned() };
+        for task in savings.map(compile).into_iter().chain([trial]) {
+            let devices = vec![DeviceId { position: Some(1), identity: Some(keys.driver) }];
+            let (settings, platform) = (Settings::default(), "p".to_owned());
+            bytes.extend(encode(&Job { settings, platform, devices, stack_size: 6, task }));
         }
-        assert_eq!(Digest::of(bytes).short(), "140a930511dcebdd");
+
+        let replies = [
+            Reply::Compiled(time),
+            Reply::Saved,
+            Reply::NotSaved(Reason::new(ReasonKind::Storage, "full").into()),
+            Reply::DoesNotCompile { code: -11, options: "-w".to_owned(), log: "oops".to_owned() },
+            Reply::Tried(Ok(true)),
+            Reply::Failed,
+            Reply::Unable("cannot".to_owned()),
+        ];
+        let events = [
+            Event::Heartbeat,
+            Event::Begun,
+            Event::Step(Step::Save, keys),
+            Event::Compiled(time),
+            Event::Extracted,
+            Event::TimedOut(time),
+        ];
+        for event in events.into_iter().chain(replies.map(Event::Done)) {
+            bytes.extend(encode(&event));
+        }
+        assert_eq!(Digest::of(bytes).short(), "6286694961f4aa7f");
     }
 }

@@ -1,33 +1,34 @@
-//! The worker's side.
+//! The worker's side: it takes jobs, reports on them, keeps their time limit, and knows when to
+//! leave.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, BufReader, Write};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::io::{self, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, thread};
 
-use super::protocol::{self, Envelope, Event};
+use super::deadline::{Deadline, TICK, TimeLimit};
+use super::jobs::{Event, Job, Reply};
+use super::protocol::{self, Setup};
+use super::stack::with_stack;
 use crate::crash::process_id;
 use crate::os;
 use crate::sync::lock;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
-static LINE: OnceLock<Mutex<Line>> = OnceLock::new();
+static SERVER: OnceLock<Server> = OnceLock::new();
 
-/// The line to the application.
-struct Line {
-    replies: File,
-    /// Restarts the watchdog's clock with a limit, or stops it.
-    clock: Sender<Duration>,
-    limit: Duration,
-    may_outlive: bool,
-    /// What is being done now is worth finishing alone.
-    carries_on: bool,
-    is_orphan: bool,
-    scratch: Option<OsString>,
+struct Server {
+    replies: Mutex<File>,
+    scratch: Option<PathBuf>,
+    /// `None` between jobs.
+    deadline: Mutex<Option<Deadline>>,
+    /// Whether the latest job is past its compile.
+    has_compiled: AtomicBool,
 }
 
 /// True before `init` is reached as well, so that a worker never starts one of its own.
@@ -36,103 +37,90 @@ pub(crate) fn is_started_as_worker() -> bool {
 }
 
 pub(crate) fn is_worker() -> bool {
-    LINE.get().is_some()
+    SERVER.get().is_some()
 }
 
-/// Whether this is a worker whose death the application would see, so that it needs no marker.
-pub(crate) fn is_witnessed() -> bool {
-    LINE.get().is_some_and(|line| !lock(line).carries_on)
+/// The folder that the application made for this worker.
+pub(crate) fn scratch() -> Option<&'static Path> {
+    SERVER.get()?.scratch.as_deref()
 }
 
 /// Tells the application how far the job has come. Outside a worker it does nothing.
 pub(crate) fn announce(event: Event) {
-    let Some(mut line) = LINE.get().map(lock) else { return };
-    match event {
-        Event::Opening | Event::Step(..) => drop(line.clock.send(line.limit)),
-        Event::Done(_) => drop(line.clock.send(Duration::MAX)),
-        Event::Compiled => line.carries_on = line.may_outlive,
-        Event::Extracted | Event::TimedOut => {}
+    let Some(server) = SERVER.get() else { return };
+    if let Some(deadline) = &mut *lock(&server.deadline) {
+        deadline.observe(&event);
     }
-    // An application that has gone is noticed by the reader.
-    let _ = protocol::encode(&event).and_then(|bytes| line.replies.write_all(&bytes));
+    if matches!(event, Event::Compiled(_)) {
+        server.has_compiled.store(true, Ordering::SeqCst);
+    }
+    // An application that has gone is noticed by `read_jobs`.
+    let _ = lock(&server.replies).write_all(&protocol::encode(&event));
 }
 
 /// Does jobs until the application goes or none comes for a while.
-pub(crate) fn serve(mut work: impl FnMut(&[u8]) -> Vec<u8>) -> ! {
-    if let Ok((line, envelopes)) = connect() {
-        while let Ok(Envelope { assignment, scratch }) = envelopes.recv_timeout(IDLE_LIMIT) {
-            let mut state = lock(line);
-            state.scratch = scratch;
-            state.limit = assignment.limit;
-            state.may_outlive = assignment.may_outlive;
-            state.carries_on = assignment.may_outlive && assignment.is_backlog;
-            if state.is_orphan && !state.carries_on {
-                break;
-            }
-            drop(state);
-            announce(Event::Done(work(&assignment.job)));
-        }
+pub(crate) fn serve(work: impl Fn(&Job) -> Reply + Sync) -> ! {
+    let Ok((server, jobs)) = connect() else { leave() };
+    while let Ok(job) = jobs.recv_timeout(IDLE_LIMIT) {
+        *lock(&server.deadline) = Some(Deadline::new(TimeLimit::new(job.settings.timeout)));
+        announce(Event::Begun);
+        let reply = with_stack(job.stack_size, || work(&job));
+        *lock(&server.deadline) = None;
+        announce(Event::Done(reply));
     }
     leave()
 }
 
-fn connect() -> io::Result<(&'static Mutex<Line>, Receiver<Envelope>)> {
+fn connect() -> io::Result<(&'static Server, Receiver<Job>)> {
     let (requests, replies) = os::detach_worker()?;
     protocol::greet(&replies, process_id())?;
-    let (clock, limits) = mpsc::channel();
-    let line = LINE.get_or_init(|| {
-        let limit = Duration::MAX;
-        Mutex::new(Line {
-            replies,
-            clock,
-            limit,
-            may_outlive: false,
-            carries_on: false,
-            is_orphan: false,
-            scratch: None,
-        })
+    let mut requests = BufReader::new(requests);
+    let Setup { inherited, scratch } = protocol::read(&mut requests)?;
+    let server = SERVER.get_or_init(|| Server {
+        replies: Mutex::new(replies),
+        scratch: scratch.map(Into::into),
+        deadline: Mutex::new(None),
+        has_compiled: AtomicBool::new(false),
     });
+    os::release_files(&inherited)?;
 
-    thread::Builder::new().spawn(move || {
-        let mut limit = Duration::MAX;
-        loop {
-            match limits.recv_timeout(limit) {
-                Ok(next) => limit = next,
-                Err(RecvTimeoutError::Disconnected) => return,
-                Err(RecvTimeoutError::Timeout) => {
-                    announce(Event::TimedOut);
-                    leave();
-                }
-            }
-        }
-    })?;
+    let (sender, jobs) = mpsc::channel();
+    thread::Builder::new().spawn(move || read_jobs(server, requests, &sender))?;
+    thread::Builder::new().spawn(move || keep_time(server))?;
+    Ok((server, jobs))
+}
 
-    let (sender, envelopes) = mpsc::channel();
-    thread::Builder::new().spawn(move || {
-        let mut requests = BufReader::new(requests);
-        let mut has_backlog = false;
-        while let Ok(envelope) = protocol::read::<Envelope>(&mut requests) {
-            has_backlog = envelope.assignment.is_backlog && envelope.assignment.may_outlive;
-            let _ = sender.send(envelope);
-        }
-        let mut state = lock(line);
-        state.is_orphan = true;
-        if !state.carries_on && !has_backlog {
-            drop(state);
+/// Passes jobs on until the application goes. Then the worker leaves, unless it has saves to finish.
+fn read_jobs(server: &Server, mut requests: impl Read, jobs: &Sender<Job>) {
+    let (mut may_outlive, mut is_background) = (false, false);
+    while let Ok(job) = protocol::read::<Job>(&mut requests) {
+        (may_outlive, is_background) = (job.settings.worker_may_outlive, job.is_background());
+        server.has_compiled.store(false, Ordering::SeqCst);
+        let _ = jobs.send(job);
+    }
+    // The last job decides, because only saves queue up behind another job.
+    let is_saving = is_background || server.has_compiled.load(Ordering::SeqCst);
+    if !(may_outlive && is_saving) {
+        leave();
+    }
+}
+
+/// The worker keeps its own time limit, because the application may be gone.
+fn keep_time(server: &Server) {
+    loop {
+        thread::sleep(TICK);
+        let passed =
+            lock(&server.deadline).as_mut().and_then(|deadline| deadline.tick(os::cpu_time));
+        announce(passed.map_or(Event::Heartbeat, Event::TimedOut));
+        if passed.is_some() {
             leave();
         }
-    })?;
-    Ok((line, envelopes))
+    }
 }
 
 fn leave() -> ! {
-    if let Some(scratch) = LINE.get().and_then(|line| lock(line).scratch.take()) {
+    if let Some(scratch) = scratch() {
         let _ = fs::remove_dir_all(scratch);
     }
     os::exit_now()
-}
-
-/// The folder that the application made for this worker.
-pub(crate) fn scratch() -> Option<std::path::PathBuf> {
-    lock(LINE.get()?).scratch.clone().map(Into::into)
 }

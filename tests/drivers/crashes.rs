@@ -98,7 +98,10 @@ fn five_interruptions_leave_no_lasting_refusal() {
             let mut sandbox = Sandbox::new();
             sandbox.set("FAULT", "compile:hang");
             for _ in 0..5 {
-                let mut app = sandbox.start(&format!("k.cl {worker}"));
+                // A shell starts its background jobs, and so perhaps us, with SIGINT ignored.
+                let mut command = sandbox.command("env", "--default-signal=INT");
+                command.arg(fixture("fixture-app")).arg("k.cl").args(worker.split_whitespace());
+                let mut app = Running::start(&mut command);
                 wait_until("a compile or a refusal", || {
                     sandbox.peek_calls().count("compile") > 0 || app.has_ended()
                 });

@@ -201,7 +201,8 @@ fn an_unfit_worker_is_ended_and_not_tried_again() {
         let mut sandbox = Sandbox::on(Driver::Intel);
         sandbox.write("seven.cl", kernel(7));
         let worker = script(&sandbox, body);
-        let run = sandbox.set("OPENCL_CACHE_WORKER", worker).run("k.cl seven.cl");
+        sandbox.set("OPENCL_CACHE_WORKER", worker).set("OPENCL_CACHE_TIMEOUT", "1");
+        let run = sandbox.run("k.cl seven.cl");
         assert!(
             run.reports().len() == 2
                 && run.reports().iter().all(|report| report["saved"] == "saved"),

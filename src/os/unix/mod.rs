@@ -1,7 +1,9 @@
 mod files;
 mod libraries;
 mod process;
+mod resources;
 
 pub(crate) use files::*;
 pub(crate) use libraries::*;
 pub(crate) use process::*;
+pub(crate) use resources::*;

@@ -1,11 +1,13 @@
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{self, Path};
 use std::process::{Command, ExitStatus};
+use std::{env, io};
 
-use crate::os::Ending;
+use crate::os::{Ending, Invocation, OpenFile};
 
 /// Whether the environment comes from someone with fewer rights than the process has.
 pub(crate) fn is_set_uid() -> bool {
@@ -17,54 +19,81 @@ pub(crate) fn is_set_uid() -> bool {
     return unsafe { libc::issetugid() } != 0;
 }
 
-/// A path that starts this executable, on Linux even after it was replaced or deleted.
-pub(crate) fn own_executable() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+/// How to start this program again, on Linux even after its file was replaced or deleted.
+pub(crate) fn own_invocation() -> io::Result<Invocation> {
+    if cfg!(target_os = "linux") {
+        Ok(Invocation { executable: "/proc/self/exe".into(), arguments: loader_arguments()? })
+    } else {
+        Ok(Invocation { executable: env::current_exe()?, arguments: Vec::new() })
+    }
 }
 
-/// The memory that this process may use, in bytes.
-pub(crate) fn memory_size() -> u64 {
-    // SAFETY: `sysconf` has no preconditions.
-    let (pages, page) =
-        unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
-    let physical = (pages as u64).saturating_mul(page as u64);
-    let container = fs::read_to_string("/sys/fs/cgroup/memory.max").ok();
-    container
-        .and_then(|limit| limit.trim().parse().ok())
-        .map_or(physical, |limit| physical.min(limit))
+/// After `ld.so OPTIONS PROGRAM`, the executable is the dynamic linker, which hides its own
+/// arguments from the program. Returns those.
+fn loader_arguments() -> io::Result<Vec<OsString>> {
+    // SAFETY: `getauxval` has no preconditions. The kernel sets this if it started the linker.
+    #[cfg(target_os = "linux")]
+    if unsafe { libc::getauxval(libc::AT_BASE) } != 0 {
+        return Ok(Vec::new());
+    }
+    let line = fs::read("/proc/self/cmdline")?;
+    let all: Vec<_> = line.strip_suffix(&[0]).unwrap_or(&line).split(|&byte| byte == 0).collect();
+    let hidden = all.iter().skip(1).take(all.len().saturating_sub(env::args_os().len()));
+    let mut arguments: Vec<OsString> = hidden.map(|word| OsStr::from_bytes(word).into()).collect();
+    // The working directory may change. A bare name is the linker's to search for.
+    if let Some(program) = arguments.last_mut().filter(|name| name.as_bytes().contains(&b'/')) {
+        *program = path::absolute(Path::new(program))?.into();
+    }
+    Ok(arguments)
 }
 
 /// The worker detaches itself, so that starting it needs no `fork` of a large process.
 pub(crate) fn prepare_worker(_: &mut Command) {}
 
-/// Cuts a new worker loose from the application's terminal, signals and pipes. Returns the pipes
-/// that were its standard input and output, out of reach of a driver that prints.
+/// Cuts a new worker loose from the application's terminal and signals. Returns the pipes that
+/// were its standard input and output, out of reach of a driver that prints.
 pub(crate) fn detach_worker() -> io::Result<(File, File)> {
     let requests = io::stdin().as_fd().try_clone_to_owned()?;
     let replies = io::stdout().as_fd().try_clone_to_owned()?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    let listed = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    let open: Vec<i32> =
-        listed.filter_map(|file| file.file_name().to_str()?.parse().ok()).collect();
-
-    // SAFETY: the signal set is initialised before its use. `dup2` leaves every descriptor open,
-    // so nothing that owns one is left dangling.
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    // This fails only in a process that leads its group already.
+    let _ = rustix::process::setsid();
+    // SAFETY: the signal set is initialised before its use.
     unsafe {
-        libc::setsid();
         let mut none = std::mem::zeroed();
         libc::sigemptyset(&raw mut none);
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
-
-        libc::dup2(null.as_raw_fd(), libc::STDIN_FILENO);
-        libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
-        // Whatever Rust opened here closes on exec. The rest came from the application.
-        for inherited in
-            open.into_iter().filter(|&fd| fd > 2 && libc::fcntl(fd, libc::F_GETFD) == 0)
-        {
-            libc::dup2(null.as_raw_fd(), inherited);
-        }
     }
     Ok((requests.into(), replies.into()))
+}
+
+/// The descriptors that a new process would inherit from this one, the standard three aside.
+pub(crate) fn inheritable_files() -> Vec<OpenFile> {
+    let listed = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let numbers = listed.filter_map(|file| file.file_name().to_str()?.parse().ok());
+    numbers.filter(|&number| number > 2).filter_map(inheritable_file).collect()
+}
+
+/// Lets go of the application's files, so that a worker keeps none of its pipes or locks open.
+/// A number that code in this process has since used for another file is left alone.
+pub(crate) fn release_files(inherited: &[OpenFile]) -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    for &(number, _) in inherited.iter().filter(|&&file| inheritable_file(file.0) == Some(file)) {
+        // SAFETY: nothing in this process opened the descriptor, and its number stays valid.
+        unsafe { libc::dup2(null.as_raw_fd(), number) };
+    }
+    Ok(())
+}
+
+fn inheritable_file(number: i32) -> Option<OpenFile> {
+    // SAFETY: both calls only read, and fail if another thread has closed the descriptor. A zeroed
+    // `stat` is valid.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        (libc::fcntl(number, libc::F_GETFD) == 0 && libc::fstat(number, &raw mut status) == 0)
+            .then_some((number, (status.st_dev as u128) << 64 | status.st_ino as u128))
+    }
 }
 
 /// Ends a worker without the driver's exit handlers, which may wait for a call that hangs.
@@ -97,10 +126,4 @@ pub(crate) fn block_broken_pipe() {
         libc::sigaddset(&raw mut signals, libc::SIGPIPE);
         libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, std::ptr::null_mut());
     }
-}
-
-/// Only Linux has a priority per thread. A process could not raise its own again.
-pub(crate) fn lower_thread_priority() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(10);
 }

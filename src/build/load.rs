@@ -1,14 +1,11 @@
-//! The load step, in this process.
+//! The load step: from entries to a program. Errors complete "loading a binary ...".
 
-use super::compile::describe_kernels;
-use super::plan::Plan;
+use super::compiled::describe_kernels;
 use super::staging::c_options;
 use crate::cl::ProgramHandle;
-use crate::crash::{CrashKeys, Evidence, Failure, Proof, Step, process_id};
-use crate::digest::Key;
 use crate::store::Entry;
 use crate::store::entry::KernelMetadata;
-use crate::{Context, Device, Reason, ReasonKind};
+use crate::{Context, Device};
 
 /// Loads one entry per device, and builds with the options that it was compiled with.
 pub(super) fn load(
@@ -59,24 +56,6 @@ pub(super) fn prove(handle: &ProgramHandle, entries: &[(&Device, &Entry)]) -> Re
 
 pub(super) fn kernel_names(entry: &Entry) -> Vec<String> {
     entry.metadata.kernels.iter().map(|kernel| kernel.name.clone()).collect()
-}
-
-impl Plan {
-    /// Counts a refusal by the driver or the application. `detail` follows the step's activity.
-    pub fn refuse(&self, step: Step, subjects: &[CrashKeys], detail: &str) -> Reason {
-        let failure = Failure {
-            evidence: Evidence::Refusal,
-            process: process_id(),
-            detail: detail.to_owned(),
-        };
-        let reason =
-            self.shared.count_failure(self.mode, self.spec.label(), step, subjects, &failure);
-        Reason::new(ReasonKind::Rejected, reason)
-    }
-
-    pub fn note_proof(&self, key: Key, proof: Proof) {
-        self.guard().update(key, |record| record.proof = Some(proof));
-    }
 }
 
 fn devices_of(entries: &[(&Device, &Entry)]) -> Vec<Device> {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::build::RequestSettings;
 use crate::{Device, Mode, Program};
 
 pub(crate) type Check =
@@ -38,9 +39,9 @@ pub struct Request {
     pub(crate) constants: BTreeMap<u32, Vec<u8>>,
     pub(crate) dependencies: Vec<PathBuf>,
     pub(crate) name: Option<String>,
-    pub(crate) devices: Option<Vec<Device>>,
     pub(crate) needs_argument_names: bool,
-    pub(crate) policy: Policy,
+    pub(crate) settings: RequestSettings,
+    pub(crate) check: Option<Check>,
 }
 
 #[derive(Clone)]
@@ -55,17 +56,6 @@ pub(crate) enum Input {
 pub(crate) enum Flag {
     Options(String),
     Define { name: String, value: String },
-}
-
-/// The part of a request that says how to go about it, and does not change the program.
-#[derive(Clone, Default)]
-pub(crate) struct Policy {
-    pub mode: Option<Mode>,
-    pub timeout: Option<Duration>,
-    pub defers_save: bool,
-    /// It is part of a `build_all`.
-    pub is_one_of_many: bool,
-    pub check: Option<Check>,
 }
 
 impl Request {
@@ -171,7 +161,7 @@ impl Request {
 
     /// Builds for these of the context's devices only.
     pub fn devices(mut self, devices: impl IntoIterator<Item = impl Into<Device>>) -> Self {
-        self.devices = Some(devices.into_iter().map(Into::into).collect());
+        self.settings.devices = Some(devices.into_iter().map(Into::into).collect());
         self
     }
 
@@ -186,19 +176,19 @@ impl Request {
 
     /// Overrides the cache's mode. `OPENCL_CACHE_MODE=off` still wins.
     pub fn mode(mut self, mode: Mode) -> Self {
-        self.policy.mode = Some(mode);
+        self.settings.mode = Some(mode);
         self
     }
 
     /// Overrides the cache's [time limit](crate::Builder::timeout).
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.policy.timeout = Some(limit);
+        self.settings.timeout = Some(limit);
         self
     }
 
     /// Leaves saving to a later [`Program::save`].
     pub fn defer_save(mut self) -> Self {
-        self.policy.defers_save = true;
+        self.settings.defers_save = true;
         self
     }
 
@@ -222,7 +212,8 @@ impl Request {
         mut self,
         check: impl Fn(&Program) -> Result<(), Box<dyn std::error::Error>> + Send + Sync + 'static,
     ) -> Self {
-        self.policy.check = Some(Arc::new(check));
+        self.check = Some(Arc::new(check));
+        self.settings.has_check = true;
         self
     }
 
@@ -244,9 +235,9 @@ impl Request {
             constants: BTreeMap::new(),
             dependencies: Vec::new(),
             name: None,
-            devices: None,
             needs_argument_names: false,
-            policy: Policy::default(),
+            settings: RequestSettings::default(),
+            check: None,
         }
     }
 }

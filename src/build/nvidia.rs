@@ -9,6 +9,7 @@ use std::{env, fs};
 use memchr::memmem;
 
 use crate::store::frame::Fields;
+use crate::worker;
 
 /// In a worker that keeps machine code, this names a folder of its own.
 pub(super) const CACHE_VARIABLE: &str = "CUDA_CACHE_PATH";
@@ -22,7 +23,7 @@ pub(super) struct Harvest {
 impl Harvest {
     /// Empties the folder, so that all in it afterwards comes from this compile and its options.
     pub fn begin() -> Option<Self> {
-        let harvest = Self { folder: crate::worker::scratch()? };
+        let harvest = Self { folder: worker::scratch()?.to_owned() };
         (env::var_os(CACHE_VARIABLE)? == harvest.folder).then_some(())?;
         harvest.files().iter().try_for_each(fs::remove_file).ok()?;
         Some(harvest)

@@ -1,31 +1,31 @@
 //! What all builds of one cache share. Each part is made when it is first needed.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::config::Settings;
-use crate::crash::{CrashKeys, CrashLog, Failure, Memory, Step};
+use crate::crash::Memory;
 use crate::digest::Key;
 use crate::store::{CacheDir, Entry};
 use crate::sync::{get_or_try_init, lock};
 use crate::worker::Pool;
-use crate::{Error, Mode, Reason, ReasonKind, Result, os};
+use crate::{Error, Reason, ReasonKind, Result, os};
 
-/// Compilers recurse deeply, and expect at least the stack of a main thread.
-pub(super) const COMPILER_STACK: usize = 16 << 20;
 /// What a compiler may need for a large program.
 const MEMORY_PER_JOB: u64 = 768 << 20;
 
-pub(super) struct Shared {
+pub(crate) struct Shared {
     pub settings: Settings,
-    memory: Memory,
-    folder: OnceLock<Arc<CacheDir>>,
+    pub memory: Memory,
+    /// Empty until the folder could be opened, so that a passing error does not last.
+    dir: OnceLock<Arc<CacheDir>>,
     pool: OnceLock<Arc<Pool>>,
     #[cfg(feature = "remote")]
     remote: OnceLock<Option<crate::store::remote::Remote>>,
-    has_warned_of_folder: AtomicBool,
+    has_warned_of_storage: AtomicBool,
     prebuilt_warned_of: Mutex<HashSet<usize>>,
 }
 
@@ -33,66 +33,41 @@ impl Shared {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
-            folder: OnceLock::new(),
             memory: Memory::default(),
+            dir: OnceLock::new(),
             pool: OnceLock::new(),
             #[cfg(feature = "remote")]
             remote: OnceLock::new(),
-            has_warned_of_folder: AtomicBool::new(false),
+            has_warned_of_storage: AtomicBool::new(false),
             prebuilt_warned_of: Mutex::default(),
         }
     }
 
-    pub fn folder(&self) -> Result<&Arc<CacheDir>> {
+    pub fn dir(&self) -> Result<&Arc<CacheDir>> {
         let Settings { dir, namespace, max_size, allows_shared_dir, .. } = &self.settings;
-        let open = || {
-            let dir = dir.as_ref().ok_or_else(|| {
-                Error::unavailable("there is no home folder; set OPENCL_CACHE_DIR")
-            })?;
-            CacheDir::open(dir, namespace.as_deref(), *max_size, *allows_shared_dir).map(Arc::new)
-        };
-        get_or_try_init(&self.folder, open)
+        get_or_try_init(&self.dir, || {
+            let no_home = || Error::unavailable("there is no home folder; set OPENCL_CACHE_DIR");
+            let root = dir.as_ref().ok_or_else(no_home)?.as_ref();
+            CacheDir::open(root, namespace.as_deref(), *max_size, *allows_shared_dir).map(Arc::new)
+        })
     }
 
-    /// Words trouble with the folder as a reason, and warns of the first.
-    pub fn folder_trouble(&self, error: &Error) -> Reason {
-        let reason = Reason::new(ReasonKind::Storage, error);
-        self.warn_of_folder(&reason);
-        reason
-    }
-
-    pub fn warn_of_folder(&self, reason: &Reason) {
-        if !self.has_warned_of_folder.swap(true, Ordering::Relaxed) {
-            log::warn!("compiled programs cannot be saved: {reason}");
+    /// Words trouble with the folder as a reason, and warns the first time.
+    pub fn storage_trouble(&self, trouble: &impl Display) -> Reason {
+        if !self.has_warned_of_storage.swap(true, Ordering::Relaxed) {
+            log::warn!("compiled programs cannot be saved: {trouble}");
         }
-    }
-
-    pub fn guard(&self, mode: Mode) -> CrashLog<'_> {
-        let folder = (mode != Mode::Off).then(|| self.folder().ok()).flatten();
-        CrashLog::new(folder.map(Arc::as_ref), &self.memory, mode != Mode::ReadOnly)
-    }
-
-    /// Holds a failure against `subjects`, and warns of it under the program's `label`.
-    pub fn count_failure(
-        &self,
-        mode: Mode,
-        label: &str,
-        step: Step,
-        subjects: &[CrashKeys],
-        failure: &Failure,
-    ) -> Reason {
-        for &subject in subjects {
-            self.guard(mode).failed(step, subject, failure);
-        }
-        let reason =
-            Reason::new(ReasonKind::Crashed, format!("{} {}", step.activity(), failure.detail));
-        log::warn!("{label}: {reason}");
-        reason
+        Reason::new(ReasonKind::Storage, trouble)
     }
 
     pub fn pool(&self) -> &Arc<Pool> {
         // Half, so that saves in the background leave room for the compiles that someone waits for.
         self.pool.get_or_init(|| Arc::new(Pool::new(machine_jobs().div_ceil(2))))
+    }
+
+    /// Whether workers are saving in the background.
+    pub fn is_saving(&self) -> bool {
+        self.pool.get().is_some_and(|pool| pool.is_saving())
     }
 
     /// The entries for `key` in the prebuilt sources, in their order.
@@ -122,9 +97,8 @@ impl Shared {
 #[cfg(feature = "remote")]
 impl Shared {
     pub fn remote(&self) -> Option<&crate::store::remote::Remote> {
-        let open = || {
-            crate::store::remote::Remote::new(&self.settings.remote, self.folder().ok().cloned())
-        };
+        let open =
+            || crate::store::remote::Remote::new(&self.settings.remote, self.dir().ok().cloned());
         self.remote.get_or_init(open).as_ref()
     }
 
@@ -134,7 +108,7 @@ impl Shared {
 
     /// Shares an entry that has just been saved.
     pub fn upload(&self, key: Key) {
-        if let (Some(remote), Ok(folder)) = (self.remote(), self.folder())
+        if let (Some(remote), Ok(folder)) = (self.remote(), self.dir())
             && let Ok(Some(entry)) = folder.inspect_entry(key)
         {
             remote.upload(&entry);
@@ -152,7 +126,7 @@ impl Shared {
 }
 
 /// How many compiles the machine has cores and memory for.
-pub(super) fn machine_jobs() -> usize {
+pub(crate) fn machine_jobs() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     cores.min((os::memory_size() / MEMORY_PER_JOB) as usize).max(1)
 }

@@ -57,7 +57,7 @@ impl Stage {
     }
 }
 
-/// `Recipe::new` has refused options with a NUL, and no path has one that got this far.
+/// `Request::into_spec` has refused options with a NUL, and no path has one that got this far.
 pub(super) fn c_options(options: &str) -> CString {
     CString::new(options).unwrap_or_default()
 }

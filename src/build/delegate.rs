@@ -1,0 +1,181 @@
+//! The application's end of a worker's job: it hands the job over, and waits for news.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lookup::Found;
+use super::nvidia;
+use super::policy::{Order, TargetRules};
+use super::scope::{Scope, warn_of_failure};
+use super::shared::Shared;
+use crate::config::Settings;
+use crate::crash::CrashLog;
+use crate::worker::{
+    CompileJob, Completion, DeviceId, Job, Launch, News, Reply, Sharing, Task, Worker,
+    compiler_stack,
+};
+use crate::{Device, Mode, Reason, ReasonKind, SaveStatus};
+
+/// Has a worker load each device's entry.
+pub(super) fn try_entries(scope: &Scope<'_>, found: &[Option<Found>]) -> News {
+    let (mut devices, mut entries) = (Vec::<DeviceId>::new(), Vec::new());
+    for (device, target) in &scope.request.devices {
+        let id = device_id(scope, device, *target);
+        // Sub-devices of one root are one device to the worker.
+        if let Some(found) = found[*target].as_ref().filter(|_| !devices.contains(&id)) {
+            devices.push(id);
+            entries.push((found.keys, found.entry.bytes().to_vec()));
+        }
+    }
+    let task = Task::Try { entries, options: scope.request.spec.options.clone() };
+    run(scope, launch(scope, None), &job(scope, devices, task), &mut None)
+}
+
+/// Has a worker compile. If it goes on to save, it is left in `saver`.
+pub(super) fn compile(scope: &Scope<'_>, order: Order, saver: &mut Option<Worker>) -> News {
+    run(scope, compile_launch(scope), &compile_job(scope, order), saver)
+}
+
+pub(super) fn await_save(
+    scope: &Scope<'_>,
+    target: usize,
+    mut worker: Worker,
+    patience: Duration,
+    sharing: Sharing,
+) -> News {
+    let (pool, completion) = (scope.shared.pool(), SaveCompletion::new(scope, target));
+    let news = worker.wait_for_save(patience);
+    completion.pass_on(&news);
+    match news {
+        News::LeftToFinish => pool.adopt(worker, sharing, completion.in_background()),
+        News::Replied(_) => pool.release(worker),
+        _ => {}
+    }
+    news
+}
+
+/// [`News::LeftToFinish`] means that the save is queued.
+pub(super) fn queue_save(scope: &Scope<'_>, order: Order, sharing: Sharing) -> News {
+    let completion = SaveCompletion::new(scope, order.target).in_background();
+    let submitted = compile_launch(scope).and_then(|launch| {
+        scope.shared.pool().submit(&launch, compile_job(scope, order), sharing, completion)
+    });
+    submitted.err().unwrap_or(News::LeftToFinish)
+}
+
+fn run(
+    scope: &Scope<'_>,
+    launch: Result<Launch, News>,
+    job: &Job,
+    saver: &mut Option<Worker>,
+) -> News {
+    let pool = scope.shared.pool();
+    let mut worker = match launch.and_then(|launch| pool.begin(&launch, job)) {
+        Ok(worker) => worker,
+        Err(news) => return news,
+    };
+    let news = worker.wait();
+    log_interruption(scope.request.spec.label(), &news);
+    match news {
+        News::Compiled(_) => *saver = Some(worker),
+        News::Replied(_) => pool.release(worker),
+        _ => {}
+    }
+    news
+}
+
+fn compile_launch(scope: &Scope<'_>) -> Result<Launch, News> {
+    launch(scope, scope.rules.targets[0].native_keys.map(|_| nvidia::CACHE_VARIABLE))
+}
+
+fn launch(scope: &Scope<'_>, scratch_variable: Option<&'static str>) -> Result<Launch, News> {
+    let invocation = scope.shared.settings.worker.clone();
+    let invocation = invocation.ok_or_else(|| News::Unavailable("is not set up".to_owned()))?;
+    let driver = scope.request.targets[0].identity.driver_library();
+    Ok(Launch::here_and_now(invocation, driver, scratch_variable))
+}
+
+fn compile_job(scope: &Scope<'_>, order: Order) -> Job {
+    let Order { target, saving, cache_buster, uses_objects, .. } = order;
+    let (spec, stamp) = (scope.request.spec.clone(), scope.request.inputs.stamp);
+    let task =
+        Task::Compile(Box::new(CompileJob { spec, stamp, saving, cache_buster, uses_objects }));
+    job(scope, vec![device_id(scope, &scope.request.targets[target].device, target)], task)
+}
+
+fn job(scope: &Scope<'_>, devices: Vec<DeviceId>, task: Task) -> Job {
+    let (mode, timeout) = (scope.rules.mode, scope.rules.limit.setting());
+    let settings = Settings { mode, timeout, ..scope.shared.settings.clone() };
+    let platform = scope.request.targets[0].device.platform();
+    let platform = platform.map(|platform| platform.name()).unwrap_or_default();
+    Job { settings, platform, devices, stack_size: compiler_stack(), task }
+}
+
+fn device_id(scope: &Scope<'_>, device: &Device, target: usize) -> DeviceId {
+    let identity = &scope.request.targets[target].identity;
+    let digest = identity.uncacheable_reason.is_none().then_some(identity.digest);
+    DeviceId { position: device.position(), identity: digest }
+}
+
+/// Deaths that count as failures are logged when they are recorded. This logs the others.
+fn log_interruption(label: &str, news: &News) {
+    match news {
+        News::Died(death) if death.step.is_none() || death.evidence.is_none() => {
+            log::warn!("{label}: the worker {}", death.detail);
+        }
+        News::Replied(Reply::Unable(why)) => log::debug!("{label}: the worker {why}"),
+        _ => {}
+    }
+}
+
+/// What follows from the end of a worker's save. It may run on a thread of ours while the
+/// application exits, so it holds no OpenCL handle.
+struct SaveCompletion {
+    shared: Arc<Shared>,
+    mode: Mode,
+    label: String,
+    target: TargetRules,
+}
+
+impl SaveCompletion {
+    fn new(scope: &Scope<'_>, target: usize) -> Self {
+        Self {
+            shared: Arc::clone(scope.shared),
+            mode: scope.rules.mode,
+            label: scope.request.spec.label().to_owned(),
+            target: scope.rules.targets[target].clone(),
+        }
+    }
+
+    /// Does what the worker cannot, because it has neither a log nor the remote store.
+    fn pass_on(&self, news: &News) {
+        log_interruption(&self.label, news);
+        match (news, self.target.after_worker_save(news).1) {
+            (_, SaveStatus::Saved) => {
+                self.target.all_keys().for_each(|keys| self.shared.upload(keys.key))
+            }
+            (News::Replied(_), SaveStatus::NotSaved { reason }) => self.log_not_saved(&reason),
+            _ => {}
+        }
+    }
+
+    fn log_not_saved(&self, reason: &Reason) {
+        match reason.kind() {
+            ReasonKind::Storage => drop(self.shared.storage_trouble(reason)),
+            ReasonKind::Rejected => log::warn!("{}: {reason}", self.label),
+            _ => log::debug!("{} is not saved: {reason}", self.label),
+        }
+    }
+
+    /// With the request over, no policy is there to record a failure, so this does.
+    fn in_background(self) -> Completion {
+        Box::new(move |news| {
+            self.pass_on(news);
+            if let Some((keys, failure)) = self.target.after_worker_save(news).0 {
+                warn_of_failure(&self.label, &failure);
+                let dir = self.shared.dir().ok().map(Arc::as_ref);
+                CrashLog::new(dir, &self.shared.memory, self.mode).record(keys, &failure);
+            }
+        })
+    }
+}

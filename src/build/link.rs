@@ -1,0 +1,160 @@
+//! Programs of several parts. Each part's compiled *object* has an entry of its own.
+//!
+//! To the policy a link is one compile. The rules for loading and saving objects are the same as
+//! for programs, and an object counts as proven once it has been linked.
+
+use std::time::{Duration, Instant};
+
+use super::compiled::{Compiled, Site, create};
+use super::policy::Objects;
+use super::save;
+use super::scope::Scope;
+use super::staging::{Stage, c_options};
+use crate::cl::ProgramHandle;
+use crate::crash::{Change, CrashKeys, Place, Proof, Step};
+use crate::key::{BinaryKind, Inputs};
+use crate::spec::ProgramSpec;
+use crate::store::entry::Metadata;
+use crate::{Mode, Result, SaveStatus};
+
+struct Object {
+    handle: ProgramHandle,
+    /// Per device.
+    logs: Vec<String>,
+    compile_time: Duration,
+    /// The keys and checksum of the entry that it was loaded from.
+    loaded: Option<(CrashKeys, u64)>,
+}
+
+pub(super) fn link(scope: &Scope<'_>, site: Site<'_>) -> Result<Compiled> {
+    let parts = scope.request.spec.parts().iter().zip(&scope.request.inputs.parts);
+    let objects = parts
+        .map(|(part, inputs)| object(scope, site, part, inputs))
+        .collect::<Result<Vec<_>>>()?;
+    let loaded: Vec<_> = objects.iter().filter_map(|object| object.loaded).collect();
+
+    let linked = site.watch(scope, || link_objects(scope, site, &objects));
+    if linked.is_err() && !loaded.is_empty() {
+        // Only a link of fresh objects tells a fault in the source from one in the driver.
+        let fresh = link(scope, Site { objects: Objects::Ignore, ..site })?;
+        let keys: Vec<_> = loaded.iter().map(|&(keys, _)| keys).collect();
+        scope.refuse(Step::Load, &keys, "gave an object that does not link");
+        return Ok(fresh);
+    }
+    for (keys, checksum) in loaded {
+        scope.record(keys, &Change::Succeeded(Step::Load, scope.place));
+        scope.record(keys, &Change::Proven(Proof { checksum, loses_argument_names: false }));
+    }
+    linked
+}
+
+fn link_objects(scope: &Scope<'_>, site: Site<'_>, objects: &[Object]) -> Result<Compiled> {
+    let (started, spec) = (Instant::now(), &scope.request.spec);
+    let handles: Vec<_> = objects.iter().map(|object| &object.handle).collect();
+    let handle =
+        ProgramHandle::link(site.context, site.devices, &c_options(&spec.options), &handles)
+            .map_err(|(error, handle)| site.build_error(error, handle.as_ref(), spec))?;
+
+    let mut compiled = Compiled::examine(scope, site, handle, started);
+    for object in objects.iter().rev() {
+        compiled.time = compiled.time.saturating_add(object.compile_time);
+        compiled.logs.iter_mut().zip(&object.logs).for_each(|(log, part)| log.insert_str(0, part));
+    }
+    Ok(compiled)
+}
+
+fn object(
+    scope: &Scope<'_>,
+    site: Site<'_>,
+    part: &ProgramSpec,
+    inputs: &Inputs,
+) -> Result<Object> {
+    let target = &scope.request.targets[site.targets.start];
+    // With another device in the context, PoCL's sizes cannot be told apart. A cache buster means
+    // that there has been a crash, which may have been in linking loaded objects.
+    let is_cached = site.objects != Objects::Ignore
+        && site.cache_buster.is_none()
+        && site.context.devices().is_ok_and(|devices| devices.len() == 1)
+        && !scope.request.spec.needs_argument_names
+        && target.uncacheable_reason(inputs).is_none();
+    if !is_cached {
+        return compile_object(scope, site, part, inputs);
+    }
+    let keys = target.keys(inputs, BinaryKind::Object);
+    if scope.rules.mode != Mode::Rebuild
+        && let Some(object) = load_object(scope, site, part, keys)
+    {
+        return Ok(object);
+    }
+    let object = compile_object(scope, site, part, inputs)?;
+    let is_saved =
+        site.objects == Objects::LoadAndSave && save_object(scope, site, part, keys, &object);
+    // A worker links what the application will load, and so proves it.
+    let reloaded =
+        (is_saved && scope.place == Place::Worker).then(|| load_object(scope, site, part, keys));
+    Ok(reloaded.flatten().unwrap_or(object))
+}
+
+fn compile_object(
+    scope: &Scope<'_>,
+    site: Site<'_>,
+    part: &ProgramSpec,
+    inputs: &Inputs,
+) -> Result<Object> {
+    let stage = Stage::new(part, inputs, site.cache_buster, scope.dir.clone().ok())?;
+    site.watch(scope, || {
+        let started = Instant::now();
+        let handle = create(site.context, part)?;
+        let compiled = handle.compile(site.devices, &stage.options);
+        compiled.map_err(|error| site.build_error(error, Some(&handle), part))?;
+        Ok(Object {
+            logs: site.logs(&handle),
+            handle,
+            compile_time: started.elapsed(),
+            loaded: None,
+        })
+    })
+}
+
+fn save_object(
+    scope: &Scope<'_>,
+    site: Site<'_>,
+    part: &ProgramSpec,
+    keys: CrashKeys,
+    object: &Object,
+) -> bool {
+    let target = site.targets.start;
+    if site.check_unchanged(scope).is_err()
+        || save::permission(scope, target, keys, scope.place).is_err()
+    {
+        return false;
+    }
+    let metadata = scope.request.targets[target].metadata(part, object.compile_time);
+    let metadata = Metadata { log: object.logs.concat(), ..metadata };
+    let entry = save::extract(scope, target, keys, &object.handle, &metadata);
+    let stored = entry.and_then(|entry| save::store(scope, &entry));
+    save::conclude(scope, keys, stored.map(|()| None)) == SaveStatus::Saved
+}
+
+fn load_object(
+    scope: &Scope<'_>,
+    site: Site<'_>,
+    part: &ProgramSpec,
+    keys: CrashKeys,
+) -> Option<Object> {
+    let history = scope.history(keys).ok()?;
+    scope.rules.permit(&history, Step::Load, scope.place).ok()?;
+    let entry = scope.dir.as_ref().ok()?.use_entry(keys.key).ok()??;
+    let is_proven = history.own.proof.is_some_and(|proof| proof.checksum == entry.checksum);
+    if site.objects == Objects::LoadProven && !is_proven {
+        return None;
+    }
+    let binaries = [(&site.devices[0], entry.binary())];
+    let handle =
+        scope.watch(Step::Load, &[keys], || ProgramHandle::from_binaries(site.context, &binaries));
+    let handle =
+        handle.map_err(|why| scope.refuse(Step::Load, &[keys], &format!("failed: {why}"))).ok()?;
+    log::trace!("loaded the object of {}", part.label());
+    let Metadata { log, compile_time, .. } = entry.metadata;
+    Some(Object { handle, logs: vec![log], compile_time, loaded: Some((keys, entry.checksum)) })
+}

@@ -1,0 +1,190 @@
+//! What the policy asks for, and what the executor answers. Targets are named by their index.
+
+use std::time::Duration;
+
+use crate::crash::{Change, CrashHistory, CrashKeys, Proof, Step};
+use crate::digest::Key;
+use crate::key::BinaryKind;
+use crate::worker::{News, Saving, Sharing};
+use crate::{Origin, Reason, Result, SaveStatus};
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// Read a target's crash history, and look for an entry.
+    LookUp(Search),
+    /// Ask the remote store for an entry, and keep a copy in the folder if `keeps`.
+    Fetch {
+        search: Search,
+        keeps: bool,
+    },
+    /// Read the record that says whether several devices' entries have been loaded together.
+    ReadJointHistory(CrashKeys),
+    /// Have a worker load the entries that were found.
+    TryInWorker,
+    /// Load those entries here, with a canary for `keys`. Without a `proof`, create and compare
+    /// every kernel. `check` asks for the request's own check, on a program with these reports.
+    Load {
+        keys: Vec<CrashKeys>,
+        proof: Option<Proof>,
+        check: Option<Vec<TargetReport>>,
+    },
+
+    /// Wait until nobody else builds this target, nor saves it if `awaits_save`, and keep them out.
+    TakeTurn {
+        target: usize,
+        awaits_save: bool,
+    },
+    CompileInWorker(Order),
+    /// Wait for the save that the worker has begun, or leave it to finish after `patience`.
+    AwaitSave {
+        target: usize,
+        patience: Duration,
+        sharing: Sharing,
+    },
+    /// Have a worker compile again and save, with nobody waiting.
+    QueueSave {
+        order: Order,
+        sharing: Sharing,
+    },
+    /// Compile here: one target in order to save it, or else the whole program.
+    Compile {
+        target: Option<usize>,
+        cache_buster: Option<u64>,
+        is_alone: bool,
+        objects: Objects,
+    },
+    /// Save the binary of what was just compiled here.
+    Save(usize),
+
+    EndTurn,
+    Record(CrashKeys, Change),
+    RemoveEntry(Key),
+    /// The request is over. The program is the one that was loaded or compiled last.
+    Finish(Result<Vec<TargetReport>>),
+}
+
+pub(crate) enum Outcome {
+    /// The action has nothing to report.
+    Nothing,
+    /// The error says why the crash history could not be read.
+    LookedUp(usize, Result<Box<Lookup>, Reason>),
+    Fetched(usize, Option<Hit>),
+    JointHistory(Box<CrashHistory>),
+    Tried(News),
+    /// Whether argument names are lost, or the step that failed and how.
+    Loaded(Result<bool, (Step, String)>),
+    Turn(usize, Turn),
+    WorkerCompiled(Order, News),
+    /// How a save in a worker has ended, if it has.
+    WorkerSaved(usize, News),
+    /// The error is the compiler's, or one that any build would meet.
+    Compiled {
+        target: Option<usize>,
+        cache_buster: Option<u64>,
+        time: Result<Duration>,
+    },
+    Saved(usize, SaveResult),
+}
+
+#[derive(Debug)]
+pub(crate) struct Search {
+    pub target: usize,
+    pub kind: BinaryKind,
+    pub sources: Sources,
+    /// The checksums of entries that have failed in this request.
+    pub skip: Vec<u64>,
+    /// Whether to work out why the folder has no entry.
+    pub explains: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Sources {
+    None,
+    Folder,
+    FolderAndPrebuilt,
+}
+
+pub(crate) struct Lookup {
+    pub history: CrashHistory,
+    pub hit: Option<Hit>,
+    /// Why the cache's own folder did not have the hit.
+    pub miss: Option<Miss>,
+}
+
+pub(crate) enum Miss {
+    Absent(Reason),
+    Damaged(Reason),
+    /// The entry, or the whole folder, could not be read. That says nothing about the entry.
+    Unreadable(Reason),
+}
+
+/// An entry that has passed its checks. The executor holds its bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hit {
+    pub kind: BinaryKind,
+    pub origin: Origin,
+    pub checksum: u64,
+    pub compile_time: Duration,
+}
+
+/// What was under way when a target's turn came.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Turn {
+    pub earlier_save: EarlierSave,
+    /// Whether this cache has workers saving in the background.
+    pub is_saving_others: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum EarlierSave {
+    #[default]
+    None,
+    UnderWay,
+    /// Its worker died with nobody watching. It may have crashed, or only been interrupted.
+    Unfinished,
+}
+
+/// A compile for a worker to do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Order {
+    pub target: usize,
+    pub saving: Saving,
+    /// Queue a save in the background once this compile has succeeded.
+    pub saves_later: bool,
+    pub cache_buster: Option<u64>,
+    pub uses_objects: bool,
+}
+
+impl Order {
+    pub fn new(target: usize, saving: Saving, history: &CrashHistory) -> Self {
+        let cache_buster = history.own.cache_buster;
+        Self { target, saving, saves_later: false, cache_buster, uses_objects: true }
+    }
+}
+
+/// What a link may do with the cached objects of its parts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Objects {
+    Ignore,
+    /// Load those that have been linked before, and save none.
+    LoadProven,
+    LoadAndSave,
+}
+
+/// A binary was stored, with the proof of its load if there was one.
+pub(crate) type SaveResult = Result<Option<Proof>, SaveError>;
+
+pub(crate) enum SaveError {
+    /// The driver refused this step, or gave a reply that makes no sense.
+    Refused(Step, String),
+    TooLarge(u64, Reason),
+    Other(Reason),
+}
+
+/// One target's part of the request's report.
+#[derive(Clone, Debug)]
+pub(crate) struct TargetReport {
+    pub origin: Origin,
+    pub reason: Option<Reason>,
+    pub save_status: Option<SaveStatus>,
+}

@@ -1,0 +1,91 @@
+//! Where to look for an entry, and what to make of the answer.
+
+use super::actions::{Action, Lookup, Miss, Sources, TargetReport};
+use super::state::Build;
+use super::target::{Round, Target, TargetState};
+use crate::crash::Step;
+use crate::key::BinaryKind;
+use crate::{Mode, Origin, Reason, ReasonKind};
+
+pub(super) fn look(build: &mut Build<'_>, index: usize, round: Round, kind: BinaryKind) {
+    let target = &build.targets[index];
+    let sources = match may_search(build, index, round) {
+        Err(_) => Sources::None,
+        Ok(()) if build.rules.mode == Mode::Rebuild => Sources::Folder,
+        Ok(()) => Sources::FolderAndPrebuilt,
+    };
+    let (search, history) = (target.search(index, kind, sources), target.history_of(kind));
+    if round != Round::Remote {
+        return build.ask(Action::LookUp(search));
+    }
+    // An object that failed to load here before would fail again, and needs replacing.
+    let is_of_use = sources != Sources::None
+        && target.would_use_new_entry().is_ok()
+        && history.own.last_failure(Step::Load).is_none()
+        && build.rules.permit(history, Step::Load, build.first).is_ok();
+    if is_of_use {
+        let keeps =
+            target.storage.is_ok() && build.rules.may_save(index, history, build.first).is_ok();
+        build.ask(Action::Fetch { search, keeps });
+    } else {
+        build.targets[index].end_look(Err(None));
+    }
+}
+
+fn may_search(build: &Build<'_>, index: usize, round: Round) -> Result<(), Option<Reason>> {
+    build.rules.targets[index].cacheable()?;
+    match round {
+        Round::AfterRejection => Err(None),
+        Round::AfterCompile => Ok(()),
+        _ if build.rules.mode == Mode::Rebuild => {
+            Err(Some(Reason::new(ReasonKind::Setting, "the mode is rebuild")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn on_lookup(build: &mut Build<'_>, index: usize, lookup: Result<Box<Lookup>, Reason>) {
+    let TargetState::Looking(round, kind) = build.targets[index].state else { return };
+    if let Ok(Lookup { history, miss: Some(Miss::Damaged(_)), .. }) = lookup.as_deref()
+        && build.rules.mode != Mode::ReadOnly
+    {
+        build.ask(Action::RemoveEntry(history.keys.key));
+    }
+    let allowed = may_search(build, index, round);
+    let target = &mut build.targets[index];
+    let lookup = match lookup {
+        Ok(lookup) => lookup,
+        // The unread history may hold a verdict, so nothing is loaded or saved on its word.
+        Err(reason) if round == Round::AfterTurn => return target.give_up(reason),
+        Err(reason) => {
+            target.storage = Err(reason.clone());
+            return target.end_look(Err(Some(reason)));
+        }
+    };
+    let found = target.absorb(*lookup);
+    let permitted = build.rules.permit(target.history_of(kind), Step::Load, build.first);
+    target.end_look(allowed.and(permitted.map_err(Some)).and(found));
+}
+
+/// What the request would come to, once each target has had its first look.
+pub(crate) fn forecast(build: &Build<'_>) -> Option<Vec<TargetReport>> {
+    let outlook = |target: &Target<'_>| {
+        let (origin, reason) = match target.state {
+            TargetState::Looking(..) => return None,
+            TargetState::Found(_, hit) => {
+                let proof = target
+                    .history_of(hit.kind)
+                    .own
+                    .proof
+                    .filter(|proof| proof.checksum == hit.checksum);
+                match build.rules.check_argument_names(proof) {
+                    Ok(()) => (hit.origin, None),
+                    Err(reason) => (Origin::Source, Some(reason)),
+                }
+            }
+            _ => (Origin::Source, target.miss_reason.clone()),
+        };
+        Some(TargetReport { origin, reason, save_status: None })
+    };
+    build.targets.iter().map(outlook).collect()
+}

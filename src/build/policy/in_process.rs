@@ -1,0 +1,70 @@
+//! A compile and a save in the application's own process.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::actions::{Action, Objects, SaveError, SaveResult};
+use super::state::Build;
+use super::target::{Round, Target};
+use crate::crash::{Change, Place, Step};
+use crate::{Error, Reason, ReasonKind, Result};
+
+/// Compiles one target, or all.
+pub(super) fn compile(build: &mut Build<'_>, target: Option<usize>, objects: Objects) {
+    let scope = scope(build, target);
+    if let Err(error) =
+        scope.clone().try_for_each(|index| build.check_compile_verdict(index, Place::Application))
+    {
+        return build.fail(error);
+    }
+    // If the last compile crashed, retry with a fresh `-D` to bypass the driver's own cache,
+    // and run alone, so that another crash is not blamed on other threads' compiles.
+    let targets = &build.targets[scope];
+    let is_alone = targets.iter().any(Target::has_failed_to_compile);
+    let known = targets.iter().find_map(|target| target.history.own.cache_buster);
+    let cache_buster = if is_alone { Some(build.rules.fresh_cache_buster) } else { known };
+    build.ask(Action::Compile { target, cache_buster, is_alone, objects });
+}
+
+pub(super) fn on_compile(
+    build: &mut Build<'_>,
+    target: Option<usize>,
+    cache_buster: Option<u64>,
+    time: Result<Duration>,
+) {
+    // An error in the source also shows that the compiler comes back.
+    if matches!(time, Ok(_) | Err(Error::Build { .. })) {
+        for keys in build.rules.targets[scope(build, target)].iter().map(|target| target.keys) {
+            build.record(keys, Change::Succeeded(Step::Compile, Place::Application));
+            build.record(keys, Change::CacheBuster(cache_buster));
+        }
+    }
+    let Some(index) = target else {
+        return build.ask(Action::Finish(time.map(|_| build.reports(Target::report_compiled))));
+    };
+    build.targets[index].was_compiled = time.is_ok();
+    match time.map(|time| build.rules.is_worth_saving(time)) {
+        Ok(Ok(())) => build.ask(Action::Save(index)),
+        Ok(Err(reason)) => on_save(build, index, Err(SaveError::Other(reason))),
+        Err(Error::Build { code, options, logs }) => {
+            build.targets[index].does_not_compile(code, options, &logs)
+        }
+        // If a plain build would fail too, the source build will say so.
+        Err(error) => build.targets[index].give_up(Reason::new(ReasonKind::Rejected, error)),
+    }
+}
+
+pub(super) fn on_save(build: &mut Build<'_>, index: usize, result: SaveResult) {
+    let (changes, status) = build.rules.after_save(result, Place::Application);
+    changes.into_iter().for_each(|change| build.record(build.rules.targets[index].keys, change));
+    build.targets[index].save_status = Some(status);
+    if build.rules.has_lone_device {
+        build.ask(Action::Finish(Ok(build.reports(Target::report_compiled))));
+    } else {
+        build.targets[index].begin_round(Round::AfterCompile);
+    }
+}
+
+fn scope(build: &Build<'_>, target: Option<usize>) -> Range<usize> {
+    target.map_or(0..build.targets.len(), |index| index..index + 1)
+}

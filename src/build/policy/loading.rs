@@ -1,0 +1,174 @@
+//! From an entry for every target to a program: a trial in a worker unless the entries are proven,
+//! then the load in the application.
+
+use super::actions::{Action, Hit};
+use super::retry::{Attempts, Next};
+use super::rules::death_reason;
+use super::state::Build;
+use super::target::Target;
+use crate::crash::{Change, CrashHistory, CrashKeys, Evidence, Place, Proof, Step};
+use crate::digest::Hasher;
+use crate::key::BinaryKind;
+use crate::worker::{News, Reply, Saving};
+use crate::{Reason, ReasonKind};
+
+pub(super) fn load(build: &mut Build<'_>) {
+    // A verdict that a worker might have tested binds us again if the worker has been lost.
+    let forbidden = hit_histories(build)
+        .try_for_each(|history| build.rules.permit(history, Step::Load, build.first));
+    if let Err(reason) = forbidden {
+        return pass_over(build, &reason);
+    }
+    let (keys, checksum) = proof_identity(build);
+    let history = hit_histories(build).chain(&build.joint_history).find(|held| held.keys == keys);
+    let Some(proof) = history.map(|history| history.own.proof) else {
+        return build.ask(Action::ReadJointHistory(keys));
+    };
+    let proof = proof.filter(|proof| proof.checksum == checksum && !has_failed_to_load(build));
+    if proof.is_none() && build.first == Place::Worker {
+        build.ask(Action::TryInWorker);
+    } else if proof.is_none()
+        && let Some(target) = build.targets.iter_mut().find(|target| target.has_native_hit())
+    {
+        target.pass_over(&Reason::new(
+            ReasonKind::Setting,
+            "machine code must be proven in a worker",
+        ));
+    } else {
+        load_here(build, proof);
+    }
+}
+
+pub(super) fn on_trial(build: &mut Build<'_>, news: News) {
+    match news {
+        News::Replied(Reply::Tried(Ok(loses_argument_names))) => {
+            build.attempts = Attempts::default();
+            record_for_hits(build, &Change::Succeeded(Step::Load, Place::Worker));
+            let proof = record_proof(build, loses_argument_names);
+            load_here(build, Some(proof));
+        }
+        News::Replied(Reply::Tried(Err(detail))) => refuse_hits(build, Step::Load, &detail),
+        // Even a worker that was killed from outside may have been killed for what the load did.
+        News::Died(death) if death.step.is_some() => {
+            if let Some(evidence) = death.evidence {
+                // A crash may be the fault of this one binary. A fresh one gets its own trial.
+                let evidence =
+                    if evidence == Evidence::Crash { Evidence::Refusal } else { evidence };
+                record_for_hits(build, &Change::Failed(Step::Load, death.failure(evidence)));
+            }
+            pass_over(build, &death_reason(&death));
+        }
+        news => match build.attempts.after(news) {
+            Next::WithoutWorker(why) => build.lose_worker(&why),
+            Next::MeetError => build.first = Place::Application,
+            Next::Retry | Next::RefuseCompile(_) => {}
+        },
+    }
+}
+
+fn load_here(build: &mut Build<'_>, proof: Option<Proof>) {
+    if let Err(reason) = build.rules.check_argument_names(proof) {
+        return pass_over(build, &reason);
+    }
+    // Only a load that creates every kernel here shows that an earlier failure has passed.
+    let proof = proof.filter(|_| !has_failed_to_load(build));
+    let check = build.rules.has_check.then(|| build.reports(Target::report_loaded));
+    build.ask(Action::Load { keys: blamed_keys(build), proof, check });
+}
+
+pub(super) fn on_load(build: &mut Build<'_>, result: Result<bool, (Step, String)>) {
+    let loses_argument_names = match result {
+        Ok(loses_argument_names) => loses_argument_names,
+        Err((step, detail)) => return refuse_hits(build, step, &detail),
+    };
+    for keys in blamed_keys(build) {
+        build.record(keys, Change::Succeeded(Step::Load, Place::Application));
+        if build.rules.has_check {
+            build.record(keys, Change::Succeeded(Step::Check, Place::Application));
+        }
+    }
+    let proof = record_proof(build, loses_argument_names);
+    if let Err(reason) = build.rules.check_argument_names(Some(proof)) {
+        return pass_over(build, &reason);
+    }
+    (0..build.targets.len()).for_each(|index| add_native_code(build, index));
+    build.ask(Action::Finish(Ok(build.reports(Target::report_loaded))));
+}
+
+/// Has machine code made for an entry that was saved before it was asked for.
+fn add_native_code(build: &mut Build<'_>, index: usize) {
+    let target = &build.targets[index];
+    if let (Some(Hit { kind: BinaryKind::Executable, compile_time, .. }), Some(history)) =
+        (target.hit(), &target.native_history)
+        && build.first == Place::Worker
+        && !target.was_compiled
+        && target.refused.is_empty()
+        && target.storage.is_ok()
+        && build.rules.may_save(index, history, Place::Worker).is_ok()
+    {
+        build.queue_save(index, Saving::Replace(compile_time));
+    }
+}
+
+fn refuse_hits(build: &mut Build<'_>, step: Step, detail: &str) {
+    let (failure, reason) = build.rules.refusal(step, detail);
+    record_for_hits(build, &failure);
+    pass_over(build, &reason);
+}
+
+fn pass_over(build: &mut Build<'_>, reason: &Reason) {
+    build.targets.iter_mut().for_each(|target| target.pass_over(reason));
+}
+
+/// Whether the last load of one of the hits failed, or the driver's loads are under a verdict
+/// that only a worker may test.
+fn has_failed_to_load(build: &Build<'_>) -> bool {
+    hit_histories(build).any(|history| {
+        history.own.last_failure(Step::Load).is_some()
+            || build.rules.verdict(history, Step::Load, Place::Application).is_some()
+    })
+}
+
+/// Whom the application's death in a load counts against. A death on machine code counts against
+/// the ordinary binary too, or each of the two could cost two deaths.
+fn blamed_keys(build: &Build<'_>) -> Vec<CrashKeys> {
+    let ordinary = build.targets.iter().filter(|target| target.has_native_hit());
+    let ordinary = ordinary.map(|target| &target.history);
+    hit_histories(build).chain(ordinary).map(|history| history.keys).collect()
+}
+
+fn record_for_hits(build: &mut Build<'_>, change: &Change) {
+    for keys in hit_histories(build).map(|history| history.keys).collect::<Vec<_>>() {
+        build.record(keys, change.clone());
+    }
+}
+
+fn hit_histories<'a>(build: &'a Build<'_>) -> impl Iterator<Item = &'a CrashHistory> {
+    build.targets.iter().filter_map(|target| Some(target.history_of(target.hit()?.kind)))
+}
+
+fn record_proof(build: &mut Build<'_>, loses_argument_names: bool) -> Proof {
+    let (keys, checksum) = proof_identity(build);
+    let proof = Proof { checksum, loses_argument_names };
+    build.record(keys, Change::Proven(proof));
+    proof
+}
+
+/// Where the proof of the hits is kept, and the checksum that it must name. Binaries that
+/// load alone may still crash together, so several devices have a proof of their own.
+fn proof_identity(build: &Build<'_>) -> (CrashKeys, u64) {
+    let (mut keys, mut checksum) = (Vec::new(), 0_u64);
+    for (target, hit) in build.targets.iter().flat_map(|target| Some((target, target.hit()?))) {
+        for _ in 0..target.rules.device_count {
+            keys.push(target.history_of(hit.kind).keys);
+            checksum = checksum.wrapping_add(hit.checksum);
+        }
+    }
+    if let [keys] = keys[..] {
+        return (keys, checksum);
+    }
+    let mut sorted: Vec<_> = keys.iter().map(|keys| keys.key.0).collect();
+    sorted.sort_unstable();
+    let key = Hasher::default().field(sorted.as_flattened()).finish();
+    (CrashKeys { key, ..build.rules.targets[0].keys }, checksum)
+}

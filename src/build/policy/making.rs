@@ -1,0 +1,87 @@
+//! What to do about a target that has no entry: make one if that is allowed, and otherwise build
+//! the whole program from source.
+
+use super::actions::{Action, EarlierSave, Objects, Order, Turn};
+use super::rules::save_under_way;
+use super::state::Build;
+use super::target::{Round, Target};
+use super::{in_process, in_worker};
+use crate::crash::Place;
+use crate::worker::Saving;
+use crate::{Error, Mode, Reason, ReasonKind};
+
+/// One builder per key: the others wait, and then find its entry.
+pub(super) fn take_turn(build: &mut Build<'_>, index: usize) {
+    match may_make_entry(build, index) {
+        Ok(()) => {
+            let awaits_save = build.targets[index].has_failed_to_compile();
+            build.ask(Action::TakeTurn { target: index, awaits_save });
+        }
+        Err(_) => build.targets[index].begin_round(Round::AfterTurn),
+    }
+}
+
+pub(super) fn on_turn(build: &mut Build<'_>, index: usize, turn: Turn) {
+    build.targets[index].turn = turn;
+    build.targets[index].begin_round(Round::AfterTurn);
+}
+
+pub(super) fn make_entry(build: &mut Build<'_>, index: usize) {
+    if let Err(reason) = may_make_entry(build, index) {
+        return build.targets[index].give_up(reason);
+    }
+    let target = &build.targets[index];
+    if build.rules.mode == Mode::Rebuild {
+        build.queue.extend(target.rules.all_keys().map(|keys| Action::RemoveEntry(keys.key)));
+    }
+    if build.first == Place::Application {
+        return in_process::compile(build, Some(index), Objects::LoadAndSave);
+    }
+    // A worker that saves slowly is lost to the next compile, and a new one takes a second to
+    // warm up. So where more compiles are likely, the save goes to another worker.
+    let saves_later = build.rules.saves_slowly
+        && (build.rules.is_one_of_many || target.turn.is_saving_others)
+        && !target.has_failed_to_compile();
+    let saving = if saves_later { Saving::No } else { Saving::Now };
+    in_worker::compile(build, Order { saves_later, ..Order::new(index, saving, &target.history) });
+}
+
+fn may_make_entry(build: &Build<'_>, index: usize) -> Result<(), Reason> {
+    let target = &build.targets[index];
+    build.rules.may_save(index, &target.history, build.first)?;
+    target.storage.clone()?;
+    target.would_use_new_entry()?;
+    if build.rules.defers_save {
+        return Err(Reason::new(ReasonKind::Setting, "the request defers saving"));
+    }
+    if target.turn.earlier_save == EarlierSave::UnderWay {
+        return Err(save_under_way());
+    }
+    Ok(())
+}
+
+pub(super) fn build_from_source(build: &mut Build<'_>) {
+    if let Some(error) = build.targets.iter().filter_map(Target::compile_error).reduce(merge_logs) {
+        return build.fail(error);
+    }
+    let unproven = build.targets.iter().position(|target| !target.is_known_to_compile());
+    if let (Some(index), Place::Worker) = (unproven, build.first) {
+        return in_worker::compile(
+            build,
+            Order::new(index, Saving::No, &build.targets[index].history),
+        );
+    }
+    let objects = match build.rules.mode {
+        Mode::Off => Objects::Ignore,
+        _ if build.rules.has_worker || build.rules.defers_save => Objects::LoadProven,
+        _ => Objects::LoadAndSave,
+    };
+    in_process::compile(build, None, objects);
+}
+
+fn merge_logs(earlier: Error, mut later: Error) -> Error {
+    if let Error::Build { logs, .. } = &mut later {
+        logs.splice(..0, earlier.build_logs().iter().cloned());
+    }
+    later
+}

@@ -1,0 +1,25 @@
+//! Decides what a request does next. Nothing here touches a file, a clock, a driver or a process,
+//! so `simulation` can drive it through every order of events.
+//!
+//! Start at `next.rs`. `actions.rs` has the words that the policy and the executor share.
+
+mod actions;
+mod finding;
+mod in_process;
+mod in_worker;
+mod loading;
+mod making;
+mod next;
+mod retry;
+mod rules;
+mod state;
+mod target;
+
+pub(crate) use actions::{
+    Action, EarlierSave, Hit, Lookup, Miss, Objects, Order, Outcome, SaveError, SaveResult, Search,
+    Sources, TargetReport, Turn,
+};
+pub(crate) use finding::forecast;
+pub(crate) use next::{next, update};
+pub(crate) use rules::{Rules, TargetRules, save_under_way};
+pub(crate) use state::Build;

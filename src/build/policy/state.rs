@@ -1,0 +1,102 @@
+//! All that the policy remembers during one request.
+
+use std::collections::VecDeque;
+
+use super::actions::{Action, Order, TargetReport};
+use super::retry::Attempts;
+use super::rules::Rules;
+use super::target::{Round, Target};
+use crate::crash::{Change, CrashHistory, CrashKeys, Place, Step};
+use crate::worker::Saving;
+use crate::{Error, Reason, Result};
+
+pub(crate) struct Build<'a> {
+    pub(super) rules: &'a Rules,
+    pub(super) targets: Vec<Target<'a>>,
+    /// Where a risky step is taken first: in a worker, unless there turns out to be none.
+    pub(super) first: Place,
+    pub(super) attempts: Attempts,
+    /// The record of several devices' entries together, once it has been read.
+    pub(super) joint_history: Option<CrashHistory>,
+    /// The actions that are decided and not yet handed out.
+    pub(super) queue: VecDeque<Action>,
+}
+
+impl<'a> Build<'a> {
+    pub fn new(rules: &'a Rules) -> Self {
+        let mut build = Self {
+            rules,
+            targets: rules.targets.iter().map(Target::new).collect(),
+            first: if rules.has_worker { Place::Worker } else { Place::Application },
+            attempts: Attempts::default(),
+            joint_history: None,
+            queue: VecDeque::new(),
+        };
+        if rules.requires_worker && !rules.has_worker {
+            let cause = "none is set up: call opencl_cache::init() first in main, or name a worker";
+            build.fail(Error::NoWorker { cause: cause.to_owned() });
+        }
+        build
+    }
+
+    /// A build from source, in place of a loaded program that was rejected for `reason`.
+    pub fn after_rejection(rules: &'a Rules, reason: &Reason) -> Self {
+        let mut build = Self::new(rules);
+        for target in &mut build.targets {
+            target.begin_round(Round::AfterRejection);
+            target.miss_reason = Some(reason.clone());
+            target.save_status = Some(reason.clone().into());
+        }
+        build
+    }
+
+    pub(super) fn ask(&mut self, action: Action) {
+        self.queue.push_back(action);
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
+        self.ask(Action::Finish(Err(error)));
+    }
+
+    pub(super) fn lose_worker(&mut self, why: &str) {
+        self.first = Place::Application;
+        if self.rules.requires_worker {
+            self.fail(Error::NoWorker { cause: format!("the worker {why}") });
+        }
+    }
+
+    /// Applies a change to our copy of the history, and has it written unless it changes nothing.
+    pub(super) fn record(&mut self, keys: CrashKeys, change: Change) {
+        let held = self.targets.iter_mut().flat_map(Target::histories_mut);
+        let is_news = held
+            .chain(&mut self.joint_history)
+            .find(|history| history.keys == keys)
+            .is_none_or(|history| {
+                let before = history.clone();
+                history.apply(&change);
+                *history != before
+            });
+        if is_news {
+            self.ask(Action::Record(keys, change));
+        }
+    }
+
+    pub(super) fn queue_save(&mut self, index: usize, saving: Saving) {
+        let target = &self.targets[index];
+        self.ask(Action::QueueSave {
+            order: Order::new(index, saving, &target.history),
+            sharing: target.sharing(),
+        });
+    }
+
+    pub(super) fn check_compile_verdict(&self, index: usize, place: Place) -> Result<()> {
+        let target = &self.targets[index];
+        let verdict = self.rules.verdict(&target.history, Step::Compile, place);
+        verdict
+            .map_or(Ok(()), |verdict| Err(target.compiler_crashed(verdict.detail.clone(), place)))
+    }
+
+    pub(super) fn reports(&self, report: fn(&Target<'a>) -> TargetReport) -> Vec<TargetReport> {
+        self.targets.iter().map(report).collect()
+    }
+}

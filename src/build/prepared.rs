@@ -1,0 +1,150 @@
+//! A request with its devices, inputs and keys worked out. It never changes once it is made.
+
+use std::time::Duration;
+
+use super::policy::{Rules, TargetRules};
+use crate::config::Settings;
+use crate::crash::{CrashKeys, process_id};
+use crate::digest::Digest;
+use crate::key::{self, BinaryKind, Fact, Identity, Inputs};
+use crate::random::random;
+use crate::spec::{Code, ProgramSpec};
+use crate::store::entry::Metadata;
+use crate::worker::{self, TimeLimit};
+use crate::{Context, Device, Error, Mode, Reason, ReasonKind, Result, os};
+
+/// The part of a request that says how to go about it, and does not change the program.
+#[derive(Clone, Default)]
+pub(crate) struct RequestSettings {
+    /// `None` for all of the context's.
+    pub devices: Option<Vec<Device>>,
+    pub mode: Option<Mode>,
+    pub timeout: Option<Duration>,
+    pub defers_save: bool,
+    pub is_one_of_many: bool,
+    pub has_check: bool,
+}
+
+pub(crate) struct Prepared {
+    pub spec: ProgramSpec,
+    pub inputs: Inputs,
+    pub context: Context,
+    /// In the caller's order, each with the index of its target.
+    pub devices: Vec<(Device, usize)>,
+    /// Never empty, and in the same order as those in `rules`.
+    pub targets: Vec<Target>,
+    pub rules: Rules,
+}
+
+/// Equal devices, which share a key.
+pub(crate) struct Target {
+    /// The first of them.
+    pub device: Device,
+    pub identity: Identity,
+}
+
+impl Prepared {
+    pub fn new(
+        settings: &Settings,
+        context: Context,
+        spec: ProgramSpec,
+        request: &RequestSettings,
+    ) -> Result<Self> {
+        let listed = context.devices()?;
+        let (mut devices, mut targets) = (Vec::<(Device, usize)>::new(), Vec::<Target>::new());
+        for device in request.devices.as_deref().unwrap_or(&listed) {
+            // For a context of sub-devices, PoCL knows only their root.
+            let device =
+                device.lineage().find(|device| listed.contains(device)).ok_or_else(|| {
+                    Error::invalid(format!("{} is not one of the context's devices", device.name()))
+                })?;
+            if devices.iter().all(|(known, _)| *known != device) {
+                let identity = Identity::of(&device, &settings.key_variables)?;
+                let equal =
+                    targets.iter().position(|target| target.identity.digest == identity.digest);
+                devices.push((device.clone(), equal.unwrap_or(targets.len())));
+                targets.extend(equal.is_none().then_some(Target { device, identity }));
+            }
+        }
+        let first = targets.first().ok_or_else(|| Error::invalid("the request names no device"))?;
+        let vendor = first.identity.vendor();
+
+        let mode =
+            if settings.is_forced_off { Mode::Off } else { request.mode.unwrap_or(settings.mode) };
+        let inputs = match mode {
+            Mode::Off => Inputs::untracked(&spec),
+            _ => Inputs::gather(&spec, &first.identity.implied_options(), &settings.salt)?,
+        };
+        let keeps_native_code = settings.keeps_native_code
+            && vendor.has_native_code
+            && matches!(spec.code, Code::Source(_));
+        let target_rules = |(index, target): (usize, &Target)| TargetRules {
+            keys: target.keys(&inputs, BinaryKind::Executable),
+            native_keys: keeps_native_code.then(|| target.keys(&inputs, BinaryKind::Native)),
+            device_name: target.identity.device_name().to_owned(),
+            device_count: devices.iter().filter(|(_, target)| *target == index).count(),
+            uncacheable_reason: match mode {
+                Mode::Off => Some(cache_is_off()),
+                _ => target.uncacheable_reason(&inputs),
+            },
+        };
+        let rules = Rules {
+            mode,
+            limit: TimeLimit::new(request.timeout.or(settings.timeout)),
+            targets: targets.iter().enumerate().map(target_rules).collect(),
+            has_lone_device: listed.len() == 1,
+            has_worker: settings.worker.is_some()
+                && mode != Mode::Off
+                && !worker::is_started_as_worker(),
+            requires_worker: settings.requires_worker && mode != Mode::Off,
+            defers_save: request.defers_save,
+            is_one_of_many: request.is_one_of_many,
+            has_check: request.has_check,
+            needs_argument_names: spec.needs_argument_names,
+            saves_slowly: vendor.saves_slowly,
+            min_compile_time: settings.min_compile_time,
+            max_size: settings.max_size,
+            file_size_limit: os::file_size_limit(),
+            process: process_id(),
+            fresh_cache_buster: random(),
+        };
+        Ok(Self { spec, inputs, context, devices, targets, rules })
+    }
+
+    /// The inputs of a target's key, in a form that can explain a miss.
+    pub fn facts(&self, target: usize) -> Vec<Fact> {
+        [&self.inputs.facts[..], &self.targets[target].identity.facts].concat()
+    }
+}
+
+impl Target {
+    /// Each kind of binary has its own driver record: a driver that cannot load objects may still
+    /// load programs.
+    pub fn keys(&self, inputs: &Inputs, kind: BinaryKind) -> CrashKeys {
+        CrashKeys {
+            key: key::key(inputs.digest, self.identity.digest, kind),
+            driver: key::key(Digest([0; 32]), self.identity.digest, kind),
+        }
+    }
+
+    /// An entry's description, without kernels and log.
+    pub fn metadata(&self, spec: &ProgramSpec, compile_time: Duration) -> Metadata {
+        Metadata {
+            name: spec.name.clone().unwrap_or_default(),
+            device: self.identity.device_name().to_owned(),
+            driver: self.identity.driver_version().to_owned(),
+            compile_time,
+            ..Metadata::default()
+        }
+    }
+
+    pub fn uncacheable_reason(&self, inputs: &Inputs) -> Option<Reason> {
+        let reason =
+            inputs.uncacheable_reason.as_ref().or(self.identity.uncacheable_reason.as_ref());
+        reason.map(|reason| Reason::new(ReasonKind::Uncacheable, reason))
+    }
+}
+
+pub(super) fn cache_is_off() -> Reason {
+    Reason::new(ReasonKind::Setting, "the cache is off")
+}

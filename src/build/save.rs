@@ -1,0 +1,135 @@
+//! The save step: from a compiled program to an entry in the folder.
+
+use std::time::Duration;
+
+use super::compiled::Compiled;
+use super::policy::{EarlierSave, SaveError, SaveResult, Turn};
+use super::scope::Scope;
+use crate::cl::ProgramHandle;
+use crate::crash::{CrashHistory, CrashKeys, Place, Step};
+use crate::key::History;
+use crate::store::entry::Metadata;
+use crate::store::{Bucket, Entry, KeyLock, LockState};
+use crate::sync::poll;
+use crate::{Reason, Result, SaveStatus};
+
+/// The lock that one builder of a key holds, and that the others wait for.
+const BUILD_LOCK: &str = "build";
+/// The lock that a worker holds until its save is over.
+pub(super) const SAVE_LOCK: &str = "save";
+/// How long to wait for another builder, who may be stopped, before doing the same work again.
+const BUILDER_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Leaves the builder's lock in `lock`, if it can be had. Locks only save work: without one, the
+/// build is still right.
+pub(super) fn take_turn(
+    scope: &mut Scope<'_>,
+    target: usize,
+    awaits_save: bool,
+    lock: &mut Option<KeyLock>,
+) -> Turn {
+    let Ok(dir) = scope.dir else { return Turn::default() };
+    let key = scope.rules.targets[target].keys.key;
+    let patience = scope.rules.limit.duration().min(BUILDER_PATIENCE);
+    let mut tries = 0;
+    let taken = poll(patience, || {
+        tries += 1;
+        dir.try_lock(key, BUILD_LOCK).transpose()
+    });
+    *lock = taken.and_then(Result::ok);
+    if tries > 1 {
+        // The other builder may have died, and that must count before we take the same step.
+        scope.crash_log.sweep();
+    }
+    let earlier_save = poll(if awaits_save { patience } else { Duration::ZERO }, || {
+        match dir.lock_state(key, SAVE_LOCK) {
+            LockState::Free => Some(EarlierSave::None),
+            LockState::Abandoned => Some(EarlierSave::Unfinished),
+            LockState::Held => None,
+        }
+    });
+    let earlier_save = earlier_save.unwrap_or(EarlierSave::UnderWay);
+    Turn { earlier_save, is_saving_others: scope.shared.is_saving() }
+}
+
+/// Saves the binary of `target`, whose device has the index `device` in `compiled`, and shares it.
+pub(super) fn save(
+    scope: &Scope<'_>,
+    target: usize,
+    compiled: &Compiled,
+    device: usize,
+) -> SaveResult {
+    let entry = make_entry(scope, target, compiled, device)?;
+    store(scope, &entry)?;
+    scope.shared.upload(entry.key);
+    Ok(None)
+}
+
+pub(super) fn make_entry(
+    scope: &Scope<'_>,
+    target: usize,
+    compiled: &Compiled,
+    device: usize,
+) -> Result<Entry, SaveError> {
+    let metadata = compiled.metadata(scope.request, target, device).map_err(SaveError::Other)?;
+    // This also tries the folder, before time is spent on getting the binary.
+    note_inputs(scope, target).map_err(SaveError::Other)?;
+    extract(scope, target, scope.rules.targets[target].keys, &compiled.handle, &metadata)
+}
+
+/// Asks the driver for the binary.
+pub(super) fn extract(
+    scope: &Scope<'_>,
+    target: usize,
+    keys: CrashKeys,
+    handle: &ProgramHandle,
+    metadata: &Metadata,
+) -> Result<Entry, SaveError> {
+    let refused =
+        |why: &dyn std::fmt::Display| SaveError::Refused(Step::Save, format!("failed: {why}"));
+    let device = std::slice::from_ref(&scope.request.targets[target].device);
+    let binaries = scope.watch(Step::Save, &[keys], || handle.binaries(device));
+    let binary = binaries.map_err(|why| refused(&why))?.pop().unwrap_or_default();
+    Entry::new(keys.key, &binary, metadata).map_err(|why| refused(&why))
+}
+
+pub(super) fn store(scope: &Scope<'_>, entry: &Entry) -> Result<(), SaveError> {
+    let size = entry.bytes().len() as u64;
+    if let Some(reason) = scope.rules.too_large(size) {
+        return Err(SaveError::TooLarge(size, reason));
+    }
+    let dir = scope.dir.clone().map_err(SaveError::Other)?;
+    let stored = dir.writer().put(Bucket::Entries, entry.key, entry.bytes());
+    stored.map_err(|error| SaveError::Other(scope.shared.storage_trouble(&error)))
+}
+
+/// Whether the rules allow a save that no request's policy has asked for.
+pub(super) fn permission(
+    scope: &Scope<'_>,
+    target: usize,
+    keys: CrashKeys,
+    place: Place,
+) -> Result<CrashHistory, Reason> {
+    let history = scope.history(keys)?;
+    scope.rules.may_save(target, &history, place)?;
+    scope.dir.clone().map(|_| history)
+}
+
+/// Records how such a save has ended.
+pub(super) fn conclude(scope: &Scope<'_>, keys: CrashKeys, result: SaveResult) -> SaveStatus {
+    let (changes, status) = scope.rules.after_save(result, scope.place);
+    changes.iter().for_each(|change| scope.record(keys, change));
+    status
+}
+
+/// Keeps this build's inputs, to explain later misses by.
+fn note_inputs(scope: &Scope<'_>, target: usize) -> Result<(), Reason> {
+    let (dir, request) = (scope.dir.clone()?, scope.request);
+    let (writer, lineage) = (dir.writer(), request.inputs.lineage(&request.spec));
+    // Builds that cannot be read now are not overwritten. The save does not depend on them.
+    let Ok(earlier) = dir.read::<History>(Bucket::History, lineage) else { return Ok(()) };
+    let mut history = earlier.unwrap_or_default();
+    history.add(scope.rules.targets[target].keys.key, request.facts(target));
+    let written = writer.put_value(Bucket::History, lineage, &history);
+    written.map_err(|error| scope.shared.storage_trouble(&error))
+}

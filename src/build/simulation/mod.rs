@@ -1,0 +1,131 @@
+//! Drives the real policy and supervisor through every combination of settings and faults, with no
+//! driver, file or process.
+//!
+//! | Promise | Checked in |
+//! |---|---|
+//! | Every build ends, with the right kind of program, or with an error if the compiler has a fault. | `application` |
+//! | No unverified binary is loaded, and a worker goes first wherever one can. | `application` |
+//! | The application dies at most twice per program and step. | `run` |
+//! | Once the faults stop, the cache hits again. | `run` |
+//! | A worker never adds to the deaths. | here |
+
+mod application;
+mod faults;
+mod machine;
+mod run;
+mod scenario;
+mod worker;
+
+use self::faults::{Call, Fault, Plan, Reach};
+use self::run::{Case, Run};
+use self::scenario::{EntryState, Scenario, Variant};
+use crate::Mode;
+use crate::crash::Place;
+
+type LastingFault = (Call, Fault, Reach);
+
+#[test]
+fn every_outcome_of_every_step_together() {
+    let outcomes = |calls: &[Call]| {
+        let faults = lasting_faults(calls, &[Reach::Everywhere]).into_iter();
+        faults.filter(|fault| fault.1 != Fault::Slow).map(Some).chain([None]).collect::<Vec<_>>()
+    };
+    let compiles = outcomes(&[Call::Compile]);
+    let saves = outcomes(&[Call::Save, Call::WriteEntry]);
+    let loads = outcomes(&[Call::Load, Call::ReadEntry]);
+    for scenario in scenarios(|scenario| scenario.variant == Variant::Plain) {
+        for &compile in &compiles {
+            for &save in &saves {
+                for &load in &loads {
+                    compare(scenario, [compile, save, load].into_iter().flatten().collect());
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn each_lasting_fault_in_either_process() {
+    for scenario in Scenario::all() {
+        lasting_faults(&Call::ALL, &REACHES)
+            .into_iter()
+            .for_each(|fault| compare(scenario, vec![fault]));
+    }
+}
+
+#[test]
+fn a_lasting_fault_in_the_application_and_another_in_its_workers() {
+    let steps = [Call::Compile, Call::Save, Call::Load];
+    for scenario in scenarios(is_common) {
+        for own in lasting_faults(&steps, &[Reach::Only(Place::Application)]) {
+            for other in lasting_faults(&Call::ALL, &[Reach::Only(Place::Worker)]) {
+                compare(scenario, vec![own, other]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_passing_fault_at_every_call() {
+    for scenario in Scenario::all() {
+        explore(scenario, &[], 1);
+        explore(scenario.without_worker(), &[], 1);
+    }
+}
+
+#[test]
+fn two_passing_faults_at_every_pair_of_calls() {
+    for scenario in scenarios(is_common) {
+        explore(scenario, &[], 2);
+        explore(scenario.without_worker(), &[], 2);
+    }
+}
+
+const REACHES: [Reach; 3] =
+    [Reach::Everywhere, Reach::Only(Place::Application), Reach::Only(Place::Worker)];
+
+fn scenarios(wanted: fn(&Scenario) -> bool) -> impl Iterator<Item = Scenario> {
+    Scenario::all().into_iter().filter(wanted)
+}
+
+fn is_common(scenario: &Scenario) -> bool {
+    scenario.mode == Mode::On
+        && matches!(scenario.entry, EntryState::Absent | EntryState::Unproven)
+        && matches!(scenario.variant, Variant::Plain | Variant::SlowSaves)
+}
+
+fn lasting_faults(calls: &[Call], reaches: &[Reach]) -> Vec<LastingFault> {
+    let faults =
+        calls.iter().flat_map(|&call| call.faults().iter().map(move |&fault| (call, fault)));
+    faults
+        .flat_map(|(call, fault)| reaches.iter().map(move |&reach| (call, fault, reach)))
+        .collect()
+}
+
+/// Runs a scenario with its worker and without.
+fn compare(scenario: Scenario, faults: Vec<LastingFault>) {
+    let plan = Plan::Lasting(faults);
+    let (with, without) = (Run::new(scenario, &plan), Run::new(scenario.without_worker(), &plan));
+    let _case = Case(scenario, &plan);
+    for step in [Call::Compile, Call::Save, Call::Load] {
+        // A worker can bring the application to a step that an earlier fault would have barred.
+        if without.calls.iter().any(|(call, ..)| *call == step) {
+            let deaths = [&with, &without].map(|run| run.deaths_in(step));
+            assert!(
+                deaths[0] <= deaths[1],
+                "{step:?}: deaths with a worker and without: {deaths:?}"
+            );
+        }
+    }
+}
+
+/// Runs a scenario with `faults`, and with every way to add up to `more` later ones.
+fn explore(scenario: Scenario, faults: &[(usize, Fault)], more: usize) {
+    let run = Run::new(scenario, &Plan::Passing(faults.to_vec()));
+    let later = run.calls.iter().enumerate().skip(faults.last().map_or(0, |(at, _)| at + 1));
+    for (at, (call, ..)) in later.filter(|_| more > 0) {
+        for &fault in call.faults() {
+            explore(scenario, &[faults, &[(at, fault)]].concat(), more - 1);
+        }
+    }
+}

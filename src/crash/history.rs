@@ -1,0 +1,78 @@
+//! What is known of one program on one driver, and how news changes it. No I/O.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Failure, Place, Proof, Record, Step, Verdict};
+use crate::digest::Key;
+
+/// The two records that a failure is counted in: the program's own, and its driver's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CrashKeys {
+    pub key: Key,
+    pub driver: Key,
+}
+
+/// Both records, as they were read at the time `now`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct CrashHistory {
+    pub keys: CrashKeys,
+    pub own: Record,
+    pub driver: Record,
+    /// In seconds since 1970.
+    pub now: u64,
+}
+
+/// Something that has happened and is worth remembering.
+#[derive(Clone, Debug)]
+pub(crate) enum Change {
+    Failed(Step, Failure),
+    Succeeded(Step, Place),
+    CompiledInWorker,
+    /// The compiler came back when it was given this cache buster, or none.
+    CacheBuster(Option<u64>),
+    Proven(Proof),
+    /// The entry has this size, which is too large to keep.
+    Oversize(u64),
+}
+
+impl CrashHistory {
+    pub fn empty(keys: CrashKeys) -> Self {
+        Self { keys, own: Record::default(), driver: Record::default(), now: 0 }
+    }
+
+    /// The verdict that forbids `step` in `place` to a request with this time limit.
+    pub fn verdict(&self, step: Step, place: Place, limit: Duration) -> Option<&Verdict> {
+        let find = |(record, step)| Record::verdict(record, step, place, limit, self.now);
+        // A binary that computes wrong results must not be loaded either.
+        let check = (step == Step::Load).then_some((&self.own, Step::Check));
+        [(&self.own, step)].into_iter().chain(check).chain([(&self.driver, step)]).find_map(find)
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        match *change {
+            Change::Failed(step, ref failure) => {
+                self.own.fail(step, self.keys.key, failure, self.now);
+                if matches!(step, Step::Load | Step::Save) {
+                    self.driver.fail_driver(step, self.keys.key, failure, self.now);
+                }
+            }
+            Change::Succeeded(step, place) => {
+                self.own.succeed(step, place);
+                self.driver.succeed(step, place);
+            }
+            Change::CompiledInWorker => self.own.compiled_in_worker = true,
+            Change::CacheBuster(cache_buster) => self.own.cache_buster = cache_buster,
+            Change::Proven(proof) => self.own.proof = Some(proof),
+            Change::Oversize(size) => self.own.oversize = size,
+        }
+    }
+}
+
+impl Change {
+    /// Whether the stored binary may be at fault, and so should be deleted.
+    pub fn condemns_entry(&self) -> bool {
+        matches!(self, Self::Failed(Step::Load | Step::Check, _))
+    }
+}

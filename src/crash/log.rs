@@ -1,0 +1,171 @@
+//! Reads and writes the records in the cache's folder, and counts the deaths that canaries show.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::canary::{Canary, Marker};
+use super::history::{Change, CrashHistory, CrashKeys};
+use super::record::{Failure, Record, Step};
+use crate::digest::Key;
+use crate::store::{Bucket, CacheDir, Slot, Slots};
+use crate::sync::lock;
+use crate::{Mode, Result, clock};
+
+/// What a cache knows beyond its folder.
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// The records that the folder could not take.
+    records: Mutex<HashMap<Key, Record>>,
+    canary_failed: AtomicBool,
+}
+
+pub(crate) struct CrashLog<'a> {
+    dir: Option<&'a CacheDir>,
+    memory: &'a Memory,
+    mode: Mode,
+    /// The markers that the last sweep found and could not write down.
+    uncounted: Vec<Marker>,
+}
+
+impl<'a> CrashLog<'a> {
+    pub fn new(dir: Option<&'a CacheDir>, memory: &'a Memory, mode: Mode) -> Self {
+        Self { dir, memory, mode, uncounted: Vec::new() }
+    }
+
+    /// Marks `step` as under way until the canary is dropped.
+    pub fn watch(&self, step: Step, keys: &[CrashKeys]) -> Option<Canary> {
+        let dir = self.dir?;
+        let raised = Canary::raise(&Slots::new(dir, dir.running()), step, keys);
+        self.memory.canary_failed.store(raised.is_err(), Ordering::Relaxed);
+        raised
+            .inspect_err(|error| log::debug!("no canary in {}: {error}", dir.root().display()))
+            .ok()
+    }
+
+    /// Whether the last canary could be raised.
+    pub fn has_canaries(&self) -> bool {
+        self.dir.is_some() && !self.memory.canary_failed.load(Ordering::Relaxed)
+    }
+
+    /// Counts a failure for each marker that a dead process left.
+    pub fn sweep(&mut self) {
+        self.uncounted.clear();
+        for slot in self.slots() {
+            let Ok(marker) = Marker::read(&slot) else { continue };
+            if let Some(marker) = marker {
+                let activity = marker.step.activity();
+                log::warn!("an earlier process crashed or was interrupted while {activity}");
+                let death = Change::Failed(marker.step, Failure::of_marker(marker.process));
+                let is_recent =
+                    || slot.file.age().is_some_and(|age| age < marker.step.first_term());
+                let is_counted = self.write(marker.keys, &death).is_ok_and(|left| left.is_empty());
+                if !is_counted && is_recent() {
+                    self.uncounted.push(marker);
+                    continue;
+                }
+                let _ = Marker::erase(&slot);
+            }
+            slot.discard();
+        }
+    }
+
+    pub fn history(&self, keys: CrashKeys) -> Result<CrashHistory> {
+        let mut history = self.read_both(keys)?;
+        for (key, record) in [(keys.key, &history.own), (keys.driver, &history.driver)] {
+            // A verdict has no entry whose use would keep it from eviction.
+            if let Some(dir) = self.dir.filter(|_| record.has_verdict(history.now)) {
+                dir.touch(Bucket::Records, key);
+            }
+        }
+        // On a full disk a second death could never be counted, so one marker stands for two.
+        for marker in self.uncounted.iter().filter(|marker| marker.keys == keys) {
+            for process in [marker.process, !marker.process] {
+                history.apply(&Change::Failed(marker.step, Failure::of_marker(process)));
+            }
+        }
+        Ok(history)
+    }
+
+    /// Writes a change down. If the folder cannot take it, this process at least remembers it.
+    pub fn record(&self, keys: CrashKeys, change: &Change) {
+        match self.write(keys, change) {
+            Ok(unwritten) => lock(&self.memory.records).extend(unwritten),
+            Err(error) => log::debug!("a record is left as it is: {error}"),
+        }
+    }
+
+    pub fn has_verdict(&self, key: Key) -> bool {
+        self.read(key).is_ok_and(|record| record.has_verdict(clock::now()))
+    }
+
+    /// Forgets every failure. Returns the number of records that had any.
+    pub fn forget_failures(&mut self) -> Result<u64> {
+        self.sweep();
+        // The markers that a full disk kept from being counted.
+        self.slots().for_each(|slot| _ = Marker::erase(&slot));
+        let Some(dir) = self.dir else { return Ok(0) };
+        let mut keys: Vec<_> = dir.list(Bucket::Records).map(|file| file.key).collect();
+        keys.extend(lock(&self.memory.records).keys());
+        let mut forgotten = 0;
+        for key in keys {
+            let writer = dir.writer();
+            let mut record = self.read(key)?;
+            if record.has_failures() {
+                record.forget_failures();
+                lock(&self.memory.records).remove(&key);
+                // With no room to write the record, deleting it forgets the failures too.
+                if writer.put_value(Bucket::Records, key, &record).is_err() {
+                    dir.remove(Bucket::Records, key);
+                }
+                forgotten += 1;
+            }
+        }
+        Ok(forgotten)
+    }
+
+    /// Returns the changed records that could not be written. A record that cannot be read is an
+    /// error, and is left alone: it may hold a verdict.
+    fn write(&self, keys: CrashKeys, change: &Change) -> Result<Vec<(Key, Record)>> {
+        if let Some(dir) =
+            self.dir.filter(|_| change.condemns_entry() && self.mode != Mode::ReadOnly)
+        {
+            dir.remove(Bucket::Entries, keys.key);
+        }
+        let writer = self.dir.map(CacheDir::writer);
+        let before = self.read_both(keys)?;
+        let mut after = before.clone();
+        after.apply(change);
+
+        let mut unwritten = Vec::new();
+        for (key, old, new) in
+            [(keys.driver, before.driver, after.driver), (keys.key, before.own, after.own)]
+        {
+            if new == old && !lock(&self.memory.records).contains_key(&key) {
+                continue;
+            }
+            match writer.as_ref().map(|writer| writer.put_value(Bucket::Records, key, &new)) {
+                Some(Ok(())) => drop(lock(&self.memory.records).remove(&key)),
+                _ => unwritten.push((key, new)),
+            }
+        }
+        Ok(unwritten)
+    }
+
+    fn read_both(&self, keys: CrashKeys) -> Result<CrashHistory> {
+        let (own, driver) = (self.read(keys.key)?, self.read(keys.driver)?);
+        Ok(CrashHistory { keys, own, driver, now: clock::now() })
+    }
+
+    fn read(&self, key: Key) -> Result<Record> {
+        let remembered = lock(&self.memory.records).get(&key).cloned();
+        match (remembered, self.dir) {
+            (None, Some(dir)) => Ok(dir.read(Bucket::Records, key)?.unwrap_or_default()),
+            (remembered, _) => Ok(remembered.unwrap_or_default()),
+        }
+    }
+
+    fn slots(&self) -> impl Iterator<Item = Slot> + use<'a> {
+        self.dir.into_iter().flat_map(|dir| Slots::new(dir, dir.running()).unclaimed())
+    }
+}

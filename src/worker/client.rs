@@ -1,0 +1,90 @@
+//! The application's handle on one worker: a process, and the supervisor that follows it.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::deadline::TimeLimit;
+use super::jobs::{Job, Reply};
+use super::process::{Launch, Process};
+use super::supervisor::{News, Supervisor};
+use crate::sync::lock;
+
+/// How long an executable that did not work as a worker is left alone.
+const BACKOFF: Duration = Duration::from_secs(300);
+
+/// Those executables, with when and why they failed.
+static UNFIT: Mutex<Vec<(PathBuf, Instant, String)>> = Mutex::new(Vec::new());
+
+pub(crate) struct Worker {
+    pub(super) launch: Launch,
+    pub(super) process: Process,
+    supervisor: Supervisor,
+}
+
+impl Worker {
+    /// Starts a worker and waits for its greeting.
+    pub(super) fn start(launch: &Launch, limit: TimeLimit) -> Result<Self, News> {
+        let executable = &launch.invocation.executable;
+        lock(&UNFIT).retain(|(_, since, _)| since.elapsed() < BACKOFF);
+        if let Some((.., why)) = lock(&UNFIT).iter().find(|(unfit, ..)| unfit == executable) {
+            return Err(News::Unavailable(why.clone()));
+        }
+        let (problem, is_its_fault) = match Process::spawn(launch) {
+            Ok(process) => {
+                let supervisor = Supervisor::new(limit);
+                let mut worker = Self { launch: launch.clone(), process, supervisor };
+                match worker.wait() {
+                    News::Ready => return Ok(worker),
+                    News::Unavailable(problem) => (problem, true),
+                    news => return Err(news),
+                }
+            }
+            Err(error) => (
+                format!("cannot be started: {error}"),
+                matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied),
+            ),
+        };
+        let why = format!("{} {problem}", executable.display());
+        log::warn!("the worker {why}");
+        if is_its_fault {
+            lock(&UNFIT).push((executable.clone(), Instant::now(), why.clone()));
+            return Err(News::Unavailable(why));
+        }
+        // A shortage of descriptors or memory may be over at the next try.
+        Err(News::Replied(Reply::Unable(why)))
+    }
+
+    /// Hands an idle worker a job.
+    pub(super) fn begin(&mut self, job: &Job) {
+        self.process.clear_output();
+        self.process.inbox.send(job);
+    }
+
+    /// Waits for the next news of the current job.
+    pub fn wait(&mut self) -> News {
+        let mut news = loop {
+            let started = Instant::now();
+            let input = self.process.receive(self.supervisor.next_wait());
+            if let Some(news) = self.supervisor.advance(started.elapsed(), input) {
+                break news;
+            }
+        };
+        if matches!(news, News::Died(_) | News::Unavailable(_)) {
+            self.process.kill();
+        }
+        if let News::Died(death) = &mut news
+            && let Some(words) = self.process.last_words()
+        {
+            death.detail += &format!("; the worker's last output:\n{words}");
+        }
+        news
+    }
+
+    /// Waits for the save of a worker that has compiled, but only for `patience` for its slow part.
+    pub fn wait_for_save(&mut self, patience: Duration) -> News {
+        self.supervisor.set_patience(patience);
+        self.wait()
+    }
+}

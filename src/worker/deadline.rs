@@ -1,0 +1,124 @@
+//! When a step has taken too long. No I/O: the worker's watchdog thread reports the time.
+
+use std::time::Duration;
+
+use super::jobs::Event;
+use crate::crash::Step;
+
+/// Time is counted in ticks and not read from a clock, so a process that is suspended for an hour
+/// has spent one tick.
+pub(crate) const TICK: Duration = Duration::from_millis(250);
+const DEFAULT_LIMIT: Duration = Duration::from_secs(600);
+/// A compile that uses this much processor time within the default limit is not hanging.
+const SIGN_OF_WORK: Duration = Duration::from_secs(1);
+/// PoCL's save has been seen to take 15 times as long as its compile.
+const SAVE_TO_COMPILE_RATIO: u32 = 30;
+
+/// How long a worker may spend in one step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum TimeLimit {
+    /// Ten minutes, and more for a compile that is still at work and for the steps after it.
+    Default,
+    Fixed(Duration),
+}
+
+impl TimeLimit {
+    pub fn new(setting: Option<Duration>) -> Self {
+        setting.map_or(Self::Default, Self::Fixed)
+    }
+
+    pub fn setting(self) -> Option<Duration> {
+        if let Self::Fixed(limit) = self { Some(limit) } else { None }
+    }
+
+    pub fn duration(self) -> Duration {
+        match self {
+            Self::Default => DEFAULT_LIMIT,
+            Self::Fixed(limit) => limit,
+        }
+    }
+}
+
+/// The time limit of one job.
+pub(crate) struct Deadline {
+    limit: TimeLimit,
+    step: Option<Step>,
+    spent: Duration,
+    compile_time: Duration,
+    /// The processor time when the limit was last extended.
+    cpu_time: Duration,
+}
+
+impl Deadline {
+    pub fn new(limit: TimeLimit) -> Self {
+        let zero = Duration::ZERO;
+        Self { limit, step: None, spent: zero, compile_time: zero, cpu_time: zero }
+    }
+
+    pub fn observe(&mut self, event: &Event) {
+        match *event {
+            Event::Step(step, _) => (self.step, self.spent) = (Some(step), Duration::ZERO),
+            Event::Compiled(time) => self.compile_time = time,
+            _ => {}
+        }
+    }
+
+    /// Counts one tick. Returns the limit if the step has now passed it.
+    pub fn tick(&mut self, cpu_time: impl FnOnce() -> Duration) -> Option<Duration> {
+        self.spent += TICK;
+        let limit = match self.limit {
+            TimeLimit::Fixed(limit) => limit,
+            TimeLimit::Default => {
+                DEFAULT_LIMIT.max(self.compile_time.saturating_mul(SAVE_TO_COMPILE_RATIO))
+            }
+        };
+        if self.spent <= limit {
+            return None;
+        }
+        if self.limit == TimeLimit::Default && self.step == Some(Step::Compile) {
+            let before = std::mem::replace(&mut self.cpu_time, cpu_time());
+            // The total falls when a child process ends, which is a sign of work too.
+            if self.cpu_time.abs_diff(before) >= SIGN_OF_WORK {
+                self.spent = Duration::ZERO;
+                return None;
+            }
+        }
+        Some(limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::crash::CrashKeys;
+    use crate::digest::Digest;
+
+    /// The minute in which `step` is cut short, if it uses the processor for `busy` minutes.
+    fn cut_at(limit: TimeLimit, compile_minutes: u64, step: Step, busy: u64) -> u64 {
+        let mut deadline = Deadline::new(limit);
+        let keys = CrashKeys { key: Digest([1; 32]), driver: Digest([2; 32]) };
+        deadline.observe(&Event::Compiled(Duration::from_secs(60 * compile_minutes)));
+        deadline.observe(&Event::Step(step, keys));
+        let cpu_time = |now: Duration| now.min(Duration::from_secs(60 * busy));
+        let mut times = (1..).map(|ticks| TICK * ticks);
+        times.find(|&now| deadline.tick(|| cpu_time(now)).is_some()).unwrap().as_secs() / 60
+    }
+
+    #[test]
+    fn by_default_a_compile_goes_on_while_it_uses_the_processor() {
+        assert_eq!(cut_at(TimeLimit::Default, 0, Step::Compile, 0), 10);
+        assert_eq!(cut_at(TimeLimit::Default, 0, Step::Compile, 95), 110);
+    }
+
+    #[test]
+    fn other_steps_end_even_if_they_spin_but_a_long_compile_earns_a_long_save() {
+        assert_eq!(cut_at(TimeLimit::Default, 0, Step::Load, 999), 10);
+        assert_eq!(cut_at(TimeLimit::Default, 15, Step::Save, 999), 450);
+    }
+
+    #[test]
+    fn a_limit_that_was_set_is_kept() {
+        let limit = TimeLimit::Fixed(Duration::from_secs(120));
+        assert_eq!([Step::Compile, Step::Save].map(|step| cut_at(limit, 15, step, 999)), [2, 2]);
+    }
+}
