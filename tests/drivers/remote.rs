@@ -191,7 +191,17 @@ fn a_full_store_still_serves_and_a_wrong_password_is_not_shown() {
     let url = Redis::url(redis.port).replace(SECRET, &format!("{SECRET}-wrong"));
     assert!(!format!("{:?}", opencl_cache::ProgramCache::builder().remote(&url)).contains(SECRET));
     cluster.sandbox.set("OPENCL_CACHE_REMOTE", url).set("OPENCL_CACHE_REMOTE_TIMEOUT", "1");
-    assert!(cluster.assert_unserved().contains("leaving it alone"));
+    assert!(cluster.assert_unserved().contains("password is wrong; leaving it alone"));
+}
+
+#[test]
+fn a_redis_clusters_redirections_are_followed_and_objects_can_expire() {
+    let [entrance, holder] = Redis::start_cluster();
+    let mut cluster = Cluster::new(&format!("{}?default_ttl=30d", Redis::url(entrance.port)));
+    cluster.writer().app("k.cl");
+    assert_built(&cluster.reader().app("k.cl"), "remote", 42);
+    let seconds: u64 = holder.text(&["TTL", &holder.text(&["KEYS", "*"])]).parse().unwrap();
+    assert_eq!(seconds.div_ceil(86_400), 30);
 }
 
 #[test]

@@ -1,20 +1,25 @@
 //! The shared store: signed entries on Redis or S3, behind a blocking interface.
 
 mod connection;
+mod object;
+mod redis;
+mod s3;
 mod signing;
+mod url;
 
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::connection::{Connection, Fetched};
+use self::connection::Connection;
+use self::object::{Fetched, MAX_OBJECT};
 pub use self::signing::{PublicKey, SigningKey};
 use super::frame::Stored;
 use super::{Bucket, CacheDir, Entry};
 use crate::clock::now;
 use crate::digest::{Digest, Key};
-use crate::sync::lock;
+use crate::sync::{get_or_try_init, lock};
 use crate::{Error, Result};
 
 /// How long a store that failed is left alone, by every process that shares the folder.
@@ -45,13 +50,13 @@ impl Default for Settings {
 pub(crate) struct Remote {
     settings: Settings,
     /// Made at the first miss, so that a hit starts no thread.
-    connection: OnceLock<Result<Connection, String>>,
+    connection: OnceLock<Connection>,
     shared: Arc<Shared>,
 }
 
 /// What uploads in the background need too.
 struct Shared {
-    folder: Option<Arc<CacheDir>>,
+    dir: Option<Arc<CacheDir>>,
     /// Names the store without giving away its password.
     id: Digest,
     state: Mutex<State>,
@@ -63,6 +68,8 @@ struct State {
     backoff: Backoff,
     bad_objects: u32,
     uploads: usize,
+    /// That no client could be made.
+    has_warned: bool,
 }
 
 /// When fetching and uploading last failed, in seconds. A full store still serves.
@@ -77,8 +84,8 @@ impl Stored for Backoff {
 }
 
 impl Remote {
-    pub fn new(settings: &Settings, folder: Option<Arc<CacheDir>>) -> Option<Self> {
-        let id = Digest::of(connection::describe(settings.url.as_ref()?));
+    pub fn new(settings: &Settings, dir: Option<Arc<CacheDir>>) -> Option<Self> {
+        let id = Digest::of(url::describe(settings.url.as_ref()?));
         let mut settings = settings.clone();
         settings.public_keys.extend(settings.signing_key.as_ref().map(SigningKey::public_key));
         if settings.public_keys.is_empty() {
@@ -87,7 +94,7 @@ impl Remote {
             );
             return None;
         }
-        let shared = Shared { folder, id, state: Mutex::default(), upload_ended: Condvar::new() };
+        let shared = Shared { dir, id, state: Mutex::default(), upload_ended: Condvar::new() };
         Some(Self { settings, connection: OnceLock::new(), shared: Arc::new(shared) })
     }
 
@@ -144,7 +151,7 @@ impl Remote {
         );
     }
 
-    /// Uploads now, resting or not, unless the store has a sound object. Returns whether it did.
+    /// Uploads now, even while backing off, unless the store has a sound object. Returns whether it did.
     pub fn push(&self, entry: &Entry) -> Result<bool> {
         let Some(signing_key) = &self.settings.signing_key else {
             return Err(Error::unavailable(
@@ -171,18 +178,19 @@ impl Remote {
     /// Waits for the uploads under way, each of which has its own time limit.
     pub fn flush(&self) {
         let state = lock(&self.shared.state);
-        let limit = connection::upload_limit(self.settings.timeout, connection::MAX_OBJECT);
+        let limit = connection::upload_limit(self.settings.timeout, MAX_OBJECT);
         let waited =
             self.shared.upload_ended.wait_timeout_while(state, limit, |state| state.uploads > 0);
         drop(waited.unwrap_or_else(PoisonError::into_inner));
     }
 
-    fn connection(&self) -> Result<&Connection, &String> {
-        let connect = || {
-            Connection::new(self.settings.url.as_deref().unwrap_or_default())
-                .inspect_err(|why| log::warn!("the remote store is not used: {why}"))
-        };
-        self.connection.get_or_init(connect).as_ref()
+    fn connection(&self) -> Result<&Connection, String> {
+        let url = self.settings.url.as_deref().unwrap_or_default();
+        get_or_try_init(&self.connection, || Connection::new(url)).inspect_err(|why| {
+            if !std::mem::replace(&mut lock(&self.shared.state).has_warned, true) {
+                log::warn!("the remote store is not used: {why}");
+            }
+        })
     }
 }
 
@@ -195,9 +203,9 @@ impl Drop for Remote {
 impl Shared {
     fn backoff(&self) -> Backoff {
         let stored: Backoff = self
-            .folder
+            .dir
             .as_ref()
-            .and_then(|folder| folder.read(Bucket::History, self.id).ok()?)
+            .and_then(|dir| dir.read(Bucket::History, self.id).ok()?)
             .unwrap_or_default();
         let own = lock(&self.state).backoff;
         Backoff { fetch: own.fetch.max(stored.fetch), upload: own.upload.max(stored.upload) }
@@ -208,9 +216,9 @@ impl Shared {
         let mut backoff = self.backoff();
         change(&mut backoff);
         lock(&self.state).backoff = backoff;
-        if let Some(folder) = &self.folder {
+        if let Some(dir) = &self.dir {
             // Without it, other processes find out for themselves.
-            let _ = folder.writer().put_value(Bucket::History, self.id, &backoff);
+            let _ = dir.writer().put_value(Bucket::History, self.id, &backoff);
         }
     }
 }

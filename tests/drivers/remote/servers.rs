@@ -36,12 +36,26 @@ pub struct Redis {
 
 impl Redis {
     pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// Two nodes of a cluster, of which the second holds all keys.
+    pub fn start_cluster() -> [Self; 2] {
+        let buses = free_ports();
+        let nodes = buses
+            .map(|bus| Self::start_with(&format!("--cluster-enabled yes --cluster-port {bus}")));
+        let [port, bus] = [nodes[1].port, buses[1]].map(|number| number.to_string());
+        nodes[1].text(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+        nodes[0].text(&["CLUSTER", "MEET", LOOPBACK, &port, &bus]);
+        let is_ready = |node: &Self| node.text(&["CLUSTER", "INFO"]).contains("cluster_state:ok");
+        wait_until("the cluster", || nodes.iter().all(is_ready));
+        nodes
+    }
+
+    fn start_with(options: &str) -> Self {
         let (sandbox, [port]) = (Sandbox::new(), free_ports());
-        let process = start(
-            &sandbox,
-            "redis-server",
-            &format!("--bind {LOOPBACK} --port {port} --requirepass {SECRET}"),
-        );
+        let arguments = format!("--bind {LOOPBACK} --port {port} --requirepass {SECRET} {options}");
+        let process = start(&sandbox, "redis-server", &arguments);
         let redis = Self { process, port, sandbox };
         wait_until("Redis", || redis.text(&["PING"]) == "PONG");
         redis

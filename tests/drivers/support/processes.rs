@@ -122,6 +122,14 @@ pub fn signal(process: u32, signal: i32) {
     unsafe { libc::kill(process as i32, signal) };
 }
 
+/// Ends a process as a crash would. LLVM's handler swallows the first signal that comes from outside.
+pub fn crash(process: u32) {
+    wait_until("the process to die", || {
+        signal(process, libc::SIGABRT);
+        !is_running(process)
+    });
+}
+
 /// A field of `/proc/PID/status`, while there is such a process.
 pub fn process_status(process: u32, field: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;

@@ -115,6 +115,45 @@ impl Sandbox {
         Running::start(&mut self.command(TOOL, arguments)).finish()
     }
 
+    /// A shell script to name as worker. It adds a line to `starts`, and then runs `body`.
+    pub fn worker_script(&self, body: &str) -> PathBuf {
+        // Written by another process: a descriptor of ours could leak into a fork and make it busy.
+        let write = "printf '%s\\n' '#!/bin/sh' 'echo >> starts' \"$0\" > worker; chmod +x worker";
+        assert!(self.command("sh", "-c").args([write, body]).status().unwrap().success());
+        self.work("worker")
+    }
+
+    /// Compiles a shared library from C, to preload.
+    pub fn c_library(&self, name: &str, source: &str) -> PathBuf {
+        self.write(format!("{name}.c"), source);
+        let mut compiler = self.command("cc", &format!("-shared -fPIC {name}.c -o {name}.so"));
+        assert!(compiler.status().unwrap().success());
+        self.work(format!("{name}.so"))
+    }
+
+    /// Names the tool as worker, behind a script that first runs `commands`.
+    pub fn before_each_worker(&mut self, commands: &str) -> &mut Self {
+        let script = self.worker_script(&format!("{commands}\nexec '{TOOL}' \"$@\""));
+        self.set("OPENCL_CACHE_WORKER", script)
+    }
+
+    /// Starts the application through another program, such as `taskset`.
+    pub fn start_through(&self, wrapper: &[&str], arguments: &str) -> Running {
+        let mut command = self.command(wrapper[0], "");
+        command.args(&wrapper[1..]).arg(fixture("fixture-app")).args(arguments.split_whitespace());
+        Running::start(&mut command)
+    }
+
+    /// Turns `fault` on until [`release`](Self::release).
+    pub fn hold(&mut self, fault: &str) -> &mut Self {
+        self.write("hold", "");
+        self.set("FAULT", fault).set("FAULT_IF", "hold")
+    }
+
+    pub fn release(&self) {
+        fs::remove_file(self.work("hold")).unwrap();
+    }
+
     /// The layer's log so far.
     pub fn peek_calls(&self) -> Calls {
         let log = fs::read_to_string(self.path("calls")).unwrap_or_default();
@@ -146,6 +185,10 @@ impl Sandbox {
 
     pub fn entries(&self) -> Vec<PathBuf> {
         self.stored("entries")
+    }
+
+    pub fn verdicts(&self) -> u64 {
+        self.tool("stats --json").report()["verdicts"].as_u64().unwrap()
     }
 
     pub fn empty_cache(&self) {
