@@ -54,7 +54,7 @@ fn a_verdict_shows_the_workers_last_words_and_can_be_lifted() {
     assert_says(&first["saved"], "injected abort in sizes");
 
     assert_says(&sandbox.unset("FAULT").app("k.cl --worker")["saved"], "injected abort in sizes");
-    assert_eq!(sandbox.tool("stats --json").report()["verdicts"], 1);
+    assert_eq!(sandbox.verdicts(), 1);
     assert!(sandbox.tool("retry").status.success());
     assert_eq!(sandbox.app("k.cl --worker")["saved"], "saved");
 }
@@ -136,8 +136,7 @@ fn markers_never_refuse_a_compile_to_a_worker() {
 fn a_live_canary_is_no_crash() {
     let mut sandbox = Sandbox::new();
     sandbox.app("k.cl");
-    sandbox.write("hold", "");
-    sandbox.set("FAULT", "create:hang").set("FAULT_IF", "hold");
+    sandbox.hold("create:hang");
     let held = [(); 2].map(|()| sandbox.start("k.cl"));
     wait_until("both loads", || sandbox.peek_calls().count("create") == 2);
 
@@ -147,7 +146,7 @@ fn a_live_canary_is_no_crash() {
         assert_built(&run.report(), "disk", 42);
         assert_eq!(run.warnings(), 0);
     }
-    fs::remove_file(sandbox.work("hold")).unwrap();
+    sandbox.release();
     held.into_iter().for_each(|app| assert_built(&app.finish().report(), "disk", 42));
 }
 
@@ -162,7 +161,7 @@ fn one_death_among_many_loading_threads_is_no_verdict() {
     drop(app);
 
     assert_built(&sandbox.unset("FAULT").app("k.cl"), "disk", 42);
-    assert_eq!(sandbox.tool("stats --json").report()["verdicts"], 0);
+    assert_eq!(sandbox.verdicts(), 0);
 }
 
 #[test]

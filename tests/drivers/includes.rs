@@ -100,14 +100,10 @@ fn an_edit_during_the_compile_is_not_stored_under_the_old_key() {
         let mut sandbox = Sandbox::on(Driver::Intel);
         sandbox.write("k.cl", including("\"v.h\""));
         sandbox.write("v.h", "#define V 1");
-        sandbox.write("hold", "");
-        let app = sandbox
-            .set("FAULT", "compile:hang")
-            .set("FAULT_IF", "hold")
-            .start(&format!("k.cl {worker}"));
+        let app = sandbox.hold("compile:hang").start(&format!("k.cl {worker}"));
         sandbox.await_call("compile");
         sandbox.write("v.h", "#define V 2");
-        fs::remove_file(sandbox.work("hold")).unwrap();
+        sandbox.release();
         assert_says(&app.finish().report()["saved"], "changed during the compile");
 
         sandbox.write("v.h", "#define V 1");

@@ -9,11 +9,15 @@ mod drivers;
 mod fault_table;
 mod folder;
 mod includes;
+mod io_errors;
+mod pool;
 mod prebuilt;
+mod protection;
 #[cfg(feature = "remote")]
 mod remote;
 mod saving;
 mod stress;
 mod support;
 mod tool;
+mod worker_limits;
 mod workers;

@@ -81,8 +81,7 @@ fn quick_compiles_can_be_left_out() {
 fn saves_that_queue_up_survive_the_application() {
     let mut sandbox = Sandbox::new();
     (1..=4).for_each(|number| sandbox.write(format!("{number}.cl"), kernel(number)));
-    sandbox.write("hold", "");
-    sandbox.set("FAULT", "sizes:hang").set("FAULT_IF", "hold");
+    sandbox.hold("sizes:hang");
     // On one core there is room for one worker in the background.
     let mut command = sandbox.command("taskset", "--cpu-list 0");
     let run = Running::start(
@@ -96,7 +95,7 @@ fn saves_that_queue_up_survive_the_application() {
         "{run:?}"
     );
 
-    fs::remove_file(sandbox.work("hold")).unwrap();
+    sandbox.release();
     wait_until("all four saves", || sandbox.entries().len() == 4);
     let savers = sandbox.calls().processes("binaries");
     assert!(savers.iter().all(|saver| *saver == savers[0]), "{savers:?}");

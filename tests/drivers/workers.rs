@@ -6,17 +6,6 @@ use std::os::unix::process::CommandExt;
 
 use crate::support::*;
 
-fn script(sandbox: &Sandbox, body: &str) -> std::path::PathBuf {
-    // Written by another process: a descriptor of ours could leak into a fork and make it busy.
-    let write = sandbox
-        .command("sh", "-c")
-        .arg("printf '%s\\n' '#!/bin/sh' 'echo >> starts' \"$0\" > worker; chmod +x worker")
-        .arg(body)
-        .status();
-    assert!(write.unwrap().success());
-    sandbox.work("worker")
-}
-
 #[test]
 fn all_that_is_unproven_happens_in_the_worker_and_a_warm_start_has_none() {
     let mut sandbox = Sandbox::on(Driver::Intel);
@@ -31,7 +20,7 @@ fn all_that_is_unproven_happens_in_the_worker_and_a_warm_start_has_none() {
     );
     assert!(matches!(calls.processes("create")[..], [worker, app] if worker != id && app == id));
 
-    let worker = script(&sandbox, "");
+    let worker = sandbox.worker_script("");
     let run = sandbox.set("OPENCL_CACHE_WORKER", worker).run("k.cl");
     assert_built(&run.report(), "disk", 42);
     assert!(!sandbox.work("starts").exists());
@@ -91,8 +80,7 @@ fn a_worker_builds_with_the_drivers_variables_as_they_are_now() {
 #[test]
 fn a_worker_holds_nothing_of_the_application_and_finishes_its_save_alone() {
     let mut sandbox = Sandbox::new();
-    sandbox.write("hold", "");
-    sandbox.set("FAULT", "sizes:hang").set("FAULT_IF", "hold");
+    sandbox.hold("sizes:hang");
     let (inherited, kept_open) = std::io::pipe().unwrap();
     let descriptor = kept_open.as_raw_fd();
     let mut command = sandbox.app_command("k.cl --worker --no-flush");
@@ -119,7 +107,7 @@ fn a_worker_holds_nothing_of_the_application_and_finishes_its_save_alone() {
     assert_eq!(unsafe { libc::getsid(worker as i32) }, worker as i32);
     assert_says(&sandbox.app("k.cl --worker")["saved"], "still being saved");
 
-    fs::remove_file(sandbox.work("hold")).unwrap();
+    sandbox.release();
     wait_until("the worker to finish", || !is_running(worker));
     assert_built(&sandbox.app("k.cl"), "disk", 42);
     assert_eq!(sandbox.calls().count("binaries"), 1);
@@ -153,13 +141,9 @@ fn an_orphan_keeps_its_own_time_limit() {
 fn a_worker_killed_from_outside_proves_nothing() {
     for step in ["compile", "sizes"] {
         let mut sandbox = Sandbox::on(Driver::Intel);
-        sandbox.write("hold", "");
-        let app = sandbox
-            .set("FAULT", format!("{step}:hang"))
-            .set("FAULT_IF", "hold")
-            .start("k.cl --worker");
+        let app = sandbox.hold(&format!("{step}:hang")).start("k.cl --worker");
         signal(sandbox.await_call(step), libc::SIGKILL);
-        fs::remove_file(sandbox.work("hold")).unwrap();
+        sandbox.release();
         assert_built(&app.finish().report(), "source", 42);
         assert_eq!(sandbox.tool("retry --json").report()["forgotten"], 0);
     }
@@ -200,7 +184,7 @@ fn an_unfit_worker_is_ended_and_not_tried_again() {
     ] {
         let mut sandbox = Sandbox::on(Driver::Intel);
         sandbox.write("seven.cl", kernel(7));
-        let worker = script(&sandbox, body);
+        let worker = sandbox.worker_script(body);
         sandbox.set("OPENCL_CACHE_WORKER", worker).set("OPENCL_CACHE_TIMEOUT", "1");
         let run = sandbox.run("k.cl seven.cl");
         assert!(
