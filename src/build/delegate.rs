@@ -24,7 +24,8 @@ pub(super) fn try_entries(scope: &Scope<'_>, found: &[Option<Found>]) -> News {
         // Sub-devices of one root are one device to the worker.
         if let Some(found) = found[*target].as_ref().filter(|_| !devices.contains(&id)) {
             devices.push(id);
-            entries.push((found.keys, found.entry.bytes().to_vec()));
+            let keys = scope.rules.targets[*target].keys_of(found.hit.kind);
+            entries.push((keys, found.entry.bytes().to_vec()));
         }
     }
     let task = Task::Try { entries, options: scope.request.spec.options.clone() };

@@ -11,7 +11,6 @@ use crate::{Origin, Reason, ReasonKind};
 pub(super) struct Found {
     pub hit: Hit,
     pub entry: Entry,
-    pub keys: CrashKeys,
 }
 
 /// Leaves the entry, if there is one, in `found`.
@@ -30,7 +29,7 @@ pub(super) fn look_up(
         (search.sources == Sources::FolderAndPrebuilt).then(|| scope.shared.prebuilt(keys.key));
     *found = (local.into_iter().map(|entry| (entry, Origin::Disk)))
         .chain(prebuilt.into_iter().flatten().map(|entry| (entry, Origin::Prebuilt)))
-        .find_map(|(entry, origin)| accept(search, keys, entry, origin));
+        .find_map(|(entry, origin)| accept(search, entry, origin));
 
     let needs_explaining = search.explains && search.sources != Sources::None && found.is_none();
     let miss = miss.or_else(|| {
@@ -42,7 +41,7 @@ pub(super) fn look_up(
 
 pub(super) fn fetch(scope: &Scope<'_>, search: &Search, keeps: bool) -> Option<Found> {
     let keys = scope.rules.targets[search.target].keys_of(search.kind);
-    let found = accept(search, keys, scope.shared.fetch(keys.key)?, Origin::Remote)?;
+    let found = accept(search, scope.shared.fetch(keys.key)?, Origin::Remote)?;
     if keeps {
         // It is served from memory either way, and trouble with the folder is warned of.
         let _ = save::store(scope, &found.entry);
@@ -50,10 +49,10 @@ pub(super) fn fetch(scope: &Scope<'_>, search: &Search, keeps: bool) -> Option<F
     Some(found)
 }
 
-fn accept(search: &Search, keys: CrashKeys, entry: Entry, origin: Origin) -> Option<Found> {
+fn accept(search: &Search, entry: Entry, origin: Origin) -> Option<Found> {
     let (checksum, compile_time) = (entry.checksum, entry.metadata.compile_time);
     let hit = Hit { kind: search.kind, origin, checksum, compile_time };
-    (!search.skip.contains(&checksum)).then_some(Found { hit, entry, keys })
+    (!search.skip.contains(&checksum)).then_some(Found { hit, entry })
 }
 
 fn local_entry(scope: &Scope<'_>, search: &Search, keys: CrashKeys) -> Result<Option<Entry>, Miss> {

@@ -108,8 +108,8 @@ impl Shared {
 
     /// Shares an entry that has just been saved.
     pub fn upload(&self, key: Key) {
-        if let (Some(remote), Ok(folder)) = (self.remote(), self.dir())
-            && let Ok(Some(entry)) = folder.inspect_entry(key)
+        if let (Some(remote), Ok(dir)) = (self.remote(), self.dir())
+            && let Ok(Some(entry)) = dir.inspect_entry(key)
         {
             remote.upload(&entry);
         }

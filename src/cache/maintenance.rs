@@ -143,18 +143,18 @@ impl EntryInfo {
 impl ProgramCache {
     /// Counts what is in the folder.
     pub fn stats(&self) -> Result<Stats> {
-        let (folder, crash_log) = (self.shared.dir()?, self.crash_log()?);
+        let (dir, crash_log) = (self.shared.dir()?, self.crash_log()?);
         let (mut entries, mut size, mut verdicts) = (0, 0, 0);
         for bucket in [Bucket::Entries, Bucket::Records, Bucket::History] {
-            for file in folder.list(bucket) {
+            for file in dir.list(bucket) {
                 size += file.size;
                 entries += u64::from(bucket == Bucket::Entries);
                 verdicts += u64::from(bucket == Bucket::Records && crash_log.has_verdict(file.key));
             }
         }
-        let Totals { hits, misses, time_saved } = folder.totals();
+        let Totals { hits, misses, time_saved } = dir.totals();
         Ok(Stats {
-            dir: folder.root().to_owned(),
+            dir: dir.root().to_owned(),
             entries,
             size,
             max_size: self.shared.settings.max_size,
@@ -167,10 +167,10 @@ impl ProgramCache {
 
     /// The sound entries, the most recently used first.
     pub fn entries(&self) -> Result<Vec<EntryInfo>> {
-        let folder = self.shared.dir()?;
+        let dir = self.shared.dir()?;
         let mut entries = Vec::new();
-        for file in folder.list(Bucket::Entries) {
-            let Ok(Some(entry)) = folder.inspect_entry(file.key) else { continue };
+        for file in dir.list(Bucket::Entries) {
+            let Ok(Some(entry)) = dir.inspect_entry(file.key) else { continue };
             let metadata = entry.metadata;
             entries.push(EntryInfo {
                 id: file.key.to_string(),
@@ -189,13 +189,13 @@ impl ProgramCache {
 
     /// Checks every entry, and removes the damaged ones. Returns how many those were.
     pub fn verify(&self) -> Result<u64> {
-        let folder = self.shared.dir()?;
+        let dir = self.shared.dir()?;
         let mut damaged = 0;
-        for file in folder.list(Bucket::Entries) {
-            match folder.inspect_entry(file.key) {
+        for file in dir.list(Bucket::Entries) {
+            match dir.inspect_entry(file.key) {
                 Ok(_) => {}
                 Err(ReadError::Damaged(_)) => {
-                    folder.remove(Bucket::Entries, file.key);
+                    dir.remove(Bucket::Entries, file.key);
                     damaged += 1;
                 }
                 Err(ReadError::Unreadable(error)) => log::warn!("an entry is not checked: {error}"),
@@ -216,9 +216,9 @@ impl ProgramCache {
     /// Removes all entries, verdicts and statistics. Files that are not ours stay.
     pub fn clear(&self) -> Result<Removed> {
         self.forget_verdicts()?;
-        let folder = self.shared.dir()?;
-        folder.reset_counters();
-        Ok(folder.writer().evict(0, Some(SystemTime::now())))
+        let dir = self.shared.dir()?;
+        dir.reset_counters();
+        Ok(dir.writer().evict(0, Some(SystemTime::now())))
     }
 
     /// Forgets every crash and rejection, so that each step is tried again. Returns for how many

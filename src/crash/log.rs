@@ -87,7 +87,8 @@ impl<'a> CrashLog<'a> {
         Ok(history)
     }
 
-    /// Writes a change down. If the folder cannot take it, this process at least remembers it.
+    /// Writes a change down, and deletes the entry that it condemns. If the folder cannot take the
+    /// change, this process at least remembers it.
     pub fn record(&self, keys: CrashKeys, change: &Change) {
         match self.write(keys, change) {
             Ok(unwritten) => lock(&self.memory.records).extend(unwritten),

@@ -227,6 +227,9 @@ impl Failures {
         if self.has_lapsed(evidence, now) {
             self.confirmations = self.confirmations.saturating_add(1);
         }
+        // Only a success lifts the verdict of a crash, so a milder failure must not replace it.
+        let has_crashed = self.verdict.as_ref().is_some_and(|old| old.evidence == Evidence::Crash);
+        let evidence = if has_crashed { Evidence::Crash } else { evidence };
         let lasts =
             (evidence != Evidence::Crash).then(|| self.doubled(step.first_term().as_secs()));
         self.verdict = Some(Verdict { evidence, detail, since: now, lasts });
@@ -313,6 +316,16 @@ mod tests {
         assert_eq!(bans(&record, Step::Load, NOW + DAY - 1), [true, true]);
         assert_eq!(bans(&record, Step::Load, NOW + DAY), [false, false]);
         assert_eq!(bans(&record, Step::Save, NOW), [false, false]);
+    }
+
+    #[test]
+    fn a_milder_failure_does_not_shorten_the_verdict_of_a_crash() {
+        for milder in [Evidence::Refusal, Evidence::Unclear, Evidence::Timeout(LIMIT)] {
+            let mut record = Record::default();
+            record.fail(Step::Save, KEY, &failure(Evidence::Crash, 1), NOW);
+            record.fail(Step::Save, KEY, &failure(milder, 2), NOW + MINUTE);
+            assert_eq!(bans(&record, Step::Save, NOW + 999 * DAY), [true, false]);
+        }
     }
 
     #[test]

@@ -21,7 +21,7 @@ use crate::digest::{Digest, Hasher, Key};
 /// Changing this turns every stored entry into a miss.
 pub(crate) const VERSION: u32 = 1;
 
-/// The forms in which a program is stored, each under a key of its own.
+/// The ways in which a program is stored, each under a key of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum BinaryKind {
     /// What the driver returns for a built program.
@@ -32,10 +32,10 @@ pub(crate) enum BinaryKind {
     Native = 2,
 }
 
-pub(crate) fn key(inputs: Digest, identity: Digest, form: BinaryKind) -> Key {
+pub(crate) fn key(inputs: Digest, identity: Digest, kind: BinaryKind) -> Key {
     Hasher::default()
         .number(VERSION.into())
-        .number(form as u64)
+        .number(kind as u64)
         .field(inputs.0)
         .field(identity.0)
         .finish()

@@ -62,7 +62,7 @@ impl CacheDir {
     /// Opens the folder, and creates it if need be.
     pub fn open(root: &Path, namespace: Option<&str>, limit: u64, is_shared: bool) -> Result<Self> {
         let ours = root.join(our_name(namespace));
-        let mut folder = Self {
+        let mut dir = Self {
             root: root.to_owned(),
             ours,
             limit,
@@ -70,9 +70,9 @@ impl CacheDir {
             is_on_network: false,
             is_prebuilt: false,
         };
-        folder.lay_out()?;
-        folder.is_on_network = os::is_on_network(&folder.ours);
-        Ok(folder)
+        dir.lay_out()?;
+        dir.is_on_network = os::is_on_network(&dir.ours);
+        Ok(dir)
     }
 
     /// Opens somebody's cache for its entries alone. Nothing in it is ever changed.

@@ -92,7 +92,7 @@ pub(crate) enum Event {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// It compiled, in this time, and was not to be saved.
+    /// It compiled, in this time, and saving was no part of this job.
     Compiled(Duration),
     Saved,
     NotSaved(SentReason),

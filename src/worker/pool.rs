@@ -122,6 +122,7 @@ impl Pool {
     /// Returns a lane to queue up in, or else adds `fresh` to the lanes.
     fn join_or_open(&self, fresh: &Arc<Lane>) -> Option<Arc<Lane>> {
         let lanes = &mut lock(&self.state).lanes;
+        // Lone saves get further lanes, but not without bound: each is a process.
         let room = self.lanes_wanted * if fresh.sharing == Sharing::Alone { 3 } else { 1 };
         let fits =
             |lane: &Arc<Lane>| lane.sharing == Sharing::Shared && lane.launch == fresh.launch;

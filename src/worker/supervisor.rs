@@ -10,6 +10,8 @@ use crate::os::Ending;
 /// The bounds on how long a worker may take to greet, or go without a heartbeat.
 const MIN_SILENCE: Duration = Duration::from_secs(10);
 const MAX_SILENCE: Duration = Duration::from_secs(60);
+/// Once a worker has the binary, proving it is quicker than a source build, unless the load hangs.
+const PATIENCE_FOR_PROOF: Duration = Duration::from_secs(5);
 
 /// The step that a worker is in, and whom a failure of it counts against.
 type CurrentStep = Option<(Step, CrashKeys)>;
@@ -51,7 +53,9 @@ pub(crate) enum News {
     Ready,
     /// It has compiled, in this time, and now saves.
     Compiled(Duration),
+    /// Its save is under way or queued, and nobody waits for it.
     LeftToFinish,
+    /// The job is over. A worker that could not be started for now counts as [`Reply::Unable`].
     Replied(Reply),
     Died(Death),
     /// The executable is of no use as a worker. The text completes "the worker ...".
@@ -125,9 +129,8 @@ impl Supervisor {
             (Saving(_, patience), Input::Event(Event::Step(step, keys))) => {
                 (Saving(Some((step, keys)), patience), None)
             }
-            // What is left is quick, and cheaper than a source build.
-            (Saving(step, _), Input::Event(Event::Extracted)) => {
-                (Saving(step, Duration::MAX), None)
+            (Saving(step, patience), Input::Event(Event::Extracted)) => {
+                (Saving(step, patience.max(PATIENCE_FOR_PROOF)), None)
             }
             (Saving(step, patience), _) if waited >= patience => {
                 (LeftToFinish(step), Some(News::LeftToFinish))

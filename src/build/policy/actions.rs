@@ -140,7 +140,7 @@ pub(crate) enum EarlierSave {
     #[default]
     None,
     UnderWay,
-    /// Its worker died with nobody watching. It may have crashed, or only been interrupted.
+    /// Its worker died, and left its lock behind. It may have crashed, or only been interrupted.
     Unfinished,
 }
 

@@ -22,10 +22,10 @@ pub(super) fn look(build: &mut Build<'_>, index: usize, round: Round, kind: Bina
     let is_of_use = sources != Sources::None
         && target.would_use_new_entry().is_ok()
         && history.own.last_failure(Step::Load).is_none()
-        && build.rules.permit(history, Step::Load, build.first).is_ok();
+        && build.rules.permit(history, Step::Load, build.risk_taker).is_ok();
     if is_of_use {
-        let keeps =
-            target.storage.is_ok() && build.rules.may_save(index, history, build.first).is_ok();
+        let keeps = target.storage.is_ok()
+            && build.rules.may_save(index, history, build.risk_taker).is_ok();
         build.ask(Action::Fetch { search, keeps });
     } else {
         build.targets[index].end_look(Err(None));
@@ -63,7 +63,7 @@ pub(super) fn on_lookup(build: &mut Build<'_>, index: usize, lookup: Result<Box<
         }
     };
     let found = target.absorb(*lookup);
-    let permitted = build.rules.permit(target.history_of(kind), Step::Load, build.first);
+    let permitted = build.rules.permit(target.history_of(kind), Step::Load, build.risk_taker);
     target.end_look(allowed.and(permitted.map_err(Some)).and(found));
 }
 

@@ -71,7 +71,7 @@ fn on_failure(build: &mut Build<'_>, mut order: Order, news: News) {
     match build.attempts.after_compile(news, &mut order, build.rules.fresh_cache_buster) {
         Next::Retry => build.ask(Action::CompileInWorker(order)),
         Next::WithoutWorker(why) => build.lose_worker(&why),
-        Next::MeetError => build.first = Place::Application,
+        Next::MeetError => build.risk_taker = Place::Application,
         Next::RefuseCompile(death) => {
             if let Some((keys, failure)) = target.failure_of(&death) {
                 build.record(keys, failure);

@@ -15,7 +15,7 @@ use crate::{Reason, ReasonKind};
 pub(super) fn load(build: &mut Build<'_>) {
     // A verdict that a worker might have tested binds us again if the worker has been lost.
     let forbidden = hit_histories(build)
-        .try_for_each(|history| build.rules.permit(history, Step::Load, build.first));
+        .try_for_each(|history| build.rules.permit(history, Step::Load, build.risk_taker));
     if let Err(reason) = forbidden {
         return pass_over(build, &reason);
     }
@@ -25,7 +25,7 @@ pub(super) fn load(build: &mut Build<'_>) {
         return build.ask(Action::ReadJointHistory(keys));
     };
     let proof = proof.filter(|proof| proof.checksum == checksum && !has_failed_to_load(build));
-    if proof.is_none() && build.first == Place::Worker {
+    if proof.is_none() && build.risk_taker == Place::Worker {
         build.ask(Action::TryInWorker);
     } else if proof.is_none()
         && let Some(target) = build.targets.iter_mut().find(|target| target.has_native_hit())
@@ -60,7 +60,7 @@ pub(super) fn on_trial(build: &mut Build<'_>, news: News) {
         }
         news => match build.attempts.after(news) {
             Next::WithoutWorker(why) => build.lose_worker(&why),
-            Next::MeetError => build.first = Place::Application,
+            Next::MeetError => build.risk_taker = Place::Application,
             Next::Retry | Next::RefuseCompile(_) => {}
         },
     }
@@ -100,7 +100,7 @@ fn add_native_code(build: &mut Build<'_>, index: usize) {
     let target = &build.targets[index];
     if let (Some(Hit { kind: BinaryKind::Executable, compile_time, .. }), Some(history)) =
         (target.hit(), &target.native_history)
-        && build.first == Place::Worker
+        && build.risk_taker == Place::Worker
         && !target.was_compiled
         && target.refused.is_empty()
         && target.storage.is_ok()
@@ -110,6 +110,7 @@ fn add_native_code(build: &mut Build<'_>, index: usize) {
     }
 }
 
+/// Recording the failure also deletes the folder's entries: see [`Change::condemns_entry`].
 fn refuse_hits(build: &mut Build<'_>, step: Step, detail: &str) {
     let (failure, reason) = build.rules.refusal(step, detail);
     record_for_hits(build, &failure);

@@ -26,7 +26,7 @@ pub(super) fn on_turn(build: &mut Build<'_>, index: usize, turn: Turn) {
     build.targets[index].begin_round(Round::AfterTurn);
 }
 
-pub(super) fn make_entry(build: &mut Build<'_>, index: usize) {
+pub(super) fn order_entry(build: &mut Build<'_>, index: usize) {
     if let Err(reason) = may_make_entry(build, index) {
         return build.targets[index].give_up(reason);
     }
@@ -34,7 +34,7 @@ pub(super) fn make_entry(build: &mut Build<'_>, index: usize) {
     if build.rules.mode == Mode::Rebuild {
         build.queue.extend(target.rules.all_keys().map(|keys| Action::RemoveEntry(keys.key)));
     }
-    if build.first == Place::Application {
+    if build.risk_taker == Place::Application {
         return in_process::compile(build, Some(index), Objects::LoadAndSave);
     }
     // A worker that saves slowly is lost to the next compile, and a new one takes a second to
@@ -48,7 +48,7 @@ pub(super) fn make_entry(build: &mut Build<'_>, index: usize) {
 
 fn may_make_entry(build: &Build<'_>, index: usize) -> Result<(), Reason> {
     let target = &build.targets[index];
-    build.rules.may_save(index, &target.history, build.first)?;
+    build.rules.may_save(index, &target.history, build.risk_taker)?;
     target.storage.clone()?;
     target.would_use_new_entry()?;
     if build.rules.defers_save {
@@ -64,8 +64,8 @@ pub(super) fn build_from_source(build: &mut Build<'_>) {
     if let Some(error) = build.targets.iter().filter_map(Target::compile_error).reduce(merge_logs) {
         return build.fail(error);
     }
-    let unproven = build.targets.iter().position(|target| !target.is_known_to_compile());
-    if let (Some(index), Place::Worker) = (unproven, build.first) {
+    let untried = build.targets.iter().position(|target| !target.is_known_to_compile());
+    if let (Some(index), Place::Worker) = (untried, build.risk_taker) {
         return in_worker::compile(
             build,
             Order::new(index, Saving::No, &build.targets[index].history),

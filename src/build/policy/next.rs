@@ -56,7 +56,7 @@ fn choose(build: &mut Build<'_>) {
         .find(|(_, state)| matches!(state, TargetState::NeedsTurn | TargetState::NeedsCompile));
     match missing.filter(|_| !is_in_vain) {
         Some((index, TargetState::NeedsTurn)) => making::take_turn(build, index),
-        Some((index, _)) => making::make_entry(build, index),
+        Some((index, _)) => making::order_entry(build, index),
         None => {
             build.ask(Action::EndTurn);
             if build.targets.iter().all(|target| target.hit().is_some()) {

@@ -199,11 +199,11 @@ impl Rules {
 }
 
 pub(super) fn death_reason(death: &Death) -> Reason {
-    let subject = match (death.step, death.evidence) {
+    let culprit = match (death.step, death.evidence) {
         (Some((step, _)), Some(_)) => step.activity(),
         _ => "the worker",
     };
-    Reason::new(ReasonKind::Crashed, format!("{subject} {}", death.detail))
+    Reason::new(ReasonKind::Crashed, format!("{culprit} {}", death.detail))
 }
 
 pub(crate) fn save_under_way() -> Reason {

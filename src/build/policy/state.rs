@@ -13,8 +13,8 @@ use crate::{Error, Reason, Result};
 pub(crate) struct Build<'a> {
     pub(super) rules: &'a Rules,
     pub(super) targets: Vec<Target<'a>>,
-    /// Where a risky step is taken first: in a worker, unless there turns out to be none.
-    pub(super) first: Place,
+    /// Who takes a risky step first: a worker, unless there turns out to be none.
+    pub(super) risk_taker: Place,
     pub(super) attempts: Attempts,
     /// The record of several devices' entries together, once it has been read.
     pub(super) joint_history: Option<CrashHistory>,
@@ -27,7 +27,7 @@ impl<'a> Build<'a> {
         let mut build = Self {
             rules,
             targets: rules.targets.iter().map(Target::new).collect(),
-            first: if rules.has_worker { Place::Worker } else { Place::Application },
+            risk_taker: if rules.has_worker { Place::Worker } else { Place::Application },
             attempts: Attempts::default(),
             joint_history: None,
             queue: VecDeque::new(),
@@ -59,7 +59,7 @@ impl<'a> Build<'a> {
     }
 
     pub(super) fn lose_worker(&mut self, why: &str) {
-        self.first = Place::Application;
+        self.risk_taker = Place::Application;
         if self.rules.requires_worker {
             self.fail(Error::NoWorker { cause: format!("the worker {why}") });
         }
