@@ -17,6 +17,8 @@ jobs:
       options: --privileged
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # Earlier releases are built too.
       - uses: mamba-org/setup-micromamba@v2
       - run: git config --global --add safe.directory '*' && rustup component add clippy rustfmt
       - run: .ci/run
