@@ -23,7 +23,8 @@ pub(crate) struct Library {
 pub(crate) enum Ending {
     /// Something inside the process ended it.
     Crashed,
-    /// Something outside did, which proves nothing. Windows cannot tell.
+    /// Something outside did, which proves nothing.
+    #[cfg_attr(windows, expect(dead_code, reason = "Windows cannot tell"))]
     Killed,
     Unclear,
 }
