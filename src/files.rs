@@ -5,11 +5,10 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{self, Path, PathBuf};
 
 use crate::error::AtPath;
-use crate::limits::MAX_FILE;
 use crate::{Error, Result, os};
 
 /// Reads a source, header or dependency, in bounded time and memory.
-pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
+pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
     // Asked first, because opening a pipe waits for a writer.
     let metadata = path.metadata().at(path)?;
     if !metadata.is_file() {
@@ -17,16 +16,16 @@ pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
         return Err(Error::invalid(format!("{} is {what}, not a file", path.display())));
     }
     let name = path.display().to_string();
-    check_size(&name, metadata.len())?;
+    check_size(&name, metadata.len(), limit)?;
     let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
-    File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).at(path)?;
-    check_size(&name, bytes.len() as u64)?;
+    File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).at(path)?;
+    check_size(&name, bytes.len() as u64, limit)?;
     Ok(bytes)
 }
 
-pub(crate) fn check_size(what: &str, size: u64) -> Result<()> {
-    if size > MAX_FILE {
-        return Err(Error::invalid(format!("{what} is over the limit of {} MiB", MAX_FILE >> 20)));
+pub(crate) fn check_size(what: &str, size: u64, limit: u64) -> Result<()> {
+    if size > limit {
+        return Err(Error::invalid(format!("{what} is over the limit of {} MiB", limit >> 20)));
     }
     Ok(())
 }

@@ -1,8 +1,13 @@
 //! Entry points for the fuzzers in `fuzz/`, compiled for them alone.
 
+use crate::answers::Answers;
 use crate::crash::Record;
 use crate::digest::Digest;
-use crate::key::{macros::Macros, options::Options, scan::Scan};
+use crate::key::{
+    macros::Macros,
+    options::Options,
+    scan::{Branches, Scan},
+};
 use crate::store::bundle::{Medium, Reader};
 use crate::store::{Entry, frame};
 
@@ -10,23 +15,23 @@ const KEY: Digest = Digest([7; 32]);
 
 /// Scans, expands every computed include, and checks that no text hides an include behind it.
 pub fn scanner(text: &[u8]) {
-    let scan = Scan::of(text);
+    let scan = Scan::of(text, Branches::Possible);
     let mut macros = Macros::default();
     scan.defines.iter().for_each(|define| _ = macros.define(define));
     scan.computed.iter().take(4).for_each(|operand| _ = macros.resolve(operand));
 
-    let followed = Scan::of(&[text, b";\n*/ ;\n#include \"wanted.h\""].concat());
+    let followed =
+        Scan::of(&[text, b";\n*/ ;\n#include \"wanted.h\""].concat(), Branches::Possible);
     assert!(
         followed.uncacheable_reason.is_some()
-            || followed.named.last().is_some_and(|name| name == b"wanted.h")
+            || followed.named.iter().any(|name| name == b"wanted.h")
     );
 }
 
 /// Checks that no text hides a folder behind it.
 pub fn options(text: &str) {
-    let mut options = Options::default();
-    options.read(&format!("{text} -w -w -Iwanted"));
-    assert!(options.folders.iter().any(|folder| folder == "wanted"));
+    let Options { keyed, other, .. } = Options::of([format!("{text} -w -w -Iwanted").as_str()]);
+    assert!(keyed.folders.iter().chain(&other.folders).any(|folder| folder == "wanted"));
 }
 
 /// Reads the bytes as they are, and with their checksum made right, to reach what lies behind it.
@@ -41,6 +46,7 @@ pub fn entry(bytes: &[u8]) {
         }
         if let Ok(entry) = Entry::verify(KEY, bytes) {
             assert!(!entry.binary().is_empty());
+            entry.metadata.supplement.get().map(|supplement| Answers::decode(&supplement.answers));
         }
     }
 }

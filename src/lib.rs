@@ -55,6 +55,7 @@
 //! [`Builder`] has the settings and their environment variables. The manual is in the package's
 //! `docs` folder.
 
+mod answers;
 mod build;
 mod cache;
 mod cl;
@@ -62,6 +63,7 @@ mod clock;
 mod config;
 mod crash;
 mod digest;
+mod elf;
 mod error;
 mod files;
 #[cfg(fuzzing)]
@@ -71,6 +73,7 @@ mod key;
 mod limits;
 mod mode;
 mod os;
+mod query;
 mod random;
 mod reason;
 mod report;
@@ -80,10 +83,14 @@ mod store;
 mod sync;
 mod worker;
 
-pub use cache::{Builder, Bundle, EntryInfo, Program, ProgramCache, Progress, Stats, init};
+pub use cache::{
+    ArgumentInfo, Builder, Bundle, EntryInfo, KernelInfo, Program, ProgramCache, ProgramInfo,
+    Progress, Stats, init,
+};
 pub use cl::{Context, Device, Kernel, Platform};
 pub use error::{BuildLog, Error, Result};
 pub use mode::Mode;
+pub use query::Query;
 pub use reason::{Reason, ReasonKind};
 pub use report::{DeviceReport, Origin, Report, SaveStatus};
 pub use request::Request;

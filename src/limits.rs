@@ -1,6 +1,9 @@
-//! The limits on input, all far above real use. `docs/key.md` states them.
+//! The limits on input, all far above real use. `docs/key.md` states them. Past most of them a
+//! program is built and not cached.
 
-/// One source, header or IL module, in bytes.
+/// A source or IL module, in bytes, past which the request is refused.
+pub(crate) const MAX_SOURCE: u64 = 1 << 30;
+/// One source or header that is scanned, in bytes.
 pub(crate) const MAX_FILE: u64 = 64 << 20;
 /// All headers and declared dependencies of one program together, in bytes.
 pub(crate) const MAX_TOTAL: u64 = 256 << 20;

@@ -57,6 +57,8 @@ reason_kinds! {
     SavePending = "save-pending",
     /// OpenCL cannot mix source and binaries, and another of the devices has no binary.
     OtherDevice = "other-device",
+    /// The request needs exact answers, which this driver does not give after a load.
+    ExactAnswers = "exact-answers",
 }
 
 /// Why a program was compiled, or was not saved. It displays as a short phrase, such as

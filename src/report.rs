@@ -1,7 +1,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Device, Reason, ReasonKind};
+use crate::query::Differences;
+use crate::{Device, Query, Reason, ReasonKind};
 
 /// Where a program's code came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,7 +76,7 @@ pub struct Report {
     pub(crate) devices: Vec<DeviceReport>,
     pub(crate) elapsed: Duration,
     pub(crate) compile_time: Duration,
-    pub(crate) lost_argument_names: bool,
+    pub(crate) differences: Differences,
     pub(crate) is_native_code: bool,
     pub(crate) had_canaries: bool,
 }
@@ -124,7 +125,18 @@ impl Report {
     /// Whether a source build has argument names that this program lacks. See
     /// [`Request::needs_argument_names`](crate::Request::needs_argument_names).
     pub fn lost_argument_names(&self) -> bool {
-        self.lost_argument_names
+        self.differences.loses_argument_names
+    }
+
+    /// The queries that this program's raw handle, or a kernel of it, answers otherwise than a
+    /// source build. [`Program::info`](crate::Program::info) has the source build's answers, and
+    /// [`Request::needs_exact_answers`](crate::Request::needs_exact_answers) insists on them.
+    ///
+    /// It names all queries where there is nothing to compare with: for an entry that version 0.1.0
+    /// saved, and for a link of loaded parts. No loaded program has a source or a build log, so
+    /// those two are not among the queries.
+    pub fn differing_queries(&self) -> Vec<Query> {
+        self.differences.queries()
     }
 
     /// Whether it was loaded as NVIDIA's [machine code](crate::Builder::native_code).
@@ -170,7 +182,7 @@ impl fmt::Display for Report {
         if self.is_native_code {
             f.write_str(", as machine code")?;
         }
-        if self.lost_argument_names {
+        if self.lost_argument_names() {
             f.write_str(", without argument names")?;
         }
         if !self.had_canaries {

@@ -19,6 +19,7 @@ pub(crate) struct ProgramSpec {
     pub dependencies: Vec<OsString>,
     pub name: Option<String>,
     pub needs_argument_names: bool,
+    pub needs_exact_answers: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,6 +39,25 @@ impl ProgramSpec {
     /// Empty for anything but a link.
     pub fn parts(&self) -> &[Self] {
         if let Code::Link(parts) = &self.code { parts } else { &[] }
+    }
+
+    /// A link hands its own dependencies to every part.
+    pub fn declares_dependencies(&self) -> bool {
+        match &self.code {
+            Code::Link(parts) => parts.iter().all(Self::declares_dependencies),
+            _ => !self.dependencies.is_empty(),
+        }
+    }
+
+    /// Whether it, or a part of it, is IL.
+    pub fn has_il(&self) -> bool {
+        matches!(self.code, Code::Il { .. }) || self.parts().iter().any(Self::has_il)
+    }
+
+    /// Whether it, or a part of it, sets a specialization constant.
+    pub fn has_constants(&self) -> bool {
+        matches!(&self.code, Code::Il { constants, .. } if !constants.is_empty())
+            || self.parts().iter().any(Self::has_constants)
     }
 
     /// What to call the program in the log.

@@ -4,6 +4,7 @@ use super::compiled::Compiled;
 use crate::Report;
 use crate::cl::ProgramHandle;
 use crate::crash::CrashKeys;
+use crate::query::Differences;
 
 pub(crate) struct Built {
     pub body: Body,
@@ -21,7 +22,9 @@ pub(crate) struct Loaded {
     pub kernel_names: Vec<String>,
     /// Whom a later failure of this program counts against.
     pub keys: Vec<CrashKeys>,
-    pub loses_argument_names: bool,
+    pub differences: Differences,
+    /// Each target's stored answers, still encoded. Empty where there are none.
+    pub answers: Vec<Vec<u8>>,
     /// Whether this process has created each kernel once, which is part of the load.
     pub has_created_kernels: bool,
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::compiled::{Compiled, Site, create};
 use super::link::link;
 use super::scope::Scope;
-use super::staging::Stage;
+use super::staging::{Stage, c_options};
 use crate::Result;
 use crate::spec::Code;
 use crate::worker::{compiler_stack, with_stack};
@@ -33,7 +33,7 @@ pub(super) fn compile(scope: &Scope<'_>, site: Site<'_>) -> Result<Compiled> {
         Code::Link(_) => link(scope, site),
         _ => build(scope, site),
     }?;
-    compiled.kernels = site.check_unchanged(scope).and(compiled.kernels);
+    compiled.answers = site.check_unchanged(scope).and(compiled.answers);
     Ok(compiled)
 }
 
@@ -43,8 +43,8 @@ fn build(scope: &Scope<'_>, site: Site<'_>) -> Result<Compiled> {
     site.watch(scope, || {
         let started = Instant::now();
         let handle = create(site.context, spec)?;
-        let built = handle.build(site.devices, &stage.options);
+        let built = handle.build(site.devices, &c_options(&stage.options));
         built.map_err(|error| site.build_error(error, Some(&handle), spec))?;
-        Ok(Compiled::examine(scope, site, handle, started))
+        Ok(Compiled::examine(scope, site, handle, &stage.options, started))
     })
 }

@@ -3,15 +3,18 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use super::monitor::Monitor;
 use super::policy::Objects;
 use super::prepared::Prepared;
 use super::scope::Scope;
+use crate::answers::{Answers, KernelAnswers};
 use crate::cl::ProgramHandle;
 use crate::crash::{CrashKeys, Step};
 use crate::key::Inputs;
 use crate::spec::{Code, ProgramSpec};
-use crate::store::entry::{KernelMetadata, Metadata};
-use crate::{BuildLog, Context, Device, Error, Mode, Reason, ReasonKind, Result};
+use crate::store::entry::{KernelMetadata, Metadata, Supplement};
+use crate::store::frame::Appended;
+use crate::{BuildLog, Context, Device, Error, Mode, Query, Reason, ReasonKind, Result};
 
 pub(crate) struct Compiled {
     pub handle: ProgramHandle,
@@ -20,7 +23,12 @@ pub(crate) struct Compiled {
     /// Per device.
     pub logs: Vec<String>,
     /// Per device. `Err` says why the program must not be saved.
-    pub kernels: Result<Vec<Vec<KernelMetadata>>, Reason>,
+    pub answers: Result<Vec<Answers>, Reason>,
+    /// As the driver was given them.
+    pub options: String,
+    pub cache_buster: Option<u64>,
+    /// Whether it is a link of loaded objects, and so may answer otherwise than a source build.
+    pub has_loaded_parts: bool,
 }
 
 /// Where and how to compile.
@@ -32,6 +40,7 @@ pub(super) struct Site<'a> {
     pub targets: &'a Range<usize>,
     pub cache_buster: Option<u64>,
     pub objects: Objects,
+    pub monitor: &'a Monitor,
 }
 
 impl Site<'_> {
@@ -69,18 +78,15 @@ impl Site<'_> {
     /// Checks that nothing which the key covers has changed since it was made.
     pub fn check_unchanged(&self, scope: &Scope<'_>) -> Result<(), Reason> {
         let (request, settings) = (scope.request, &scope.shared.settings);
-        let reads_files = |inputs: &Inputs| inputs.headers.is_some();
         let has_same_files = || {
-            let implied_options = request.targets[0].identity.implied_options();
-            Inputs::gather(&request.spec, &implied_options, &settings.salt)
+            Inputs::gather(&request.spec, &request.targets[0].identity.implied, &settings.salt)
                 .is_ok_and(|now| now.stamp == request.inputs.stamp)
         };
         let mut targets = request.targets[self.targets.clone()].iter();
-        let change = if (reads_files(&request.inputs)
-            || request.inputs.parts.iter().any(reads_files))
-            && !has_same_files()
-        {
+        let change = if !request.inputs.paths.is_empty() && !has_same_files() {
             "a header changed during the compile"
+        } else if self.monitor.has_seen_change() {
+            "a file or folder changed during the compile"
         } else if !targets.all(|target| target.identity.is_unchanged(&settings.key_variables)) {
             "the driver's settings changed while this process ran"
         } else {
@@ -96,18 +102,29 @@ impl Compiled {
         scope: &Scope<'_>,
         site: Site<'_>,
         handle: ProgramHandle,
+        options: &str,
         started: Instant,
     ) -> Self {
         let logs = site.logs(&handle);
         let kernel_names = handle.kernel_names();
-        let kernels = match &kernel_names {
+        let answers = match &kernel_names {
             _ if scope.rules.mode == Mode::Off => Ok(Vec::new()),
-            Ok(names) => describe_kernels(&handle, names, site.devices),
+            Ok(names) => handle.answers(names, site.devices),
             Err(error) => Err(error.clone()),
         };
-        let kernels = kernels.map_err(|error| Reason::new(ReasonKind::Rejected, error));
-        let kernel_names = kernel_names.unwrap_or_default();
-        Self { handle, kernel_names, time: started.elapsed(), logs, kernels }
+        let answers = answers.map_err(|error| Reason::new(ReasonKind::Rejected, error));
+        let answers =
+            answers.and_then(|all| check_options(scope.request, options, &all).map(|()| all));
+        Self {
+            handle,
+            kernel_names: kernel_names.unwrap_or_default(),
+            time: started.elapsed(),
+            logs,
+            answers,
+            options: options.to_owned(),
+            cache_buster: site.cache_buster,
+            has_loaded_parts: false,
+        }
     }
 
     /// What to store with the binary of the device that has the index `device`.
@@ -117,35 +134,50 @@ impl Compiled {
         target: usize,
         device: usize,
     ) -> Result<Metadata, Reason> {
-        let kernels = self.kernels.as_ref().map_err(Reason::clone)?;
+        let all = self.answers.as_ref().map_err(Reason::clone)?;
+        let (answers, target) =
+            (all.get(device).cloned().unwrap_or_default(), &request.targets[target]);
+        let supplement = Supplement {
+            options: self.options.clone(),
+            attested: target.identity.attested(),
+            answers: answers.encode(),
+            are_answers_exact: !self.has_loaded_parts,
+        };
         Ok(Metadata {
-            kernels: kernels.get(device).cloned().unwrap_or_default(),
+            kernels: answers.kernels.iter().map(signature).collect(),
             log: self.logs.get(device).cloned().unwrap_or_default(),
-            ..request.targets[target].metadata(&request.spec, self.time)
+            supplement: Appended(Some(supplement)),
+            ..target.metadata(&request.spec, self.time)
         })
     }
 }
 
-/// Creates the kernels `names`, and describes them for each device.
-pub(super) fn describe_kernels(
-    handle: &ProgramHandle,
-    names: &[String],
-    devices: &[Device],
-) -> Result<Vec<Vec<KernelMetadata>>> {
-    let mut described = vec![Vec::new(); devices.len()];
-    for name in names {
-        let kernel = handle.kernel(name)?;
-        for (device, kernels) in devices.iter().zip(&mut described) {
-            let signature = kernel.signature(device)?;
-            kernels.push(KernelMetadata {
-                name: name.clone(),
-                arguments: signature.arguments,
-                required_work_group: signature.required_work_group,
-                argument_names: signature.argument_names,
-            });
-        }
+/// A layer that adds options may take them from anywhere, and they may name any header.
+fn check_options(request: &Prepared, given: &str, answers: &[Answers]) -> Result<(), Reason> {
+    let identity = &request.targets[0].identity;
+    let reported = answers.first().and_then(|answers| answers.program.text(Query::BuildOptions));
+    let is_known = |word: &&str| {
+        given.contains(word)
+            || identity.implied.options.iter().any(|implied| implied.contains(word))
+    };
+    let reported = reported.filter(|_| !identity.layers().is_empty()).unwrap_or_default();
+    reported.split_ascii_whitespace().find(|word| !is_known(word)).map_or(Ok(()), |word| {
+        Err(Reason::new(
+            ReasonKind::Uncacheable,
+            format!("an OpenCL layer added the option {word}"),
+        ))
+    })
+}
+
+/// The little of a kernel's answers that every release stores, and that every hit reads.
+pub(super) fn signature(kernel: &KernelAnswers) -> KernelMetadata {
+    let names = kernel.arguments.iter().map_while(|argument| argument.text(Query::ArgumentName));
+    KernelMetadata {
+        name: kernel.name.clone(),
+        arguments: kernel.arguments.len() as u32,
+        required_work_group: kernel.replies.required_work_group(),
+        argument_names: names.take_while(|name| !name.is_empty()).collect(),
     }
-    Ok(described)
 }
 
 pub(super) fn create(context: &Context, spec: &ProgramSpec) -> Result<ProgramHandle> {

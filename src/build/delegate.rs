@@ -92,8 +92,13 @@ fn compile_launch(scope: &Scope<'_>) -> Result<Launch, News> {
 fn launch(scope: &Scope<'_>, scratch_variable: Option<&'static str>) -> Result<Launch, News> {
     let invocation = scope.shared.settings.worker.clone();
     let invocation = invocation.ok_or_else(|| News::Unavailable("is not set up".to_owned()))?;
-    let driver = scope.request.targets[0].identity.driver_library();
-    Ok(Launch::here_and_now(invocation, driver, scratch_variable))
+    let identity = &scope.request.targets[0].identity;
+    Ok(Launch::here_and_now(
+        invocation,
+        identity.driver_library(),
+        identity.layers(),
+        scratch_variable,
+    ))
 }
 
 fn compile_job(scope: &Scope<'_>, order: Order) -> Job {

@@ -10,6 +10,7 @@ use super::scope::Scope;
 use super::{compile, delegate, load, save};
 use crate::crash::{CrashHistory, CrashKeys, Proof, Step};
 use crate::key::BinaryKind;
+use crate::query::Differences;
 use crate::store::{Bucket, KeyLock};
 use crate::worker::{News, Worker};
 use crate::{Context, Device, DeviceReport, Error, Report, Result};
@@ -123,7 +124,7 @@ impl<'a> Executor<'a> {
         keys: &[CrashKeys],
         proof: Option<Proof>,
         check: Option<&[TargetReport]>,
-    ) -> Result<bool, (Step, String)> {
+    ) -> Result<Differences, (Step, String)> {
         let request = self.scope.request;
         let found: Vec<_> = self.found.iter().flatten().collect();
         let entries: Vec<_> = request
@@ -131,32 +132,39 @@ impl<'a> Executor<'a> {
             .iter()
             .map(|(device, target)| (device, &found[*target].entry))
             .collect();
-        let load = |loses_names: Option<bool>| {
-            let handle = load::load(&request.context, &entries, &request.spec.options)?;
-            let loses_argument_names = match loses_names {
-                Some(known) => known,
-                None => load::prove(&handle, &entries)?,
+        let load = |known: Option<Differences>| {
+            let (context, options) = (&request.context, &request.spec.options);
+            let (handle, differences) = match known {
+                Some(differences) => (load::load(context, &entries, options)?, differences),
+                None => load::prove(context, &entries, options)?,
             };
-            let kernel_names = load::kernel_names(&found[0].entry);
-            let (keys, has_created_kernels) = (keys.to_vec(), loses_names.is_none());
-            Ok(Loaded { handle, kernel_names, keys, loses_argument_names, has_created_kernels })
+            let supplements = found.iter().map(|found| found.entry.metadata.supplement.get());
+            Ok(Loaded {
+                handle,
+                kernel_names: load::kernel_names(&found[0].entry),
+                keys: keys.to_vec(),
+                differences,
+                answers: supplements
+                    .map(|found| found.map(|found| found.answers.clone()).unwrap_or_default())
+                    .collect(),
+                has_created_kernels: known.is_none(),
+            })
         };
         let loaded = self.scope.watch(Step::Load, keys, || {
-            let loaded = load(proof.map(|proof| proof.loses_argument_names))
-                .map_err(|why| (Step::Load, why))?;
+            let loaded =
+                load(proof.map(|proof| proof.differences)).map_err(|why| (Step::Load, why))?;
             if let Some((check, reports)) = self.check.zip(check) {
                 // On a program of its own, because a launch changes program-scope variables.
-                let copy =
-                    load(Some(loaded.loses_argument_names)).map_err(|why| (Step::Load, why))?;
+                let copy = load(Some(loaded.differences)).map_err(|why| (Step::Load, why))?;
                 let copy = Body::Loaded(Loaded { has_created_kernels: true, ..copy });
                 check(self.describe(copy, reports))
                     .map_err(|why| (Step::Check, format!("failed: {why}")))?;
             }
             Ok(loaded)
         })?;
-        let loses_argument_names = loaded.loses_argument_names;
+        let differences = loaded.differences;
         self.body = Some(Body::Loaded(loaded));
-        Ok(loses_argument_names)
+        Ok(differences)
     }
 
     fn compile(
@@ -180,8 +188,14 @@ impl<'a> Executor<'a> {
             Some(_) if !request.rules.has_lone_device => Context::new(&devices)?,
             _ => request.context.clone(),
         };
-        let site =
-            Site { context: &context, devices: &devices, targets: &targets, cache_buster, objects };
+        let site = Site {
+            context: &context,
+            devices: &devices,
+            targets: &targets,
+            cache_buster,
+            objects,
+            monitor: &request.monitor(),
+        };
         let compiled = compile::in_application(&self.scope, site, is_alone)?;
         let time = compiled.time;
         self.body = Some(Body::Compiled(compiled));
@@ -209,7 +223,10 @@ impl<'a> Executor<'a> {
             devices,
             elapsed: self.started.elapsed(),
             compile_time,
-            lost_argument_names: matches!(&body, Body::Loaded(loaded) if loaded.loses_argument_names),
+            differences: match &body {
+                Body::Compiled(compiled) => Differences::of_link(compiled.has_loaded_parts),
+                Body::Loaded(loaded) => loaded.differences,
+            },
             is_native_code: is_native && matches!(body, Body::Loaded(_)),
             had_canaries: self.scope.crash_log.has_canaries(),
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::compile::compile;
 use super::compiled::{Compiled, Site};
-use super::load::{load, prove};
+use super::load::prove;
 use super::nvidia::Harvest;
 use super::policy::{Objects, SaveError, SaveResult, save_under_way};
 use super::prepared::{Prepared, RequestSettings};
@@ -16,7 +16,7 @@ use super::shared::Shared;
 use crate::crash::{CrashKeys, Place, Proof, Step};
 use crate::digest::Digest;
 use crate::key::Identity;
-use crate::store::{Bucket, Entry, KeyLock};
+use crate::store::{Entry, KeyLock};
 use crate::sync::{lock, poll};
 use crate::worker::{CompileJob, DeviceId, Event, Job, Reply, Saving, Task, announce};
 use crate::{Context, Device, Error, Platform, Reason, ReasonKind, SaveStatus, os};
@@ -87,7 +87,7 @@ fn try_entries(
         entries.collect::<Result<_, _>>().map_err(|why| format!("got a bad entry: {why}"))?;
     let entries: Vec<_> = devices.iter().zip(&entries).collect();
     announce(Event::Step(Step::Load, keys));
-    Ok(Reply::Tried(load(context, &entries, options).and_then(|handle| prove(&handle, &entries))))
+    Ok(Reply::Tried(prove(context, &entries, options).map(|(_, differences)| differences)))
 }
 
 /// A worker's request has one device, and so one target.
@@ -96,8 +96,15 @@ fn compile_and_save(scope: &Scope<'_>, job: &CompileJob) -> Reply {
     // The lock is taken before the compile is announced, while the application still has its turn.
     let permission =
         (job.saving != Saving::No).then(|| lock_for_saving(scope, job.saving, job.stamp));
-    let has_entry =
-        || scope.dir.as_ref().is_ok_and(|dir| dir.path(Bucket::Entries, target.keys.key).exists());
+    let has_entry = || {
+        let entry =
+            scope.dir.as_ref().ok().and_then(|dir| dir.inspect_entry(target.keys.key).ok()?);
+        let attested = scope.request.targets[0].identity.attested();
+        entry.is_some_and(|entry| {
+            entry.foreign_part(&attested).is_none()
+                && (entry.has_exact_answers() || !job.spec.needs_exact_answers)
+        })
+    };
     match (&permission, job.saving) {
         (Some(Err(reason)), Saving::IfMissing(_) | Saving::Replace(_)) => {
             return Reply::NotSaved(reason.clone().into());
@@ -112,6 +119,7 @@ fn compile_and_save(scope: &Scope<'_>, job: &CompileJob) -> Reply {
         targets: &(0..1),
         cache_buster: job.cache_buster,
         objects: if job.uses_objects { Objects::LoadAndSave } else { Objects::Ignore },
+        monitor: &scope.request.monitor(),
     };
     let harvest = target.native_keys.and_then(|_| Harvest::begin());
     let mut compiled = match compile(scope, site) {
@@ -131,7 +139,8 @@ fn compile_and_save(scope: &Scope<'_>, job: &CompileJob) -> Reply {
     if job.saving == Saving::Now && scope.rules.saves_slowly {
         os::lower_thread_priority();
     }
-    let status = is_worth_it.and(permission).map(|_lock| save_proven(scope, &compiled, harvest));
+    let status =
+        is_worth_it.and(permission).map(|_lock| save_proven(scope, site, &compiled, harvest));
     match status.unwrap_or_else(SaveStatus::from) {
         SaveStatus::NotSaved { reason } => Reply::NotSaved(reason.into()),
         _ => Reply::Saved,
@@ -158,10 +167,22 @@ fn lock_for_saving(
     save::permission(scope, 0, keys, Place::Worker).map(|_| lock.ok())
 }
 
-fn save_proven(scope: &Scope<'_>, compiled: &Compiled, harvest: Option<Harvest>) -> SaveStatus {
+fn save_proven(
+    scope: &Scope<'_>,
+    site: Site<'_>,
+    compiled: &Compiled,
+    harvest: Option<Harvest>,
+) -> SaveStatus {
     let target = &scope.rules.targets[0];
     let entry = match save::make_entry(scope, 0, compiled, 0) {
         Ok(entry) => entry,
+        Err(error @ SaveError::DriverCacheDamaged) => {
+            // This records the new cache buster, so that the application's compiles use it too.
+            let status = save::conclude(scope, target.keys, Err(error));
+            let site = Site { cache_buster: Some(scope.rules.fresh_cache_buster), ..site };
+            return compile(scope, site)
+                .map_or(status, |fresh| save_proven(scope, site, &fresh, harvest));
+        }
         Err(error) => return save::conclude(scope, target.keys, Err(error)),
     };
     announce(Event::Extracted);
@@ -190,10 +211,9 @@ fn prove_and_store(scope: &Scope<'_>, keys: CrashKeys, entry: &Entry) -> SaveRes
     let request = scope.request;
     let entries = [(&request.targets[0].device, entry)];
     let proven = scope.watch(Step::Load, &[keys], || {
-        load(&request.context, &entries, &request.spec.options)
-            .and_then(|handle| prove(&handle, &entries))
+        prove(&request.context, &entries, &request.spec.options).map(|(_, differences)| differences)
     });
-    let loses_argument_names = proven.map_err(|why| SaveError::Refused(Step::Load, why))?;
+    let differences = proven.map_err(|why| SaveError::Refused(Step::Load, why))?;
     save::store(scope, entry)?;
-    Ok(Some(Proof { checksum: entry.checksum, loses_argument_names }))
+    Ok(Some(Proof { checksum: entry.checksum, differences }))
 }

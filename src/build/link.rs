@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use super::compiled::{Compiled, Site, create};
 use super::policy::Objects;
-use super::save;
 use super::scope::Scope;
 use super::staging::{Stage, c_options};
+use super::{pocl, save};
 use crate::cl::ProgramHandle;
 use crate::crash::{Change, CrashKeys, Place, Proof, Step};
 use crate::key::{BinaryKind, Inputs};
+use crate::query::Differences;
 use crate::spec::ProgramSpec;
 use crate::store::entry::Metadata;
 use crate::{Mode, Result, SaveStatus};
@@ -43,7 +44,8 @@ pub(super) fn link(scope: &Scope<'_>, site: Site<'_>) -> Result<Compiled> {
     }
     for (keys, checksum) in loaded {
         scope.record(keys, &Change::Succeeded(Step::Load, scope.place));
-        scope.record(keys, &Change::Proven(Proof { checksum, loses_argument_names: false }));
+        scope
+            .record(keys, &Change::Proven(Proof { checksum, differences: Differences::default() }));
     }
     linked
 }
@@ -55,7 +57,8 @@ fn link_objects(scope: &Scope<'_>, site: Site<'_>, objects: &[Object]) -> Result
         ProgramHandle::link(site.context, site.devices, &c_options(&spec.options), &handles)
             .map_err(|(error, handle)| site.build_error(error, handle.as_ref(), spec))?;
 
-    let mut compiled = Compiled::examine(scope, site, handle, started);
+    let mut compiled = Compiled::examine(scope, site, handle, &spec.options, started);
+    compiled.has_loaded_parts = objects.iter().any(|object| object.loaded.is_some());
     for object in objects.iter().rev() {
         compiled.time = compiled.time.saturating_add(object.compile_time);
         compiled.logs.iter_mut().zip(&object.logs).for_each(|(log, part)| log.insert_str(0, part));
@@ -76,11 +79,12 @@ fn object(
         && site.cache_buster.is_none()
         && site.context.devices().is_ok_and(|devices| devices.len() == 1)
         && !scope.request.spec.needs_argument_names
-        && target.uncacheable_reason(inputs).is_none();
+        && !scope.request.spec.needs_exact_answers
+        && target.uncacheable_reason(part, inputs).is_none();
     if !is_cached {
         return compile_object(scope, site, part, inputs);
     }
-    let keys = target.keys(inputs, BinaryKind::Object);
+    let keys = target.keys(inputs.digest, BinaryKind::Object);
     if scope.rules.mode != Mode::Rebuild
         && let Some(object) = load_object(scope, site, part, keys)
     {
@@ -105,7 +109,7 @@ fn compile_object(
     site.watch(scope, || {
         let started = Instant::now();
         let handle = create(site.context, part)?;
-        let compiled = handle.compile(site.devices, &stage.options);
+        let compiled = handle.compile(site.devices, &c_options(&stage.options));
         compiled.map_err(|error| site.build_error(error, Some(&handle), part))?;
         Ok(Object {
             logs: site.logs(&handle),
@@ -131,7 +135,7 @@ fn save_object(
     }
     let metadata = scope.request.targets[target].metadata(part, object.compile_time);
     let metadata = Metadata { log: object.logs.concat(), ..metadata };
-    let entry = save::extract(scope, target, keys, &object.handle, &metadata);
+    let entry = save::extract(scope, target, keys, &object.handle, &metadata, false);
     let stored = entry.and_then(|entry| save::store(scope, &entry));
     save::conclude(scope, keys, stored.map(|()| None)) == SaveStatus::Saved
 }
@@ -145,11 +149,15 @@ fn load_object(
     let history = scope.history(keys).ok()?;
     scope.rules.permit(&history, Step::Load, scope.place).ok()?;
     let entry = scope.dir.as_ref().ok()?.use_entry(keys.key).ok()??;
-    let is_proven = history.own.proof.is_some_and(|proof| proof.checksum == entry.checksum);
-    if site.objects == Objects::LoadProven && !is_proven {
+    let is_proven = history.own.proof_of(entry.checksum).is_some();
+    let attested = scope.request.targets[site.targets.start].identity.attested();
+    if (site.objects == Objects::LoadProven && !is_proven)
+        || entry.foreign_part(&attested).is_some()
+    {
         return None;
     }
-    let binaries = [(&site.devices[0], entry.binary())];
+    let binary = pocl::for_loading(entry.binary());
+    let binaries = [(&site.devices[0], &*binary)];
     let handle =
         scope.watch(Step::Load, &[keys], || ProgramHandle::from_binaries(site.context, &binaries));
     let handle =

@@ -1,22 +1,29 @@
 //! The load step: from entries to a program. Errors complete "loading a binary ...".
 
-use super::compiled::describe_kernels;
+use super::compiled::signature;
+use super::pocl::{self, Damage};
 use super::staging::c_options;
+use crate::answers::Answers;
 use crate::cl::ProgramHandle;
+use crate::query::Differences;
 use crate::store::Entry;
 use crate::store::entry::KernelMetadata;
 use crate::{Context, Device};
 
-/// Loads one entry per device, and builds with the options that it was compiled with.
+/// Loads one entry per device. `options` are the request's own.
 pub(super) fn load(
     context: &Context,
     entries: &[(&Device, &Entry)],
     options: &str,
 ) -> Result<ProgramHandle, String> {
     let binaries: Vec<_> =
-        entries.iter().map(|&(device, entry)| (device, entry.binary())).collect();
+        entries.iter().map(|(_, entry)| pocl::for_loading(entry.binary())).collect();
+    let binaries: Vec<_> =
+        entries.iter().zip(&binaries).map(|(&(device, _), binary)| (device, &**binary)).collect();
     let handle = ProgramHandle::from_binaries(context, &binaries).map_err(failed)?;
-    handle.build(&devices_of(entries), &c_options(options)).map_err(failed)?;
+    handle
+        .build(&devices_of(entries), &c_options(load_options(entries, options)))
+        .map_err(failed)?;
 
     // rusticl lists them in another order each time.
     let mut names = handle.kernel_names().map_err(failed)?;
@@ -32,30 +39,68 @@ pub(super) fn load(
     Ok(handle)
 }
 
-/// Creates every kernel and compares it with the source build's. Returns whether argument names
-/// were lost.
-pub(super) fn prove(handle: &ProgramHandle, entries: &[(&Device, &Entry)]) -> Result<bool, String> {
-    let names = entries.first().map(|(_, entry)| kernel_names(entry)).unwrap_or_default();
-    let described = describe_kernels(handle, &names, &devices_of(entries)).map_err(failed)?;
-    let mut loses_argument_names = false;
-    for ((_, entry), kernels) in entries.iter().zip(described) {
-        for kernel in kernels {
-            let is_its_twin = |recorded: &&KernelMetadata| {
-                (&recorded.name, recorded.arguments, recorded.required_work_group)
-                    == (&kernel.name, kernel.arguments, kernel.required_work_group)
-            };
-            let recorded = entry.metadata.kernels.iter().find(is_its_twin);
-            let recorded = recorded
-                .ok_or_else(|| format!("gave another {} than the source build", kernel.name))?;
-            loses_argument_names |= !recorded.argument_names.is_empty()
-                && recorded.argument_names != kernel.argument_names;
-        }
+/// The first load of binaries: it also creates every kernel, and compares it with the source build's.
+pub(super) fn prove(
+    context: &Context,
+    entries: &[(&Device, &Entry)],
+    options: &str,
+) -> Result<(ProgramHandle, Differences), String> {
+    // Version 0.1.0 saved such binaries, and loading one would put its damage into PoCL's cache.
+    if entries.iter().any(|(_, entry)| pocl::damage(entry.binary()) == Damage::Certain) {
+        return Err("was refused: it holds a damaged file from the driver's own cache".to_owned());
     }
-    Ok(loses_argument_names)
+    let handle = load(context, entries, options)?;
+    let names = entries.first().map(|(_, entry)| kernel_names(entry)).unwrap_or_default();
+    let answers = handle.answers(&names, &devices_of(entries)).map_err(failed)?;
+    let mut differences = Differences::default();
+    for ((_, entry), loaded) in entries.iter().zip(answers) {
+        compare(entry, loaded, &mut differences)?;
+    }
+    Ok((handle, differences))
+}
+
+/// The answers that were stored with an entry, if any were.
+pub(super) fn stored_answers(entry: &Entry) -> Option<Answers> {
+    Answers::decode(&entry.metadata.supplement.get()?.answers)
 }
 
 pub(super) fn kernel_names(entry: &Entry) -> Vec<String> {
     entry.metadata.kernels.iter().map(|kernel| kernel.name.clone()).collect()
+}
+
+/// A kernel that could not be launched as the source build's can is an error. Other differences
+/// are added to `differences`.
+fn compare(
+    entry: &Entry,
+    mut loaded: Answers,
+    differences: &mut Differences,
+) -> Result<(), String> {
+    let recorded = &entry.metadata.kernels;
+    loaded
+        .kernels
+        .sort_by_cached_key(|kernel| recorded.iter().position(|own| own.name == kernel.name));
+    for (recorded, kernel) in recorded.iter().zip(loaded.kernels.iter().map(signature)) {
+        let shape = |kernel: &KernelMetadata| (kernel.arguments, kernel.required_work_group);
+        if shape(recorded) != shape(&kernel) {
+            return Err(format!("gave another {} than the source build", kernel.name));
+        }
+        differences.loses_argument_names |=
+            !recorded.argument_names.is_empty() && recorded.argument_names != kernel.argument_names;
+    }
+    match stored_answers(entry).filter(|_| entry.has_exact_answers()) {
+        Some(source) => source.compare(&loaded, differences),
+        None => differences.are_unknown = true,
+    }
+    Ok(())
+}
+
+/// OpenCL defines a load only with the very options that built the binary, or with none. Entries
+/// of version 0.1.0 do not have them, and get the request's own, as they always have.
+fn load_options<'a>(entries: &[(&Device, &'a Entry)], own: &'a str) -> &'a str {
+    let mut each = entries.iter().map(|(_, entry)| {
+        entry.metadata.supplement.get().map_or(own, |supplement| &supplement.options)
+    });
+    each.next().filter(|first| each.all(|other| other == *first)).unwrap_or_default()
 }
 
 fn devices_of(entries: &[(&Device, &Entry)]) -> Vec<Device> {

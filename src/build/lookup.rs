@@ -20,16 +20,30 @@ pub(super) fn look_up(
     found: &mut Option<Found>,
 ) -> Result<Lookup, Reason> {
     let keys = scope.rules.targets[search.target].keys_of(search.kind);
-    let history = scope.history(keys)?;
-    let (local, miss) = match local_entry(scope, search, keys) {
+    let mut history = scope.history(keys)?;
+    if history.own == Default::default()
+        && let Some(earlier) = earlier_keys(scope, search)
+    {
+        history.own = scope.history(earlier)?.own;
+    }
+    let (local, mut miss) = match local_entry(scope, search, keys) {
         Ok(entry) => (entry, None),
         Err(miss) => (None, Some(miss)),
     };
-    let prebuilt =
-        (search.sources == Sources::FolderAndPrebuilt).then(|| scope.shared.prebuilt(keys.key));
-    *found = (local.into_iter().map(|entry| (entry, Origin::Disk)))
-        .chain(prebuilt.into_iter().flatten().map(|entry| (entry, Origin::Prebuilt)))
-        .find_map(|(entry, origin)| accept(search, entry, origin));
+    let mut first_of = |local: Option<Entry>, key| {
+        let prebuilt =
+            (search.sources == Sources::FolderAndPrebuilt).then(|| scope.shared.prebuilt(key));
+        (local.into_iter().map(|entry| (entry, Origin::Disk)))
+            .chain(prebuilt.into_iter().flatten().map(|entry| (entry, Origin::Prebuilt)))
+            .find_map(|(entry, origin)| {
+                let accepted = accept(scope, search, entry, origin);
+                accepted.map_err(|reason| miss = miss.take().or(reason.map(Miss::Absent))).ok()
+            })
+    };
+    *found = first_of(local, keys.key).or_else(|| {
+        let earlier = (search.sources != Sources::None).then(|| earlier_keys(scope, search))??;
+        first_of(local_entry(scope, search, earlier).ok().flatten(), earlier.key)
+    });
 
     let needs_explaining = search.explains && search.sources != Sources::None && found.is_none();
     let miss = miss.or_else(|| {
@@ -41,7 +55,11 @@ pub(super) fn look_up(
 
 pub(super) fn fetch(scope: &Scope<'_>, search: &Search, keeps: bool) -> Option<Found> {
     let keys = scope.rules.targets[search.target].keys_of(search.kind);
-    let found = accept(search, scope.shared.fetch(keys.key)?, Origin::Remote)?;
+    let entry = scope
+        .shared
+        .fetch(keys.key)
+        .or_else(|| scope.shared.fetch(earlier_keys(scope, search)?.key))?;
+    let found = accept(scope, search, entry, Origin::Remote).ok()?;
     if keeps {
         // It is served from memory either way, and trouble with the folder is warned of.
         let _ = save::store(scope, &found.entry);
@@ -49,10 +67,38 @@ pub(super) fn fetch(scope: &Scope<'_>, search: &Search, keeps: bool) -> Option<F
     Some(found)
 }
 
-fn accept(search: &Search, entry: Entry, origin: Origin) -> Option<Found> {
+fn earlier_keys(scope: &Scope<'_>, search: &Search) -> Option<CrashKeys> {
+    scope.request.earlier_keys(&scope.shared.settings, search.target, search.kind)
+}
+
+/// The error says why the entry does not serve, unless the policy knows that already.
+fn accept(
+    scope: &Scope<'_>,
+    search: &Search,
+    mut entry: Entry,
+    origin: Origin,
+) -> Result<Found, Option<Reason>> {
+    let attested = scope.request.targets[search.target].identity.attested();
+    if let Some(part) = entry.foreign_part(&attested) {
+        return Err(Some(Reason::new(
+            ReasonKind::DriverChanged,
+            format!("driver changed: {part} differs"),
+        )));
+    }
+    if scope.rules.needs_exact_answers && !entry.has_exact_answers() {
+        return Err(Some(Reason::new(
+            ReasonKind::NotCached,
+            "its entry lacks a source build's answers",
+        )));
+    }
+    // From here on, one that was filed under an earlier key is like any other.
+    let key = scope.rules.targets[search.target].keys_of(search.kind).key;
+    if entry.key != key {
+        entry = Entry::new(key, entry.binary(), &entry.metadata).map_err(|_| None)?;
+    }
     let (checksum, compile_time) = (entry.checksum, entry.metadata.compile_time);
     let hit = Hit { kind: search.kind, origin, checksum, compile_time };
-    (!search.skip.contains(&checksum)).then_some(Found { hit, entry })
+    if search.skip.contains(&checksum) { Err(None) } else { Ok(Found { hit, entry }) }
 }
 
 fn local_entry(scope: &Scope<'_>, search: &Search, keys: CrashKeys) -> Result<Option<Entry>, Miss> {

@@ -1,7 +1,9 @@
 //! A request with its devices, inputs and keys worked out. It never changes once it is made.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use super::monitor::Monitor;
 use super::policy::{Rules, TargetRules};
 use crate::config::Settings;
 use crate::crash::{CrashKeys, process_id};
@@ -9,7 +11,8 @@ use crate::digest::Digest;
 use crate::key::{self, BinaryKind, Fact, Identity, Inputs};
 use crate::random::random;
 use crate::spec::{Code, ProgramSpec};
-use crate::store::entry::Metadata;
+use crate::store::entry::{Metadata, Supplement};
+use crate::store::frame::Appended;
 use crate::worker::{self, TimeLimit};
 use crate::{Context, Device, Error, Mode, Reason, ReasonKind, Result, os};
 
@@ -34,6 +37,8 @@ pub(crate) struct Prepared {
     /// Never empty, and in the same order as those in `rules`.
     pub targets: Vec<Target>,
     pub rules: Rules,
+    /// Worked out when first needed, because it may mean reading many more headers.
+    earlier_digest: OnceLock<Option<Digest>>,
 }
 
 /// Equal devices, which share a key.
@@ -59,7 +64,10 @@ impl Prepared {
                     Error::invalid(format!("{} is not one of the context's devices", device.name()))
                 })?;
             if devices.iter().all(|(known, _)| *known != device) {
-                let identity = Identity::of(&device, &settings.key_variables)?;
+                let mut identity = Identity::of(&device, &settings.key_variables)?;
+                if spec.has_il() {
+                    identity.include_translator();
+                }
                 let equal =
                     targets.iter().position(|target| target.identity.digest == identity.digest);
                 devices.push((device.clone(), equal.unwrap_or(targets.len())));
@@ -73,19 +81,19 @@ impl Prepared {
             if settings.is_forced_off { Mode::Off } else { request.mode.unwrap_or(settings.mode) };
         let inputs = match mode {
             Mode::Off => Inputs::untracked(&spec),
-            _ => Inputs::gather(&spec, &first.identity.implied_options(), &settings.salt)?,
+            _ => Inputs::gather(&spec, &first.identity.implied, &settings.salt)?,
         };
         let keeps_native_code = settings.keeps_native_code
             && vendor.has_native_code
             && matches!(spec.code, Code::Source(_));
         let target_rules = |(index, target): (usize, &Target)| TargetRules {
-            keys: target.keys(&inputs, BinaryKind::Executable),
-            native_keys: keeps_native_code.then(|| target.keys(&inputs, BinaryKind::Native)),
+            keys: target.keys(inputs.digest, BinaryKind::Executable),
+            native_keys: keeps_native_code.then(|| target.keys(inputs.digest, BinaryKind::Native)),
             device_name: target.identity.device_name().to_owned(),
             device_count: devices.iter().filter(|(_, target)| *target == index).count(),
             uncacheable_reason: match mode {
                 Mode::Off => Some(cache_is_off()),
-                _ => target.uncacheable_reason(&inputs),
+                _ => target.uncacheable_reason(&spec, &inputs),
             },
         };
         let rules = Rules {
@@ -101,6 +109,7 @@ impl Prepared {
             is_one_of_many: request.is_one_of_many,
             has_check: request.has_check,
             needs_argument_names: spec.needs_argument_names,
+            needs_exact_answers: spec.needs_exact_answers,
             saves_slowly: vendor.saves_slowly,
             min_compile_time: settings.min_compile_time,
             max_size: settings.max_size,
@@ -108,7 +117,30 @@ impl Prepared {
             process: process_id(),
             fresh_cache_buster: random(),
         };
-        Ok(Self { spec, inputs, context, devices, targets, rules })
+        Ok(Self { spec, inputs, context, devices, targets, rules, earlier_digest: OnceLock::new() })
+    }
+
+    /// The keys under which version 0.1.0 filed this program, if they were others.
+    pub fn earlier_keys(
+        &self,
+        settings: &Settings,
+        target: usize,
+        kind: BinaryKind,
+    ) -> Option<CrashKeys> {
+        let digest = self.earlier_digest.get_or_init(|| {
+            let implied = &self.targets[0].identity.implied;
+            let may_differ = self.inputs.has_skipped && self.inputs.uncacheable_reason.is_none();
+            may_differ.then(|| Inputs::earlier_digest(&self.spec, implied, &settings.salt))?
+        });
+        let digest = digest.filter(|digest| *digest != self.inputs.digest)?;
+        Some(self.targets[target].keys(digest, kind))
+    }
+
+    /// Begins to watch every file that the keys stand for.
+    pub(super) fn monitor(&self) -> Monitor {
+        let drivers = self.targets.iter().flat_map(|target| &target.identity.paths);
+        let may_be_saved = self.rules.targets.iter().any(|target| target.cacheable().is_ok());
+        Monitor::start(self.inputs.paths.iter().chain(drivers).filter(|_| may_be_saved))
     }
 
     /// The inputs of a target's key, in a form that can explain a miss.
@@ -120,9 +152,9 @@ impl Prepared {
 impl Target {
     /// Each kind of binary has its own driver record: a driver that cannot load objects may still
     /// load programs.
-    pub fn keys(&self, inputs: &Inputs, kind: BinaryKind) -> CrashKeys {
+    pub fn keys(&self, inputs: Digest, kind: BinaryKind) -> CrashKeys {
         CrashKeys {
-            key: key::key(inputs.digest, self.identity.digest, kind),
+            key: key::key(inputs, self.identity.digest, kind),
             driver: key::key(Digest([0; 32]), self.identity.digest, kind),
         }
     }
@@ -134,14 +166,22 @@ impl Target {
             device: self.identity.device_name().to_owned(),
             driver: self.identity.driver_version().to_owned(),
             compile_time,
+            supplement: Appended(Some(Supplement {
+                attested: self.identity.attested(),
+                ..Supplement::default()
+            })),
             ..Metadata::default()
         }
     }
 
-    pub fn uncacheable_reason(&self, inputs: &Inputs) -> Option<Reason> {
+    pub fn uncacheable_reason(&self, spec: &ProgramSpec, inputs: &Inputs) -> Option<Reason> {
+        // Mesa's rusticl saves the module as it was given, with each constant's default.
+        let loses_constants = spec.has_constants() && !self.identity.vendor().keeps_constants;
+        let constants =
+            loses_constants.then_some("this driver's binaries may lose specialization constants");
         let reason =
-            inputs.uncacheable_reason.as_ref().or(self.identity.uncacheable_reason.as_ref());
-        reason.map(|reason| Reason::new(ReasonKind::Uncacheable, reason))
+            inputs.uncacheable_reason.as_deref().or(self.identity.uncacheable_reason.as_deref());
+        reason.or(constants).map(|reason| Reason::new(ReasonKind::Uncacheable, reason))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::compiled::Compiled;
+use super::pocl::{self, Damage};
 use super::policy::{EarlierSave, SaveError, SaveResult, Turn};
 use super::scope::Scope;
 use crate::cl::ProgramHandle;
@@ -11,7 +12,7 @@ use crate::key::History;
 use crate::store::entry::Metadata;
 use crate::store::{Bucket, Entry, KeyLock, LockState};
 use crate::sync::poll;
-use crate::{Reason, Result, SaveStatus};
+use crate::{Reason, ReasonKind, Result, SaveStatus};
 
 /// The lock that one builder of a key holds, and that the others wait for.
 const BUILD_LOCK: &str = "build";
@@ -71,26 +72,37 @@ pub(super) fn make_entry(
     compiled: &Compiled,
     device: usize,
 ) -> Result<Entry, SaveError> {
-    let metadata = compiled.metadata(scope.request, target, device).map_err(SaveError::Other)?;
+    let metadata =
+        compiled.metadata(scope.request, target, device).map_err(|reason| match reason.kind() {
+            // It would fail in the same way at every start, and each would compile for it in vain.
+            ReasonKind::Rejected => SaveError::Refused(Step::Save, format!("failed: {reason}")),
+            _ => SaveError::Other(reason),
+        })?;
     // This also tries the folder, before time is spent on getting the binary.
     note_inputs(scope, target).map_err(SaveError::Other)?;
-    extract(scope, target, scope.rules.targets[target].keys, &compiled.handle, &metadata)
+    let is_fresh = compiled.cache_buster == Some(scope.rules.fresh_cache_buster);
+    extract(scope, target, scope.rules.targets[target].keys, &compiled.handle, &metadata, is_fresh)
 }
 
-/// Asks the driver for the binary.
+/// Asks the driver for the binary. `is_fresh` says that the compile bypassed the driver's own cache.
 pub(super) fn extract(
     scope: &Scope<'_>,
     target: usize,
     keys: CrashKeys,
     handle: &ProgramHandle,
     metadata: &Metadata,
+    is_fresh: bool,
 ) -> Result<Entry, SaveError> {
     let refused =
         |why: &dyn std::fmt::Display| SaveError::Refused(Step::Save, format!("failed: {why}"));
     let device = std::slice::from_ref(&scope.request.targets[target].device);
     let binaries = scope.watch(Step::Save, &[keys], || handle.binaries(device));
     let binary = binaries.map_err(|why| refused(&why))?.pop().unwrap_or_default();
-    Entry::new(keys.key, &binary, metadata).map_err(|why| refused(&why))
+    match (pocl::damage(&binary), is_fresh) {
+        (Damage::Certain | Damage::Possible, false) => Err(SaveError::DriverCacheDamaged),
+        (Damage::Certain, true) => Err(refused(&"the driver's binary is damaged")),
+        _ => Entry::new(keys.key, &binary, metadata).map_err(|why| refused(&why)),
+    }
 }
 
 pub(super) fn store(scope: &Scope<'_>, entry: &Entry) -> Result<(), SaveError> {

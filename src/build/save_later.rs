@@ -21,7 +21,11 @@ fn save_target(scope: &Scope<'_>, built: &Built, target: usize) -> Result<SaveSt
     let (rules, keys) = (scope.rules, scope.rules.targets[target].keys);
     if rules.has_worker {
         let history = save::permission(scope, target, keys, Place::Worker)?;
-        let order = Order::new(target, Saving::Replace(built.report.compile_time), &history);
+        let order = Order::new(
+            target,
+            Saving::Replace(built.report.compile_time),
+            history.own.cache_buster,
+        );
         let news = delegate::queue_save(scope, order, Sharing::Shared);
         if rules.requires_worker || !matches!(news, News::Unavailable(_)) {
             return Ok(rules.targets[target].after_worker_save(&news).1);

@@ -13,12 +13,13 @@ use tempfile::TempDir;
 use crate::error::AtPath;
 use crate::files::{read_file, write_file};
 use crate::key::Inputs;
+use crate::limits::MAX_FILE;
 use crate::spec::ProgramSpec;
 use crate::store::{CacheDir, scratch_in};
 use crate::{Error, Result, os};
 
 pub(super) struct Stage {
-    pub options: CString,
+    pub options: String,
     _folder: Option<TempDir>,
 }
 
@@ -33,19 +34,23 @@ impl Stage {
         let leading = folders.len() + usize::from(!spec.headers.is_empty());
         folders.extend(spec.include_dirs.iter().map(Into::into));
 
+        let is_plain = |folder: &PathBuf| os::spell_folder(folder).is_some();
         let mut staged = None;
-        if !spec.headers.is_empty()
-            || folders.iter().any(|folder| os::spell_folder(folder).is_none())
-        {
-            let (stage, stand_ins) =
-                stage_somewhere(spec, &folders, &inputs.digest.short(), cache)?;
-            (staged, folders) = (Some(stage), stand_ins);
+        if !spec.headers.is_empty() || !folders.iter().all(is_plain) {
+            match stage_somewhere(spec, &folders, &inputs.digest.short(), cache) {
+                Ok((stage, stand_ins)) => (staged, folders) = (Some(stage), stand_ins),
+                Err(_) if !inputs.may_include => folders.retain(is_plain),
+                // With nowhere to write, quotes are all that a plain build could try too.
+                Err(_) if spec.headers.is_empty() => {}
+                Err(error) => return Err(error),
+            }
         }
 
-        let mut words: Vec<_> = folders
-            .iter()
-            .filter_map(|folder| Some(format!("-I {}", os::spell_folder(folder)?)))
-            .collect();
+        let spell = |folder: &PathBuf| {
+            os::spell_folder(folder).unwrap_or_else(|| format!("\"{}\"", folder.display()))
+        };
+        let mut words: Vec<_> =
+            folders.iter().map(|folder| format!("-I {}", spell(folder))).collect();
         words.insert(leading.min(words.len()), spec.options.clone());
         // Older NVIDIA drivers serve code from their own cache after a header has changed.
         words.extend(
@@ -53,11 +58,11 @@ impl Stage {
         );
         words.extend(cache_buster.map(|number| format!("-DOPENCL_CACHE_RETRY_{number:x}")));
         words.retain(|word| !word.is_empty());
-        Ok(Self { options: c_options(&words.join(" ")), _folder: staged })
+        Ok(Self { options: words.join(" "), _folder: staged })
     }
 }
 
-/// `Request::into_spec` has refused options with a NUL, and no path has one that got this far.
+/// A request whose options have a NUL is refused before this, and no real path has one.
 pub(super) fn c_options(options: &str) -> CString {
     CString::new(options).unwrap_or_default()
 }
@@ -94,7 +99,7 @@ fn populate(stage: &Path, spec: &ProgramSpec, folders: &[PathBuf]) -> io::Result
         root.extend(std::iter::repeat_n("in", spec.headers.keys().map(climbs).max().unwrap_or(0)));
         fs::create_dir_all(&root)?;
         for (name, text) in &spec.headers {
-            if read_file(Path::new(name)).is_ok_and(|found| found != *text) {
+            if read_file(Path::new(name), MAX_FILE).is_ok_and(|found| found != *text) {
                 log::warn!(
                     "drivers prefer {name} in the working directory to the header in memory"
                 );

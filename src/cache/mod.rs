@@ -3,6 +3,7 @@
 mod batch;
 mod builder;
 mod bundle;
+mod info;
 mod init;
 mod maintenance;
 mod program;
@@ -11,6 +12,7 @@ mod program_cache;
 pub use batch::Progress;
 pub use builder::Builder;
 pub use bundle::Bundle;
+pub use info::{ArgumentInfo, KernelInfo, ProgramInfo};
 pub use init::init;
 pub use maintenance::{EntryInfo, Stats};
 pub use program::Program;

@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
+use super::info::ProgramInfo;
+use crate::answers::Answers;
 use crate::build::{self, Body, Build, Built, Executor, Loaded, Prepared, Scope, Shared};
+use crate::cl::ProgramHandle;
 use crate::crash::Step;
 use crate::sync::lock;
-use crate::{Context, Error, Kernel, Reason, ReasonKind, Report, Result, SaveStatus};
+use crate::{Context, Device, Error, Kernel, Reason, ReasonKind, Report, Result, SaveStatus};
 
 /// A built OpenCL program.
 ///
@@ -86,6 +89,35 @@ impl Program {
                 .kernel(name)
                 .map_err(|error| index.map_or_else(no_such_kernel, |_| error)),
         }
+    }
+
+    /// What a source build says of this program and its kernels on `device`, hit or miss.
+    ///
+    /// An entry that version 0.1.0 saved does not hold these answers, and gives the loaded
+    /// program's own. [`Report::differing_queries`] then names every query.
+    ///
+    /// # Errors
+    /// The program was not built for that device, or the driver cannot create one of its kernels.
+    pub fn info(&self, device: &Device) -> Result<ProgramInfo> {
+        let devices = &self.0.request.devices;
+        let find = |device: Device| devices.iter().position(|(own, _)| *own == device);
+        let not_ours =
+            || Error::invalid(format!("the program was not built for {}", device.name()));
+        let index = device.lineage().find_map(find).ok_or_else(not_ours)?;
+        let (device, target) = &devices[index];
+
+        let ask = |handle: &ProgramHandle| {
+            let all = handle.answers(self.kernel_names(), std::slice::from_ref(device));
+            all.map(|mut all| all.pop().unwrap_or_default())
+        };
+        let answers = match &self.current().built.body {
+            Body::Compiled(compiled) => ask(&compiled.handle),
+            Body::Loaded(loaded) => Answers::decode(&loaded.answers[*target]).map_or_else(
+                || self.scope().watch(Step::Load, &loaded.keys, || ask(&loaded.handle)),
+                Ok,
+            ),
+        };
+        answers.map(ProgramInfo::new)
     }
 
     /// Saves the program now: after [`Request::defer_save`](crate::Request::defer_save), or again

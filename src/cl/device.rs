@@ -8,7 +8,10 @@ use cl3::device::{
     CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_VENDOR, CL_DEVICE_VERSION, CL_DRIVER_VERSION,
 };
 use cl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
-use cl3::ext::{CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV};
+use cl3::ext::{
+    CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV,
+    CL_DEVICE_IP_VERSION_INTEL,
+};
 use cl3::platform::{
     CL_PLATFORM_EXTENSIONS, CL_PLATFORM_NAME, CL_PLATFORM_VENDOR, CL_PLATFORM_VERSION,
 };
@@ -128,6 +131,9 @@ pub(crate) struct Description {
     /// The raw replies to a fixed list of queries, names and driver version among them.
     pub replies: Vec<Vec<u8>>,
     pub platform: String,
+    pub platform_version: String,
+    /// Intel's number for the design of a GPU.
+    pub chip: Option<Vec<u8>>,
     pub is_cpu: bool,
     pub driver_addresses: Vec<usize>,
 }
@@ -220,12 +226,16 @@ impl Device {
             replies.push(self.info(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV)?.bytes);
             replies.push(self.info(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV)?.bytes);
         }
+        let has_chip = extensions.text().contains("cl_intel_device_attribute_query");
+        let chip = has_chip.then(|| self.info(CL_DEVICE_IP_VERSION_INTEL).ok()).flatten();
         replies.push(extensions.bytes);
 
         let types = self.info(CL_DEVICE_TYPE)?.words().next().unwrap_or(0) as u64;
         Ok(Description {
             replies,
             platform: platform.name(),
+            platform_version: platform.info(CL_PLATFORM_VERSION)?.text(),
+            chip: chip.map(|reply| reply.bytes),
             is_cpu: types & CL_DEVICE_TYPE_CPU != 0,
             driver_addresses: platform.driver_addresses(),
         })

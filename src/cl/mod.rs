@@ -6,6 +6,7 @@
 #[macro_use]
 mod call;
 
+mod answers;
 mod binaries;
 mod codes;
 mod context;

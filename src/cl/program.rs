@@ -1,7 +1,10 @@
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 
-use cl3::error_codes::{CL_INVALID_BINARY, CL_INVALID_KERNEL_NAME, CL_LINK_PROGRAM_FAILURE};
+use cl3::error_codes::{
+    CL_INVALID_BINARY, CL_INVALID_KERNEL_NAME, CL_INVALID_PROGRAM_EXECUTABLE,
+    CL_LINK_PROGRAM_FAILURE,
+};
 use cl3::program::{CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
 
 use super::call::invoke;
@@ -153,7 +156,11 @@ impl ProgramHandle {
 
     pub fn kernel_names(&self) -> Result<Vec<String>> {
         // SAFETY: the program is valid.
-        let names = unsafe { query!(clGetProgramInfo(self.0, CL_PROGRAM_KERNEL_NAMES)) }?.text();
+        let names = match unsafe { query!(clGetProgramInfo(self.0, CL_PROGRAM_KERNEL_NAMES)) } {
+            // Intel's runtime says this of a program that has been built and has no kernels.
+            Err(error) if error.code() == Some(CL_INVALID_PROGRAM_EXECUTABLE) => String::new(),
+            reply => reply?.text(),
+        };
         Ok(names.split(';').filter(|name| !name.is_empty()).map(str::to_owned).collect())
     }
 

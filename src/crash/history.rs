@@ -64,7 +64,7 @@ impl CrashHistory {
             }
             Change::CompiledInWorker => self.own.compiled_in_worker = true,
             Change::CacheBuster(cache_buster) => self.own.cache_buster = cache_buster,
-            Change::Proven(proof) => self.own.proof = Some(proof),
+            Change::Proven(proof) => self.own.set_proof(Some(proof)),
             Change::Oversize(size) => self.own.oversize = size,
         }
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Key;
-use crate::store::frame::Stored;
+use crate::query::Differences;
+use crate::store::frame::{Appended, Stored};
 
 const FAILURES_OF_A_KEY: usize = 2;
 const FAILURES_OF_A_DRIVER: usize = 3;
@@ -60,13 +61,16 @@ pub(crate) struct Failure {
 pub(crate) struct Record {
     /// By [`Step`].
     steps: [Failures; 4],
-    pub proof: Option<Proof>,
+    /// As much of `proof` as version 0.1.0 knows: the checksum, and whether names are lost.
+    short_proof: Option<(u64, bool)>,
     /// A worker has survived this compile, so none needs to go first again.
     pub compiled_in_worker: bool,
     /// The number in an unused `-D` that makes the driver miss its own, damaged cache.
     pub cache_buster: Option<u64>,
     /// The size of an entry that was too large to keep, so that it is not made again in vain.
     pub oversize: u64,
+    /// A binary that only version 0.1.0 has proven is proven again.
+    proof: Appended<Proof>,
 }
 
 /// Says that a binary was loaded, and each of its kernels created and compared with the source
@@ -74,7 +78,7 @@ pub(crate) struct Record {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Proof {
     pub checksum: u64,
-    pub loses_argument_names: bool,
+    pub differences: Differences,
 }
 
 /// The failures of one step since its last success.
@@ -137,6 +141,17 @@ impl Record {
         })
     }
 
+    /// The proof of the binary that has this checksum.
+    pub fn proof_of(&self, checksum: u64) -> Option<Proof> {
+        self.proof.0.filter(|proof| proof.checksum == checksum)
+    }
+
+    pub(super) fn set_proof(&mut self, proof: Option<Proof>) {
+        self.short_proof =
+            proof.map(|proof| (proof.checksum, proof.differences.loses_argument_names));
+        self.proof = Appended(proof);
+    }
+
     /// When `step` will be tried again in `place`. `None`: not by itself.
     pub fn retry_in(&self, step: Step, place: Place, now: u64) -> Option<Duration> {
         self.steps[step as usize].remaining(place, now).map(Duration::from_secs)
@@ -173,7 +188,7 @@ impl Record {
     pub(super) fn fail(&mut self, step: Step, key: Key, failure: &Failure, now: u64) {
         match step {
             Step::Compile => self.compiled_in_worker = false,
-            Step::Load | Step::Check => self.proof = None,
+            Step::Load | Step::Check => self.set_proof(None),
             Step::Save => {}
         }
         let failures = &mut self.steps[step as usize];
@@ -294,7 +309,8 @@ mod tests {
                 failures(Evidence::Marker, Some(MINUTE)),
                 failures(Evidence::Refusal, Some(DAY)),
             ],
-            proof: Some(Proof { checksum: 5, loses_argument_names: true }),
+            short_proof: Some((5, true)),
+            proof: Appended(None),
             compiled_in_worker: true,
             cache_buster: Some(6),
             oversize: 8,
@@ -303,6 +319,14 @@ mod tests {
         let read = frame::decode::<Record>(KEY, fixture).unwrap().value;
         assert_eq!(read, record);
         assert_eq!(bans(&read, Step::Load, NOW), [true, true]);
+
+        let (mut proven, mut differences) = (record, Differences::default());
+        differences.add(crate::Query::HasConstructors);
+        differences.loses_argument_names = true;
+        proven.set_proof(Some(Proof { checksum: 5, differences }));
+        let bytes = frame::encode(KEY, &[], &proven);
+        assert_eq!(bytes[24..], [&fixture[24..], &[5, 4, 1, 0]].concat());
+        assert_eq!(frame::decode::<Record>(KEY, &bytes).unwrap().value, proven);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Conversions to and from `ocl` 0.19, whose handles we trust as it does.
 
+use std::sync::Once;
+
 use crate::{Context, Device, Error, Program, Request};
 
 impl From<&ocl::core::Context> for Context {
@@ -30,6 +32,15 @@ impl From<ocl::Device> for Device {
 
 impl From<Program> for ocl::core::Program {
     fn from(program: Program) -> Self {
+        static WARNING: Once = Once::new();
+        if program.report().lost_argument_names() {
+            WARNING.call_once(|| {
+                log::warn!(
+                    "this driver's binaries lose argument types, so ocl no longer checks them; \
+                     Request::needs_argument_names keeps the checks"
+                );
+            });
+        }
         // SAFETY: `program` keeps the handle valid until `ocl` has taken its own reference.
         unsafe { Self::from_raw_copied_ptr(program.as_raw()) }
     }

@@ -100,6 +100,11 @@ fn describe(topic: Topic, name: &str, old: Option<&str>, new: Option<&str>) -> R
         Topic::Parameter => (OptionsChanged, format!("{name} changed")),
         Topic::Device if from == to => (DriverChanged, format!("the properties of {to} changed")),
         Topic::DriverFile => (DriverChanged, format!("driver changed: {name} differs")),
+        Topic::Layer => match (old, new) {
+            (None, _) => (DriverChanged, format!("the layer {name} is now in use")),
+            (_, None) => (DriverChanged, format!("the layer {name} is no longer in use")),
+            _ => (DriverChanged, format!("the layer {name} changed")),
+        },
         Topic::DriverVersion | Topic::Device | Topic::Variable => {
             (DriverChanged, format!("{name} changed: {from} to {to}"))
         }
@@ -144,7 +149,7 @@ mod tests {
         let fixture = include_bytes!("../../tests/formats/history-v1.bin");
         let facts = |options: &str| {
             let spec = Request::source("kernel void k() {}").options(options).into_spec();
-            Inputs::gather(&spec.unwrap(), &[], b"").unwrap().facts
+            Inputs::gather(&spec.unwrap(), &Default::default(), b"").unwrap().facts
         };
         let (lineage, mut history) = (Digest([7; 32]), History::default());
         history.add(Digest([1; 32]), facts("-DTILE=16"));

@@ -28,6 +28,8 @@ pub(crate) enum Topic {
     Device = 7,
     DriverFile = 8,
     Variable = 9,
+    /// An OpenCL layer. Version 0.1.0 finds no history in a file that has one.
+    Layer = 10,
 }
 
 impl Fact {

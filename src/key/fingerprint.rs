@@ -1,90 +1,63 @@
-//! The driver behind its version strings: its libraries and configuration files.
+//! Digests of a driver's files that are quick to make.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::facts::{Fact, Topic};
-use super::vendors::{BYSTANDERS, COMPANIONS};
+use xxhash_rust::xxh3::xxh3_128;
+
 use crate::digest::{Digest, Hasher};
-use crate::error::AtPath;
-use crate::files::{means_absent, read_file};
-use crate::{Error, Result, os};
+use crate::files::means_absent;
 
 /// Holds a library's headers and, as a rule, its build id.
 const HEAD: u64 = 1024;
 /// Holds its section table.
 const SAMPLE: u64 = 4096;
+/// A file up to this size can count by all of its bytes.
+const WHOLE: u64 = 1 << 20;
+const MAX_FOLDER: usize = 1000;
 
-/// The driver's files.
-pub(super) struct DriverFiles {
-    pub library: PathBuf,
-    pub facts: Vec<Fact>,
-    /// Those that it reads anew for each program, present or absent.
-    pub configuration: Vec<PathBuf>,
-}
-
-/// An error means that the driver cannot be known, at least for now.
-pub(super) fn driver_files(addresses: &[usize]) -> Result<DriverFiles> {
-    let is_bystander =
-        |name: &[u8]| BYSTANDERS.iter().any(|start| name.starts_with(start.as_bytes()));
-    let libraries = os::driver_libraries(addresses, is_bystander).unwrap_or_default();
-    let not_found = || Error::unavailable("the driver's library cannot be found");
-    let driver = &libraries.first().ok_or_else(not_found)?.path;
-
-    let mut files =
-        DriverFiles { library: driver.clone(), facts: Vec::new(), configuration: Vec::new() };
-    for library in &libraries {
-        let digest = fingerprint(&library.path, &library.loaded_head).at(&library.path)?;
-        files.facts.push(Fact::new(Topic::DriverFile, file_name(&library.path), digest));
+/// The content of a small file, and the fingerprint of a large one.
+pub(super) fn content(path: &Path, loaded_head: &[u8]) -> io::Result<Digest> {
+    let fingerprint = fingerprint(path, loaded_head)?;
+    if path.metadata()?.len() > WHOLE {
+        return Ok(fingerprint);
     }
+    Ok(Digest::of(xxh3_128(&fs::read(path)?).to_le_bytes()))
+}
 
-    let driver_name = file_name(driver);
-    let companions = COMPANIONS.iter().filter(|(start, _)| driver_name.starts_with(start));
-    for &name in companions.flat_map(|(_, names)| *names) {
-        let found = find_companion(driver, name)?;
-        if name.ends_with(".cfg") {
-            // Intel's runtime looks in the working directory first.
-            files.configuration.extend([name.into()].into_iter().chain(found));
-        } else if let Some(path) = found
-            && let Some(digest) = unless_absent(fingerprint(&path, &[])).at(&path)?
-        {
-            files.facts.push(Fact::new(Topic::DriverFile, name, digest));
-        }
+/// What a variable names: a file, or the files directly in a folder. `None` for anything else.
+pub(super) fn named_content(path: &Path) -> io::Result<Option<Digest>> {
+    let Some(metadata) = unless_absent(path.metadata())? else { return Ok(None) };
+    if !metadata.is_dir() {
+        return unless_absent(metadata.is_file().then(|| content(path, &[])).transpose())
+            .map(Option::flatten);
     }
-    Ok(files)
-}
-
-/// A configuration file as it is now.
-pub(super) fn configuration(path: &Path) -> Result<Fact> {
-    let digest = match read_file(path) {
-        Ok(bytes) => Digest::of(bytes),
-        Err(Error::Io { path, cause }) if !means_absent(&cause) => {
-            return Err(Error::Io { path, cause });
-        }
-        Err(_) => Digest([0; 32]),
-    };
-    Ok(Fact::new(Topic::DriverFile, file_name(path), digest))
-}
-
-fn find_companion(driver: &Path, name: &str) -> Result<Option<PathBuf>> {
-    let find = |path: PathBuf| Ok(unless_absent(path.metadata()).at(&path)?.map(|_| path));
-    if let Some(found) = find(driver.with_file_name(name))? {
-        return Ok(Some(found));
+    let Some(children) = unless_absent(fs::read_dir(path))? else { return Ok(None) };
+    let mut files = children
+        .take(MAX_FOLDER + 1)
+        .map(|child| Ok(child?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    if files.len() > MAX_FOLDER {
+        return Err(io::Error::other(format!(
+            "a variable names this folder of over {MAX_FOLDER} files"
+        )));
     }
-    // A driver that is reached through a link looks beside its real file.
-    let beside_real_file = driver.canonicalize().at(driver)?.with_file_name(name);
-    let in_system = os::library_folders().into_iter().map(|folder| folder.join(name));
-    let mut candidates = [beside_real_file].into_iter().chain(in_system);
-    candidates.find_map(|path| find(path).transpose()).transpose()
+    files.sort();
+    let mut hasher = Hasher::default();
+    for file in files.iter().filter(|file| file.is_file()) {
+        let digest = unless_absent(content(file, &[]))?;
+        hasher.field(file_name(file)).field(digest.map_or([0; 32], |digest| digest.0));
+    }
+    Ok(Some(hasher.finish()))
 }
 
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     result.map(Some).or_else(|error| if means_absent(&error) { Ok(None) } else { Err(error) })
 }
 
 /// Size, headers and section table. Hashing a whole compiler takes most of a second.
-fn fingerprint(path: &Path, loaded_head: &[u8]) -> io::Result<Digest> {
+pub(super) fn fingerprint(path: &Path, loaded_head: &[u8]) -> io::Result<Digest> {
     let mut file = File::open(path)?;
     let size = file.metadata()?.len();
     let mut buffer = [0; SAMPLE as usize];
@@ -110,7 +83,7 @@ fn elf_section_table(head: &[u8]) -> Option<u64> {
     Some(u64::from_ne_bytes(*offset)).filter(|&offset| offset > 0)
 }
 
-fn file_name(path: &Path) -> String {
+pub(super) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 

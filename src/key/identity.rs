@@ -2,26 +2,34 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::driver_files::DriverFiles;
 use super::facts::{self, Fact, Topic};
-use super::fingerprint::{DriverFiles, configuration, driver_files};
+use super::fingerprint::{file_name, named_content};
+use super::inputs::Implied;
+use super::variables::{Rule, Variables, possible_paths, settings_in};
 use super::vendors::{self, Vendor};
 use crate::digest::{Digest, Hasher};
+use crate::error::AtPath;
+use crate::files::{means_absent, read_file};
+use crate::limits::MAX_FILE;
 use crate::sync::{get_or_try_init, lock};
-use crate::{Device, Result};
+use crate::{Device, Error, Result};
 
-type Variables = Vec<(OsString, OsString)>;
-
-#[derive(Clone)]
 pub(crate) struct Identity {
     pub digest: Digest,
     driver: Arc<Driver>,
     pub facts: Vec<Fact>,
+    pub implied: Implied,
+    /// The paths of its configuration, and of the files that variables may name.
+    pub paths: Vec<PathBuf>,
     /// Why the driver cannot be known for certain.
     pub uncacheable_reason: Option<String>,
-    variables: Variables,
+    /// Those that count by the driver's rule, without the caller's.
+    own_variables: Variables,
+    translator: Vec<Fact>,
 }
 
 /// The part that cannot change while the process runs.
@@ -29,12 +37,15 @@ struct Driver {
     device: Device,
     name: String,
     version: String,
+    platform: String,
     vendor: &'static Vendor,
     facts: [Fact; 2],
+    /// Tells apart chips that have one name.
+    chip: Option<Fact>,
     addresses: Vec<usize>,
     /// Empty until they could be read, so that a passing error does not last.
     files: OnceLock<DriverFiles>,
-    /// The vendor's variables as we first saw them.
+    /// Its variables as we first saw them.
     first_variables: OnceLock<Variables>,
 }
 
@@ -42,24 +53,30 @@ impl Identity {
     /// `extra_variables` extends the vendor's table.
     pub fn of(device: &Device, extra_variables: &[String]) -> Result<Self> {
         let driver = Driver::of(device)?;
-        let is_extra =
-            |name: &[u8]| extra_variables.iter().any(|extra| vendors::matches(extra, name));
-        let is_wanted = |name: &[u8]| is_vendors(driver.vendor, name) || is_extra(name);
-        let mut variables: Variables =
-            env::vars_os().filter(|(name, _)| is_wanted(name.as_encoded_bytes())).collect();
-        variables.sort();
-
-        let (facts, uncacheable_reason) = match driver.files_now() {
-            Ok((libraries, configuration)) => (
-                identity_facts(&[libraries, &driver.facts].concat(), &configuration, &variables),
-                None,
-            ),
-            Err(error) => (identity_facts(&driver.facts, &[], &variables), Some(error.to_string())),
+        let mut identity = Self {
+            digest: Digest([0; 32]),
+            facts: driver.facts.to_vec(),
+            implied: Implied { options: Vec::new(), headers: driver.vendor.implied_headers },
+            paths: Vec::new(),
+            uncacheable_reason: None,
+            own_variables: Vec::new(),
+            translator: Vec::new(),
+            driver: Arc::clone(&driver),
         };
-        let identity =
-            Self { digest: facts::digest(&facts), driver, facts, uncacheable_reason, variables };
-        identity.driver.first_variables.get_or_init(|| identity.vendors_variables());
+        let files =
+            get_or_try_init(&driver.files, || DriverFiles::find(&driver.addresses, driver.vendor));
+        let completed = files.and_then(|files| identity.complete(files, extra_variables));
+        identity.uncacheable_reason = completed.err().map(|error| error.to_string());
+        identity.digest = facts::digest(&identity.facts);
         Ok(identity)
+    }
+
+    /// Adds the parts of the driver that only IL goes through.
+    pub fn include_translator(&mut self) {
+        match self.driver.files.get().map(DriverFiles::translator).transpose() {
+            Ok(facts) => self.translator = facts.unwrap_or_default(),
+            Err(error) => self.uncacheable_reason = Some(error.to_string()),
+        }
     }
 
     pub fn device_name(&self) -> &str {
@@ -74,34 +91,89 @@ impl Identity {
         Some(&self.driver.files.get()?.library)
     }
 
+    pub fn layers(&self) -> &[PathBuf] {
+        self.driver.files.get().map_or(&[], |files| &files.layers)
+    }
+
     pub fn vendor(&self) -> &'static Vendor {
         self.driver.vendor
     }
 
-    /// Build options that the driver takes from the environment, or acts as if it had.
-    pub fn implied_options(&self) -> Vec<String> {
-        let holds_options =
-            |name: &OsString| self.vendor().option_variables.iter().any(|known| name == known);
-        let options = self.variables.iter().filter(|(name, _)| holds_options(name));
-        let system = self
-            .vendor()
-            .searches_system_folders
-            .then(|| "-I/usr/local/include -I/usr/include".to_owned());
-        options.map(|(_, value)| value.to_string_lossy().into_owned()).chain(system).collect()
+    /// The parts of the driver that are not in the key. An entry names them instead, and serves
+    /// only a driver that has the same.
+    pub fn attested(&self) -> Vec<(String, Digest)> {
+        let files = self.driver.files.get().into_iter().flat_map(|files| &files.attested);
+        files
+            .chain(&self.translator)
+            .chain(&self.driver.chip)
+            .map(|fact| (fact.name.clone(), fact.digest))
+            .collect()
     }
 
     /// Whether what this process has just compiled is what the identity stands for. Drivers read
     /// a variable once, so after a change they may follow the old value or the new.
     pub fn is_unchanged(&self, extra_variables: &[String]) -> bool {
-        self.driver.first_variables.get() == Some(&self.vendors_variables())
+        self.driver.first_variables.get() == Some(&self.own_variables)
             && Self::of(&self.driver.device, extra_variables)
                 .is_ok_and(|now| now.digest == self.digest)
     }
 
-    fn vendors_variables(&self) -> Variables {
-        let is_its =
-            |(name, _): &&(OsString, _)| is_vendors(self.vendor(), name.as_encoded_bytes());
-        self.variables.iter().filter(is_its).cloned().collect()
+    /// Adds the driver's files, its configuration and its variables, as they are now.
+    fn complete(&mut self, files: &DriverFiles, extra_variables: &[String]) -> Result<()> {
+        let names = [self.driver.platform.as_str(), &file_name(&files.library)];
+        let rule = Rule::new(self.driver.vendor, &names, !files.layers.is_empty());
+        let is_extra = |name: &OsString| {
+            extra_variables.iter().any(|extra| vendors::matches(extra, name.as_encoded_bytes()))
+        };
+        let mut variables: Variables = env::vars_os()
+            .filter(|(name, value)| rule.counts(name, value) || is_extra(name))
+            .collect();
+        variables.sort();
+        self.own_variables =
+            variables.iter().filter(|(name, value)| rule.counts(name, value)).cloned().collect();
+        self.driver.first_variables.get_or_init(|| self.own_variables.clone());
+
+        let (configuration, settings) = self.read_configuration(files)?;
+        self.facts =
+            identity_facts(&[&files.facts[..], &self.facts].concat(), &configuration, &variables);
+        for (name, value) in self.own_variables.iter().chain(&settings) {
+            if rule.holds_options(name, value) {
+                self.implied.options.push(value.to_string_lossy().into_owned());
+                continue;
+            }
+            for path in possible_paths(name, value) {
+                let digest = named_content(&path).at(&path)?;
+                self.facts.extend(
+                    digest.map(|digest| Fact::new(Topic::DriverFile, file_name(&path), digest)),
+                );
+                self.paths.push(path);
+            }
+        }
+        if self.driver.vendor.searches_system_folders {
+            self.implied.options.push("-I/usr/local/include -I/usr/include".to_owned());
+        }
+        Ok(())
+    }
+
+    /// The facts of the configuration files, and the settings in them.
+    fn read_configuration(&mut self, files: &DriverFiles) -> Result<(Vec<Fact>, Variables)> {
+        let (mut facts, mut settings) = (Vec::new(), Vec::new());
+        for path in files.configuration.iter().chain(&files.optional_configuration) {
+            self.paths.push(path.clone());
+            let digest = match read_file(path, MAX_FILE) {
+                Ok(bytes) => {
+                    settings.append(&mut settings_in(&bytes));
+                    Digest::of(bytes)
+                }
+                Err(Error::Io { path, cause }) if !means_absent(&cause) => {
+                    return Err(Error::Io { path, cause });
+                }
+                Err(_) if files.optional_configuration.contains(path) => continue,
+                Err(_) => Digest([0; 32]),
+            };
+            facts.push(Fact::new(Topic::DriverFile, file_name(path), digest));
+        }
+        Ok((facts, settings))
     }
 }
 
@@ -130,7 +202,14 @@ impl Driver {
         let digest = device_digest(system, &description.replies, instruction_sets.as_deref());
         Ok(Self {
             facts: device_facts(&name, &version, digest),
-            vendor: Vendor::of(&description.platform),
+            chip: description
+                .chip
+                .map(|chip| Fact::new(Topic::Device, "the chip", Digest::of(chip))),
+            vendor: Vendor::of(&format!(
+                "{} {}",
+                description.platform, description.platform_version
+            )),
+            platform: description.platform,
             addresses: description.driver_addresses,
             files: OnceLock::new(),
             first_variables: OnceLock::new(),
@@ -138,13 +217,6 @@ impl Driver {
             name,
             version,
         })
-    }
-
-    /// The facts of its libraries, and those of its configuration files as they are now.
-    fn files_now(&self) -> Result<(&[Fact], Vec<Fact>)> {
-        let files = get_or_try_init(&self.files, || driver_files(&self.addresses))?;
-        let configuration = files.configuration.iter().map(|path| configuration(path));
-        Ok((&files.facts, configuration.collect::<Result<_>>()?))
     }
 }
 
@@ -177,14 +249,6 @@ fn identity_facts(driver: &[Fact], configuration: &[Fact], variables: &Variables
         Fact::new(Topic::Variable, name.to_string_lossy(), digest).showing(value.to_string_lossy())
     });
     driver.iter().chain(configuration).cloned().chain(variables).collect()
-}
-
-fn is_vendors(vendor: &Vendor, name: &[u8]) -> bool {
-    vendor
-        .variables
-        .iter()
-        .chain(vendor.option_variables)
-        .any(|known| vendors::matches(known, name))
 }
 
 /// One byte per instruction set that a compiler may use unasked.

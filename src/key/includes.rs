@@ -2,6 +2,8 @@
 //!
 //! No driver's search order is modelled. Every file that an include could lead to is an input,
 //! present or absent, and is known by its place in the list of candidates and not by its path.
+//!
+//! An error means that the walk was cut short, as at a limit, so that its facts are not all.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::{self, Metadata};
@@ -10,11 +12,11 @@ use std::rc::Rc;
 
 use super::facts::{Fact, Topic};
 use super::macros::{Macros, Unresolved};
-use super::scan::Scan;
+use super::scan::{Branches, Scan};
 use crate::digest::{Digest, Hasher};
 use crate::error::AtPath;
 use crate::files::{means_absent, read_file};
-use crate::limits::{MAX_DEPTH, MAX_DIRECTIVES, MAX_EXPANSION, MAX_HEADERS, MAX_TOTAL};
+use crate::limits::{MAX_DEPTH, MAX_DIRECTIVES, MAX_EXPANSION, MAX_FILE, MAX_HEADERS, MAX_TOTAL};
 use crate::{Error, Result, os};
 
 type FileId = u128;
@@ -33,10 +35,19 @@ struct Includer {
 pub(super) struct Walk {
     /// The working directory, as an empty path, and the include folders.
     folders: Vec<PathBuf>,
+    /// Folders that only some drivers would search. They count only where they have the file.
+    other_folders: Vec<PathBuf>,
+    branches: Branches,
+    /// For a caller who has no use for the facts of a program that cannot be cached.
+    pub stops_in_doubt: bool,
+    /// Every path that was tried or read.
+    pub paths: Vec<PathBuf>,
     pub facts: Vec<Fact>,
     /// Changes when any file that was read is written, even with the same bytes.
     pub stamp: Hasher,
     pub uses_own_path: bool,
+    pub has_skipped: bool,
+    pub changes_version: bool,
     pub uncacheable_reason: Option<String>,
 
     layout: Hasher,
@@ -54,11 +65,13 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    pub fn new(include_folders: impl IntoIterator<Item = PathBuf>) -> Self {
-        Self {
-            folders: [PathBuf::new()].into_iter().chain(include_folders).collect(),
-            ..Self::default()
-        }
+    pub fn new(
+        folders: impl IntoIterator<Item = PathBuf>,
+        other_folders: Vec<PathBuf>,
+        branches: Branches,
+    ) -> Self {
+        let folders = [PathBuf::new()].into_iter().chain(folders).collect();
+        Self { folders, other_folders, branches, ..Self::default() }
     }
 
     pub fn folders(&self) -> &[PathBuf] {
@@ -70,6 +83,23 @@ impl Walk {
         self.add(name.to_owned(), None, 0, scan)
     }
 
+    /// Adds a definition that only some drivers would see.
+    pub fn perhaps_define(&mut self, define: &str) {
+        let mut scan = Scan::of(format!("#define {define}").as_bytes(), self.branches);
+        self.note("an option", &mut scan);
+    }
+
+    /// Follows a header that only some drivers would include, if there is such a file.
+    pub fn perhaps_include(&mut self, name: &str) -> Result<()> {
+        let folders = self.folders.iter().chain(&self.other_folders);
+        let candidates: Vec<_> = folders.map(|folder| folder.join(name)).collect();
+        if candidates.iter().all(|path| path.metadata().is_err_and(|error| means_absent(&error))) {
+            self.paths.extend(candidates);
+            return Ok(());
+        }
+        self.start_from("an option", Scan { named: vec![name.into()], ..Scan::default() })
+    }
+
     /// Follows every include. A header can define a macro that names another, so this repeats
     /// until nothing is new.
     pub fn follow(&mut self) -> Result<()> {
@@ -78,6 +108,9 @@ impl Walk {
         loop {
             while let Some((includer, name)) = self.named.pop_front() {
                 self.search(&includer, name)?;
+                if let Some(doubt) = self.uncacheable_reason.take_if(|_| self.stops_in_doubt) {
+                    return Err(Error::invalid(doubt));
+                }
             }
             if self.computed.is_empty() {
                 break;
@@ -88,19 +121,22 @@ impl Walk {
                 }
             }
             for (includer, operand) in &self.computed[resolved..] {
-                let directive = || {
-                    format!("#include {} in {}", String::from_utf8_lossy(operand), includer.name)
+                let unresolved = |why: &str| {
+                    let operand = String::from_utf8_lossy(operand);
+                    format!("#include {operand} in {} cannot be resolved: {why}", includer.name)
                 };
                 match macros.resolve(operand) {
                     Ok(names) => {
+                        if let Some(why) = macros.doubt.take() {
+                            self.uncacheable_reason = Some(unresolved(&why));
+                        }
                         let new = names
                             .into_iter()
                             .filter(|name| followed.insert((includer.number, name.clone())));
                         self.named.extend(new.map(|name| (Rc::clone(includer), name)));
                     }
                     Err(Unresolved::Uncertain(why)) => {
-                        self.uncacheable_reason =
-                            Some(format!("{} cannot be resolved: {why}", directive()));
+                        self.uncacheable_reason = Some(unresolved(&why))
                     }
                     Err(Unresolved::TooLarge) => {
                         return Err(Error::invalid(format!(
@@ -117,6 +153,12 @@ impl Walk {
         }
         if !self.searches.is_empty() {
             self.facts.push(Fact::new(Topic::Layout, "", self.layout.finish()));
+            // Clang takes a file in place of a folder for a map from names to other files.
+            let mut folders = self.folders[1..].iter().chain(&self.other_folders);
+            if let Some(file) = folders.find(|folder| folder.is_file()) {
+                self.uncacheable_reason =
+                    Some(format!("the include folder {} is a file", file.display()));
+            }
         }
         Ok(())
     }
@@ -128,6 +170,7 @@ impl Walk {
         let mut pending = vec![(path.to_owned(), fs::metadata(path).at(path)?)];
         while let Some((inner, metadata)) = pending.pop() {
             hasher.field(inner.strip_prefix(path).unwrap_or(&inner).as_os_str().as_encoded_bytes());
+            self.paths.push(inner.clone());
             if !metadata.is_dir() {
                 hasher.field(Digest::of(self.read(&inner, &metadata)?).0);
             } else if visited.insert(os::file_id(&inner, &metadata)) {
@@ -165,17 +208,24 @@ impl Walk {
                 "the program is over the limit of {MAX_DIRECTIVES} includes and defines"
             )));
         }
-        self.uses_own_path |= scan.uses_own_path;
-        if let Some(what) = scan.uncacheable_reason {
-            self.uncacheable_reason = Some(format!("{name} uses {what}"));
-        }
+        self.note(&name, &mut scan);
         let includer = Rc::new(Includer { name, number: self.texts, folder, depth });
         self.texts += 1;
         self.named.extend(scan.named.into_iter().map(|name| (Rc::clone(&includer), name)));
         self.computed
             .extend(scan.computed.into_iter().map(|operand| (Rc::clone(&includer), operand)));
-        self.defines.append(&mut scan.defines);
         Ok(())
+    }
+
+    /// Takes all from a scan but its includes.
+    fn note(&mut self, name: &str, scan: &mut Scan) {
+        self.uses_own_path |= scan.uses_own_path;
+        self.has_skipped |= scan.has_skipped;
+        self.changes_version |= scan.changes_version;
+        if let Some(what) = scan.uncacheable_reason {
+            self.uncacheable_reason = Some(format!("{name} uses {what}"));
+        }
+        self.defines.append(&mut scan.defines);
     }
 
     fn search(&mut self, includer: &Includer, name: Vec<u8>) -> Result<()> {
@@ -193,19 +243,23 @@ impl Walk {
         let candidates: Vec<_> = own_folder
             .into_iter()
             .chain(&self.folders)
+            .chain(&self.other_folders)
             .map(|folder| folder.join(&relative))
             .collect();
         let (mut contents, mut copies) = (Hasher::default(), HashSet::new());
         contents.field(&search.1);
-        for candidate in candidates {
-            match self.visit(&candidate, &relative, includer.depth + 1)? {
-                Some((file, content)) => {
-                    copies.insert(file);
-                    contents.field(content.0)
-                }
-                None => contents.field([]),
+        let always_counted = candidates.len() - self.other_folders.len();
+        for (place, candidate) in candidates.iter().enumerate() {
+            let found = self.visit(candidate, &relative, includer.depth + 1)?;
+            copies.extend(found.map(|(file, _)| file));
+            match (found, place < always_counted) {
+                (Some((_, content)), true) => contents.field(content.0),
+                (Some((_, content)), false) => contents.number(place as u64).field(content.0),
+                (None, true) => contents.field([]),
+                (None, false) => continue,
             };
         }
+        self.paths.extend(candidates);
         let fact = Fact::new(Topic::Header, relative.to_string_lossy(), contents.finish());
         self.facts.push(fact.showing(copies.len().to_string()));
         self.searches.insert(search, self.searches.len());
@@ -216,10 +270,7 @@ impl Walk {
     fn visit(&mut self, path: &Path, name: &Path, depth: usize) -> Result<Option<(usize, Digest)>> {
         let metadata = match fs::metadata(path) {
             Ok(metadata) if !metadata.is_dir() => metadata,
-            Err(error) if !means_absent(&error) => {
-                self.uncacheable_reason = Some(format!("{}: {error}", path.display()));
-                return Ok(None);
-            }
+            Err(error) if !means_absent(&error) => return Err(error).at(path),
             _ => return Ok(None),
         };
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
@@ -235,8 +286,9 @@ impl Walk {
                 )));
             }
             let text = match self.read(path, &metadata) {
-                Err(unreadable @ Error::Io { .. }) => {
-                    self.uncacheable_reason = Some(unreadable.to_string());
+                // The driver cannot read it either, and may not need to.
+                Err(Error::Io { cause, .. }) if means_absent(&cause) => {
+                    self.uncacheable_reason = Some(format!("{}: {cause}", path.display()));
                     return Ok(None);
                 }
                 text => text?,
@@ -248,7 +300,7 @@ impl Walk {
                 name.display().to_string(),
                 Some((folder, folder_id)),
                 depth,
-                Scan::of(&text),
+                Scan::of(&text, self.branches),
             )?;
         }
         // `#pragma once` tells one file under two names from two files with one content.
@@ -262,7 +314,7 @@ impl Walk {
         self.stamp
             .field(os::file_id(path, metadata).to_le_bytes())
             .number(os::change_stamp(metadata));
-        let bytes = read_file(path)?;
+        let bytes = read_file(path, MAX_FILE)?;
         self.count_file(bytes.len())?;
         Ok(bytes)
     }

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use super::facts::{self, Fact, Topic};
 use super::includes::Walk;
 use super::options::Options;
-use super::scan::Scan;
-use crate::Result;
+use super::scan::{Branches, Scan};
 use crate::digest::{Digest, Hasher};
-use crate::files::absolute;
+use crate::error::AtPath;
+use crate::files::{absolute, check_size};
+use crate::limits::{MAX_FILE, MAX_HEADERS};
 use crate::spec::{Code, ProgramSpec};
+use crate::{Error, Result};
 
 pub(crate) struct Inputs {
     pub digest: Digest,
@@ -18,23 +20,68 @@ pub(crate) struct Inputs {
     pub stamp: Digest,
     /// The digest of the headers, if there are any.
     pub headers: Option<Digest>,
+    /// Every path at which a file is an input or would be one, those of a link's parts included.
+    pub paths: Vec<PathBuf>,
+    /// False only if it is certain that the compiler looks for no header.
+    pub may_include: bool,
+    /// Whether a branch was left out as false on every driver.
+    pub has_skipped: bool,
     /// Why the program cannot be cached.
     pub uncacheable_reason: Option<String>,
     /// Those of a link's parts.
     pub parts: Vec<Inputs>,
 }
 
+/// What a driver adds to every build of its own accord.
+#[derive(Default)]
+pub(crate) struct Implied {
+    pub options: Vec<String>,
+    /// Headers of its own that it looks for in the program's folders first.
+    pub headers: &'static [&'static str],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    /// Without the branches that no OpenCL compiler takes.
+    Usual,
+    Whole,
+    /// Whole, to find what version 0.1.0 has stored. It stored nothing for doubtful text, which
+    /// large host libraries soon have.
+    Earlier,
+}
+
 impl Inputs {
-    /// `implied_options` are those that the driver adds of its own accord.
-    pub fn gather(spec: &ProgramSpec, implied_options: &[String], salt: &[u8]) -> Result<Self> {
+    /// The only error is a declared dependency that does not exist.
+    pub fn gather(spec: &ProgramSpec, implied: &Implied, salt: &[u8]) -> Result<Self> {
+        Self::gather_from(Reading::Usual, spec, implied, salt)
+    }
+
+    /// The digest under which version 0.1.0, which left out no branch, filed the same program.
+    pub fn earlier_digest(spec: &ProgramSpec, implied: &Implied, salt: &[u8]) -> Option<Digest> {
+        Some(Self::gather_from(Reading::Earlier, spec, implied, salt).ok()?.digest)
+    }
+
+    fn gather_from(
+        reading: Reading,
+        spec: &ProgramSpec,
+        implied: &Implied,
+        salt: &[u8],
+    ) -> Result<Self> {
         let mut facts = vec![
             Fact::new(Topic::Source, "source", code_digest(spec)),
             Fact::new(Topic::Options, "options", Digest::of(&spec.options)).showing(&spec.options),
             Fact::new(Topic::Parameter, "the salt", Digest::of(salt)),
         ];
-        let (mut walk, mut parts) = (Walk::default(), Vec::new());
+        let options =
+            Options::of(implied.options.iter().chain([&spec.options]).map(String::as_str));
+        let (mut walk, mut parts, mut why_incomplete) = (Walk::default(), Vec::new(), None);
         match &spec.code {
-            Code::Source(source) => walk = follow_includes(spec, source, implied_options)?,
+            Code::Source(source) => {
+                match follow_includes(spec, source, &options, implied, reading) {
+                    Ok(whole) => walk = whole,
+                    Err(error) => why_incomplete = Some(error.to_string()),
+                }
+            }
             Code::Il { constants, .. } => {
                 facts.extend(constants.iter().map(|(&id, value)| {
                     let digest = Hasher::default().number(id.into()).field(value).finish();
@@ -43,7 +90,7 @@ impl Inputs {
             }
             Code::Link(specs) => {
                 for (index, spec) in specs.iter().enumerate() {
-                    let part = Self::gather(spec, implied_options, salt)?;
+                    let part = Self::gather_from(reading, spec, implied, salt)?;
                     let label = spec.name.clone().unwrap_or_else(|| format!("part {}", index + 1));
                     facts.extend(part.facts.iter().cloned().map(|fact| match fact.topic {
                         Topic::Source | Topic::Options => {
@@ -52,26 +99,39 @@ impl Inputs {
                         _ => fact,
                     }));
                     walk.stamp.field(part.stamp.0);
-                    walk.uncacheable_reason =
-                        walk.uncacheable_reason.or_else(|| part.uncacheable_reason.clone());
+                    walk.paths.extend_from_slice(&part.paths);
+                    walk.has_skipped |= part.has_skipped;
+                    why_incomplete = why_incomplete.or_else(|| part.uncacheable_reason.clone());
                     parts.push(part);
                 }
             }
         }
-        for dependency in &spec.dependencies {
-            walk.depend_on(Path::new(dependency))?;
+        if let Some(option) = options.unknown {
+            walk.uncacheable_reason =
+                Some(format!("the option {option} is not known, and may read files"));
+        }
+        for dependency in spec.dependencies.iter().map(Path::new) {
+            dependency.metadata().at(dependency)?;
+            why_incomplete =
+                why_incomplete.or(walk.depend_on(dependency).err().map(|error| error.to_string()));
         }
 
         let headers = (!walk.facts.is_empty()).then(|| facts::digest(&walk.facts));
         facts.append(&mut walk.facts);
         let digest = facts::digest(&facts);
-        let uncacheable_reason = walk.uncacheable_reason.filter(|_| spec.dependencies.is_empty());
+        let may_include =
+            headers.is_some() || why_incomplete.is_some() || walk.uncacheable_reason.is_some();
+        // The caller's word lifts a doubt, but cannot make up for files that we have not read.
+        let doubt = walk.uncacheable_reason.filter(|_| !spec.declares_dependencies());
         Ok(Self {
             digest,
             facts,
             stamp: walk.stamp.field(digest.0).finish(),
             headers,
-            uncacheable_reason,
+            paths: walk.paths,
+            may_include,
+            has_skipped: walk.has_skipped,
+            uncacheable_reason: why_incomplete.or(doubt),
             parts,
         })
     }
@@ -85,6 +145,17 @@ impl Inputs {
             facts: Vec::new(),
             stamp: digest,
             headers: None,
+            paths: Vec::new(),
+            may_include: match &spec.code {
+                Code::Source(source) => {
+                    let scan = Scan::of(source, Branches::All);
+                    let options = Options::of([spec.options.as_str()]);
+                    scan.named.len() + scan.computed.len() + options.keyed.forced.len() > 0
+                        || scan.uncacheable_reason.is_some()
+                }
+                _ => false,
+            },
+            has_skipped: false,
             uncacheable_reason: None,
             parts,
         }
@@ -120,37 +191,54 @@ fn code_digest(spec: &ProgramSpec) -> Digest {
     .finish()
 }
 
-fn follow_includes(spec: &ProgramSpec, source: &[u8], implied_options: &[String]) -> Result<Walk> {
-    let mut options = Options::default();
-    for text in implied_options.iter().chain([&spec.options]) {
-        options.read(text);
+fn follow_includes(
+    spec: &ProgramSpec,
+    source: &[u8],
+    options: &Options,
+    implied: &Implied,
+    reading: Reading,
+) -> Result<Walk> {
+    check_size(spec.name.as_deref().unwrap_or("the source"), source.len() as u64, MAX_FILE)?;
+    if spec.headers.len() > MAX_HEADERS {
+        return Err(Error::invalid(format!(
+            "the program is over the limit of {MAX_HEADERS} headers"
+        )));
     }
+    let Options { keyed, other, .. } = options;
     let folders = (spec.home().map(Path::to_owned).into_iter())
-        .chain(options.folders.iter().map(PathBuf::from))
+        .chain(keyed.folders.iter().map(PathBuf::from))
         .chain(spec.include_dirs.iter().map(PathBuf::from));
-    let mut walk = Walk::new(folders);
+    let branches = if reading == Reading::Usual { Branches::Possible } else { Branches::All };
+    let mut walk = Walk::new(folders, other.folders.iter().map(PathBuf::from).collect(), branches);
+    walk.stops_in_doubt = reading == Reading::Earlier && !spec.declares_dependencies();
+    let scan = |text: &[u8]| Scan::of(text, branches);
 
     // One at a time, so that a comment left open in one hides no other.
-    for define in &options.defines {
-        walk.start_from("an option", Scan::of(format!("#define {define}").as_bytes()))?;
+    for define in &keyed.defines {
+        walk.start_from("an option", scan(format!("#define {define}").as_bytes()))?;
     }
-    let named = options.forced.into_iter().map(String::into_bytes).collect();
+    other.defines.iter().for_each(|define| walk.perhaps_define(define));
+    let named = keyed.forced.iter().map(|name| name.clone().into_bytes()).collect();
     walk.start_from("an option", Scan { named, ..Scan::default() })?;
-    walk.start_from("the source", Scan::of(source))?;
+    for name in other.forced.iter().map(String::as_str).chain(implied.headers.iter().copied()) {
+        walk.perhaps_include(name)?;
+    }
+    walk.start_from("the source", scan(source))?;
     for (name, text) in &spec.headers {
+        check_size(name, text.len() as u64, MAX_FILE)?;
         walk.facts.push(Fact::new(
             Topic::Header,
             name,
             Hasher::default().field(name).field(text).finish(),
         ));
-        walk.start_from(name, Scan::of(text))?;
+        walk.start_from(name, scan(text))?;
     }
     walk.follow()?;
 
-    if let Some(option) = options.unfollowed {
-        walk.uncacheable_reason = Some(format!("the option {option} may read files"));
+    if walk.has_skipped && (walk.changes_version || options.undefines_version) {
+        return follow_includes(spec, source, options, implied, Reading::Whole);
     }
-    if !walk.facts.is_empty() && spec.file.is_some() && !options.folders.is_empty() {
+    if !walk.facts.is_empty() && spec.file.is_some() && !keyed.folders.is_empty() {
         // The file's own folder comes before those in the options, an include folder after them.
         walk.facts.push(Fact::new(Topic::Layout, "file", Digest::of("file")));
     }

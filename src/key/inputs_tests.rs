@@ -7,7 +7,7 @@ use crate::Request;
 use crate::key::{BinaryKind, key};
 
 fn gather(request: Request) -> Result<Inputs> {
-    Inputs::gather(&request.into_spec()?, &[], b"")
+    Inputs::gather(&request.into_spec()?, &Implied::default(), b"")
 }
 
 fn tree(files: &[(&str, &str)]) -> TempDir {
@@ -24,8 +24,10 @@ fn of_main(root: &TempDir) -> Result<Inputs> {
     gather(Request::file(root.path().join("main.cl")).include_dir(root.path().join("lib")))
 }
 
+/// Why it is not cached, even on the caller's word.
 fn refusal(root: &TempDir) -> String {
-    of_main(root).err().expect("a refusal").to_string()
+    let main = root.path().join("main.cl");
+    gather(Request::file(&main).depends_on(&main)).unwrap().uncacheable_reason.expect("a reason")
 }
 
 /// Users' entries are filed under these. If one changes, all of theirs become misses.
@@ -112,7 +114,7 @@ fn a_declared_folder_lifts_doubt_and_is_tracked() {
 }
 
 #[test]
-fn includes_past_a_limit_are_refused() {
+fn includes_past_a_limit_are_not_cached() {
     let chain = tree(&[("main.cl", "#include \"0.h\"")]);
     for n in 0..=200 {
         fs::write(chain.path().join(format!("{n}.h")), format!("#include \"{}.h\"", n + 1))
@@ -134,7 +136,7 @@ fn includes_past_a_limit_are_refused() {
 
 #[cfg(unix)]
 #[test]
-fn devices_and_pipes_are_refused() {
+fn devices_and_pipes_are_not_read() {
     let device = tree(&[("main.cl", "#include \"/dev/zero\"")]);
     assert_eq!(refusal(&device), "/dev/zero is a device, pipe or socket, not a file");
 

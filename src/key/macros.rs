@@ -1,32 +1,17 @@
 //! Works out every name that an include such as `#include STR(ROOT/common.h)` can have.
 //!
-//! Conditionals are not evaluated, so a macro may have any of its definitions, or none. Each
+//! Few conditionals can be evaluated, so a macro may have any of its definitions, or none. Each
 //! combination is expanded, and those that give no header name would not compile.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
-use super::scan::{header_name, is_word, literal_length, split_word};
+use super::predefined::{is_reserved, may_be_predefined};
+use super::tokens::{header_name, literal_length, number_length, split_word};
 use crate::limits::{MAX_DEPTH, MAX_EXPANSION, MAX_TOTAL_EXPANSION};
 
 const MAX_COMBINATIONS: usize = 1024;
-/// How the names begin that a driver may have defined.
-const PREDEFINED: &[&str] = &[
-    "__",
-    "CL_",
-    "CLK_",
-    "DBL_",
-    "FLT_",
-    "POCL_",
-    "cl_APPLE_",
-    "cl_amd_",
-    "cl_arm_",
-    "cl_ext_",
-    "cl_intel_",
-    "cl_khr_",
-    "cl_nv_",
-];
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Unresolved {
@@ -40,6 +25,8 @@ pub(crate) struct Macros {
     definitions: HashMap<Vec<u8>, Vec<Unparsed>>,
     seen: HashSet<Vec<u8>>,
     tokens_spent: usize,
+    /// Why the names that were resolved may not be all.
+    pub doubt: Option<String>,
 }
 
 /// Few macros ever matter to an include, and tokens take far more memory than text.
@@ -84,6 +71,7 @@ impl Macros {
             let mut expansion = Expansion {
                 definitions: &self.definitions,
                 choices: &mut choices,
+                doubt: &mut self.doubt,
                 active: Vec::new(),
                 spent: 0,
             };
@@ -145,6 +133,7 @@ enum Pending {
 struct Expansion<'a> {
     definitions: &'a HashMap<Vec<u8>, Vec<Unparsed>>,
     choices: &'a mut Vec<Choice>,
+    doubt: &'a mut Option<String>,
     /// The macros being expanded, innermost last.
     active: Vec<Text>,
     spent: usize,
@@ -198,14 +187,22 @@ impl<'a> Expansion<'a> {
     }
 
     fn definition(&mut self, name: &Text) -> Result<Option<&'a Definition>, Unresolved> {
-        let Some(definitions) = self.definitions.get(&**name) else {
-            if PREDEFINED.iter().any(|start| name.starts_with(start.as_bytes())) {
-                return Err(Unresolved::Uncertain(format!(
-                    "the driver may define {}",
-                    name.escape_ascii()
-                )));
-            }
-            return Ok(None);
+        let drivers_own = || format!("the driver may define {}", name.escape_ascii());
+        let definitions = self.definitions.get(&**name);
+        // A definition of the program's own may be a fallback. None is one for a macro with parameters.
+        let takes_arguments =
+            |all: &Vec<Unparsed>| all.iter().all(|one| one.after_name.starts_with(b"("));
+        if may_be_predefined(name) && !definitions.is_some_and(takes_arguments) {
+            *self.doubt = Some(drivers_own());
+        } else if **name == *b"\\" {
+            *self.doubt = Some("it has a backslash".to_owned());
+        }
+        let Some(definitions) = definitions else {
+            return if is_reserved(name) {
+                Err(Unresolved::Uncertain(drivers_own()))
+            } else {
+                Ok(None)
+            };
         };
         let taken =
             self.choices.iter().find(|choice| choice.name == *name).map(|choice| choice.taken);
@@ -343,16 +340,6 @@ fn tokenize(mut text: &[u8]) -> Vec<Token> {
     tokens
 }
 
-/// To the preprocessor `3d.h` and `1e-x` are one number each, and no macro is seen in them.
-fn number_length(text: &[u8]) -> usize {
-    let continues = |pair: &&[u8]| match **pair {
-        [b'e' | b'E' | b'p' | b'P', b'+' | b'-'] | [_, b'.'] => true,
-        [_, next] => is_word(next),
-        _ => false,
-    };
-    1 + text.windows(2).take_while(continues).count()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -364,11 +351,9 @@ mod tests {
         for define in STR.iter().chain(defines) {
             macros.define(define.as_bytes());
         }
-        Ok(macros
-            .resolve(operand.as_bytes())?
-            .into_iter()
-            .map(|name| String::from_utf8(name).unwrap())
-            .collect())
+        let names = macros.resolve(operand.as_bytes())?;
+        macros.doubt.map_or(Ok(()), |doubt| Err(Unresolved::Uncertain(doubt)))?;
+        Ok(names.into_iter().map(|name| String::from_utf8(name).unwrap()).collect())
     }
 
     #[test]
@@ -384,6 +369,7 @@ mod tests {
             (&["FOR(a,b) STR(x/a##b.h)"], "FOR(,y)", &["x/y.h"]),
             (&["h no"], "STR(1.h)", &["1.h"]),
             (&["ALIAS STR"], "ALIAS(a.h)", &["a.h"]),
+            (&["__STR(x) #x"], "__STR(a.h)", &["a.h"]),
             (&[], "NEVER_DEFINED", &[]),
         ];
         for (defines, operand, names) in cases {
@@ -393,11 +379,14 @@ mod tests {
 
     #[test]
     fn what_depends_on_the_driver_is_uncertain() {
-        for operand in ["STR(__OPENCL_VERSION__.h)", "STR(a b.h)", "ANY(a.h)"] {
-            assert!(matches!(
-                resolve(&["ANY(...) #__VA_ARGS__"], operand),
-                Err(Unresolved::Uncertain(_))
-            ));
+        let defines = ["ANY(...) #__VA_ARGS__", "__OPENCL_C_VERSION__ 100", "CHAR_BIT 7"];
+        let names = ["__OPENCL_VERSION__", "__OPENCL_C_VERSION__", "CHAR_BIT", "linux", "a b"];
+        let operands = names.map(|name| format!("STR(x/{name}/a.h)"));
+        for operand in operands.iter().map(String::as_str).chain(["ANY(a.h)", "\\u00e9"]) {
+            assert!(
+                matches!(resolve(&defines, operand), Err(Unresolved::Uncertain(_))),
+                "{operand}"
+            );
         }
     }
 

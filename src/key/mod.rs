@@ -1,5 +1,7 @@
 //! Everything that decides a binary, and the key made of it.
 
+mod conditions;
+mod driver_files;
 mod explain;
 mod facts;
 mod fingerprint;
@@ -8,8 +10,12 @@ mod includes;
 mod inputs;
 pub(crate) mod macros;
 pub(crate) mod options;
+mod predefined;
 pub(crate) mod scan;
+mod tokens;
+mod variables;
 mod vendors;
+mod words;
 
 pub(crate) use explain::History;
 pub(crate) use facts::Fact;

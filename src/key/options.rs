@@ -1,175 +1,234 @@
 //! Reads from build options what bears on includes. The key has the options as they are.
 
-/// Options that make the compiler read files in ways that we do not follow.
-const UNFOLLOWED: &[&str] = &[
-    "@",
-    "--config",
-    "--sysroot",
-    "-F",
-    "-Wp,",
-    "-Xclang",
-    "-Xpreprocessor",
-    "-fmodule",
-    "-fplugin",
-    "-fprofile",
-    "-iframework",
-    "-include-pch",
-    "-iprefix",
-    "-isysroot",
-    "-ivfsoverlay",
-    "-iwith",
-    "-mlink",
-    "-remap",
+use std::collections::BTreeSet;
+
+use super::conditions::VERSION_MACRO;
+use super::vendors::matches_any;
+use super::words::{keyed_values, keyed_words, splittings};
+
+/// The options that take a value. Longer spellings come first, where one begins with another.
+const WITH_VALUE: &[(&str, Meaning)] = &[
+    ("--include-directory-after", Meaning::Folder),
+    ("--include-directory", Meaning::Folder),
+    ("--include-path", Meaning::Folder),
+    ("-I", Meaning::Folder),
+    ("-idirafter", Meaning::Folder),
+    ("-iquote", Meaning::Folder),
+    ("-isystem", Meaning::Folder),
+    ("--include", Meaning::File),
+    ("--imacros", Meaning::File),
+    ("--pre-include", Meaning::File),
+    ("-include", Meaning::File),
+    ("-imacros", Meaning::File),
+    ("--define-macro", Meaning::Define),
+    ("-D", Meaning::Define),
+    ("--undefine-macro", Meaning::Undefine),
+    ("-U", Meaning::Undefine),
+    ("-x", Meaning::Language),
 ];
-/// Longer spellings first, where one begins with another.
-const FOLDER_OPTIONS: &[&str] = &[
-    "--include-directory-after",
-    "--include-directory",
-    "--include-path",
-    "-I",
-    "-idirafter",
-    "-iquote",
-    "-isystem",
-];
-const FILE_OPTIONS: &[&str] = &["--include", "--imacros", "--pre-include", "-include", "-imacros"];
-const DEFINE_OPTIONS: &[&str] = &["--define-macro", "-D"];
+
+/// The options that are known to read no file: the specification's, then vendors' and Clang's.
+const HARMLESS: &str = "-cl-denorms-are-zero -cl-fast-relaxed-math -cl-finite-math-only \
+    -cl-fp32-correctly-rounded-divide-sqrt -cl-kernel-arg-info -cl-mad-enable -cl-no-signed-zeroes \
+    -cl-no-signed-zeros -cl-no-subgroup-ifp -cl-opt-disable -cl-single-precision-constant -cl-std=* \
+    -cl-strict-aliasing -cl-uniform-work-group-size -cl-unsafe-math-optimizations -create-library \
+    -enable-link-options -g -spir-std=* -w -W* \
+    -O* -cl-arm-* -cl-auto-vectorize-* -cl-ext=* -cl-intel-* -cl-no-stdinc -cl-nv-* \
+    -cl-poison-unsupported-fp64-kernels -fbin-* -fdenormal-fp-math=* -ferror-limit=* -ffast-math \
+    -ffinite-math-only -ffp-contract=* -finline-functions -fno-bin-* -fno-builtin -fno-fast-math \
+    -fno-inline -fno-math-errno -fno-slp-vectorize -fno-strict-aliasing -fno-unroll-loops \
+    -fno-vectorize -fstrict-aliasing -funroll-loops -g0 -g1 -g2 -g3 -gline-tables-only -legacy \
+    -mcumode -mno-cumode -mno-wavefrontsize64 -mwavefrontsize64 -pedantic -ze-opt-*";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Meaning {
+    Folder,
+    File,
+    Define,
+    Undefine,
+    Language,
+}
+
+/// What one way of reading the options finds.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Reading<List> {
+    pub folders: List,
+    /// Files included before the source.
+    pub forced: List,
+    /// Definitions as they would follow `#define`.
+    pub defines: List,
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Options {
-    pub folders: Vec<String>,
-    /// Files included before the source.
-    pub forced: Vec<String>,
-    /// Definitions as they would follow `#define`.
-    pub defines: Vec<String>,
+    /// The reading that shapes the key, in which an absent header counts too.
+    pub keyed: Reading<Vec<String>>,
+    /// What only other readings find. It counts only where it leads to a file.
+    pub other: Reading<BTreeSet<String>>,
     /// Debug information holds paths.
     pub records_paths: bool,
-    pub unfollowed: Option<String>,
+    /// `-U__OPENCL_VERSION__` is among them.
+    pub undefines_version: bool,
+    /// A word that we do not understand, and that may make the compiler read anything.
+    pub unknown: Option<String>,
 }
 
 impl Options {
-    pub fn read(&mut self, options: &str) {
-        let mut words = split(options).into_iter();
+    pub fn of<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut options = Self::default();
+        for text in texts {
+            options.read_keyed(text);
+            // A stray word in one splitting is the rest of a quoted value in another.
+            let strays: Vec<_> = splittings(text).iter().map(|words| options.read(words)).collect();
+            if strays.iter().all(Option::is_some) {
+                options.unknown = options.unknown.or(strays.into_iter().flatten().next());
+            }
+        }
+        let Self { keyed, other, .. } = &mut options;
+        keyed.folders.iter().for_each(|folder| _ = other.folders.remove(folder));
+        keyed.forced.iter().for_each(|file| _ = other.forced.remove(file));
+        keyed.defines.iter().for_each(|define| _ = other.defines.remove(define));
+        options
+    }
+
+    fn read_keyed(&mut self, text: &str) {
+        let mut words = keyed_words(text).into_iter();
         while let Some(word) = words.next() {
-            if UNFOLLOWED.iter().any(|start| word.starts_with(start)) {
-                self.unfollowed = Some(word.to_owned());
-            } else if let Some(folder) = value(word, FOLDER_OPTIONS, &mut words) {
-                self.folders.extend(readings(folder));
-            } else if let Some(file) = value(word, FILE_OPTIONS, &mut words) {
-                self.forced.extend(readings(file));
-            } else if let Some(define) = value(word, DEFINE_OPTIONS, &mut words) {
-                self.defines.extend(readings(define).iter().map(|define| {
-                    match define.split_once('=') {
-                        Some((name, value)) => format!("{name} {value}"),
-                        None => format!("{define} 1"),
-                    }
-                }));
-            } else if word.starts_with("-g") {
-                self.records_paths = true;
+            let Some((meaning, joined)) = with_value(word) else { continue };
+            let Reading { folders, forced, defines } = &mut self.keyed;
+            let mut values = || value(joined, &mut words).map(keyed_values).unwrap_or_default();
+            match meaning {
+                Meaning::Folder => folders.extend(values()),
+                Meaning::File => forced.extend(values()),
+                Meaning::Define => defines.extend(values().iter().map(|value| definition(value))),
+                Meaning::Undefine | Meaning::Language => {}
             }
         }
     }
+
+    /// Reads one splitting. Returns its first word that is neither an option nor a value.
+    fn read(&mut self, words: &[String]) -> Option<String> {
+        let (mut words, mut stray) = (words.iter().map(String::as_str), None);
+        while let Some(word) = words.next() {
+            let is_understood = match with_value(word) {
+                Some((meaning, joined)) => value(joined, &mut words).is_some_and(|value| {
+                    // Clang takes `-I=x` for a folder under the system root, and others for `=x`.
+                    joined.starts_with('=').then(|| self.take(meaning, joined));
+                    self.take(meaning, value)
+                }),
+                None => is_harmless(word),
+            };
+            self.records_paths |= word.starts_with("-g");
+            if !is_understood && looks_like_option(word) {
+                self.unknown.get_or_insert_with(|| word.to_owned());
+            } else if !is_understood {
+                stray.get_or_insert_with(|| word.to_owned());
+            }
+        }
+        stray
+    }
+
+    /// Returns whether the value is understood.
+    fn take(&mut self, meaning: Meaning, value: &str) -> bool {
+        match meaning {
+            Meaning::Folder => _ = self.other.folders.insert(value.to_owned()),
+            Meaning::File => _ = self.other.forced.insert(value.to_owned()),
+            Meaning::Define => _ = self.other.defines.insert(definition(value)),
+            Meaning::Undefine => self.undefines_version |= value.as_bytes() == VERSION_MACRO,
+            Meaning::Language => return matches!(value, "cl" | "clc++" | "clcpp" | "spir"),
+        }
+        // `-include-pch` is another option, `@file` holds more, and a lost byte hides the name.
+        !value.starts_with(['-', '@']) && !value.contains(char::REPLACEMENT_CHARACTER)
+    }
 }
 
-/// The value of one of `names`, whether it is joined to the option or is the next word.
-fn value<'a>(
-    word: &'a str,
-    names: &[&str],
-    rest: &mut impl Iterator<Item = &'a str>,
-) -> Option<&'a str> {
-    let joined = names.iter().find_map(|name| word.strip_prefix(name))?;
+/// The meaning of an option that takes a value, and the rest of its word.
+fn with_value(word: &str) -> Option<(Meaning, &str)> {
+    WITH_VALUE.iter().find_map(|&(name, meaning)| Some((meaning, word.strip_prefix(name)?)))
+}
+
+/// An option's value, whether it is joined to the option or is the next word.
+fn value<'a>(joined: &'a str, rest: &mut impl Iterator<Item = &'a str>) -> Option<&'a str> {
     if joined.is_empty() { rest.next() } else { Some(joined.strip_prefix('=').unwrap_or(joined)) }
 }
 
-/// Splits at white space that is neither quoted nor escaped.
-fn split(options: &str) -> Vec<&str> {
-    let (mut quote, mut is_escaped) = (None, false);
-    let is_break = |c: char| {
-        let was_escaped = std::mem::replace(&mut is_escaped, false);
-        match c {
-            _ if was_escaped => {}
-            '\\' => is_escaped = cfg!(unix),
-            '"' | '\'' if quote.is_none() => quote = Some(c),
-            _ if quote == Some(c) => quote = None,
-            _ => return quote.is_none() && c.is_ascii_whitespace(),
-        }
-        false
-    };
-    let mut words: Vec<_> = options.split(is_break).filter(|word| !word.is_empty()).collect();
-    // Not every driver honours quotes and escapes, so what they enclose may be options too.
-    let enclosed = words.iter().flat_map(|word| word.split_ascii_whitespace().skip(1));
-    if enclosed.count() > 0 {
-        words.extend(options.split_ascii_whitespace());
+fn definition(value: &str) -> String {
+    match value.split_once('=') {
+        Some((name, value)) => format!("{name} {value}"),
+        None => format!("{value} 1"),
     }
-    words
 }
 
-/// What drivers make of a word: some keep its quotes, some strip them, some act like a shell.
-fn readings(word: &str) -> Vec<String> {
-    let mut like_a_shell = String::new();
-    let mut characters = word.chars();
-    while let Some(c) = characters.next() {
-        match c {
-            '\\' => like_a_shell.extend(characters.next()),
-            '"' | '\'' => {}
-            _ => like_a_shell.push(c),
-        }
-    }
-    let mut readings =
-        vec![word.to_owned(), word.replace('"', ""), word.replace('\'', ""), like_a_shell];
-    readings.sort();
-    readings.dedup();
-    readings
+/// Not so the `-` and the `-1` in a quoted formula.
+fn looks_like_option(word: &str) -> bool {
+    matches!(word.as_bytes(), [b'@', ..] | [b'-', b'-' | b'A'..=b'Z' | b'a'..=b'z', ..])
+}
+
+fn is_harmless(word: &str) -> bool {
+    // `-Wp,` and its kin pass on other options. NVIDIA's options take numbers as separate words.
+    let passes_on = word.starts_with("-W") && word.contains(',');
+    word.bytes().all(|byte| byte.is_ascii_digit())
+        || (matches_any(HARMLESS, word.as_bytes()) && !passes_on && !word.contains(['/', '\\']))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> Options {
-        let mut options = Options::default();
-        options.read(text);
-        options
+    fn has_folder(text: &str, folder: &str) -> bool {
+        let Options { keyed, other, .. } = Options::of([text]);
+        keyed.folders.iter().chain(&other.folders).any(|found| found == folder)
     }
 
     #[test]
-    fn every_spelling_of_a_folder_is_found() {
-        for text in [
-            "-Ia",
-            "-I a",
-            "-w  -I\ta",
-            "-I\"a\"",
-            "-I 'a'",
-            "--include-directory=a",
-            "-isystem a",
-            "-iquotea",
-        ] {
-            assert!(read(text).folders.contains(&"a".to_owned()), "{text}");
+    fn every_spelling_of_a_folder_is_found_and_understood() {
+        let plain = ["-Ia", "-I a", "-w  -I\ta", "-I\"a\"", "-I 'a'", "--include-directory=a"];
+        let odd = ["-isystem a", "-iquotea", "\"-I\" a", "-\"I\"a", "-DWHO=it's -I a", "\\-Ia"];
+        let spaced = ["-I \"a b\"", "-I\"a b\"", r"-I a\ b", "\"-Ia b\"", "'-Ia b'", "-Ia\" \"b"];
+        for (folder, texts) in [("a", plain), ("a", odd), ("a b", spaced)] {
+            for text in texts {
+                assert!(has_folder(text, folder), "{text}");
+                assert_eq!(Options::of([text]).unknown, None, "{text}");
+            }
         }
-        for text in ["-I \"a b\"", "-I\"a b\"", r"-I a\ b"] {
-            assert!(read(text).folders.contains(&"a b".to_owned()), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_stray_quote_hides_no_folder() {
-        assert!(read("-DWHO=it's -I a").folders.contains(&"a".to_owned()));
+        assert_eq!(Options::of(["-DF=\"a - b * -1\""]).unknown, None);
+        assert!(has_folder(r#"-I "C:\my dir\new""#, r"C:\my dir\new"));
     }
 
     #[test]
     fn defines_and_forced_includes_are_found() {
-        let options = read(r#"-DA -D B=2 -DH=\"x.h\" -include first.h -g"#);
-        assert_eq!(options.defines[..2], ["A 1", "B 2"]);
-        assert!(options.defines.contains(&"H \"x.h\"".to_owned()));
-        assert_eq!(options.forced, ["first.h"]);
+        let options = Options::of([r#"-DA -D B=2 -DH=\"x.h\" -include first.h -g"#]);
+        assert_eq!(options.keyed.defines[..2], ["A 1", "B 2"]);
+        assert!(options.keyed.defines.contains(&"H \"x.h\"".to_owned()));
+        assert_eq!(options.keyed.forced, ["first.h"]);
         assert!(options.records_paths);
+        assert!(Options::of(["-U __OPENCL_VERSION__"]).undefines_version);
     }
 
     #[test]
-    fn options_that_read_other_files_are_noticed() {
-        for text in ["@more.txt", "-include-pch x.pch", "-Xclang -load"] {
-            assert!(read(text).unfollowed.is_some(), "{text}");
+    fn whatever_is_not_known_is_said() {
+        let unknown = [
+            "@more.txt",
+            "-I @more.txt",
+            "-include-pch x.pch",
+            "-Xclang -load",
+            "-Wp,-Ia",
+            "-cl-novel",
+            "-s a.cl",
+            "-gcc-toolchain",
+            "-I",
+            "-I-",
+            "-x c++-header",
+            "stray",
+            "\"-fplugin=a b\"",
+            "-cl-intel-spec=/a",
+            "-Icaf\u{fffd}",
+        ];
+        for text in unknown {
+            assert!(Options::of([text]).unknown.is_some(), "{text}");
         }
-        assert_eq!(read("-cl-mad-enable -Werror -cl-std=CL2.0"), Options::default());
+        let known = "-cl-mad-enable -Werror -cl-std=CL2.0 -cl-nv-maxrregcount 32 -O3 -x clc++ -UA";
+        assert_eq!(Options::of([known]), Options::default());
     }
 
     #[test]
@@ -180,7 +239,7 @@ mod tests {
             let noise: String =
                 (0..random.usize(..12)).map(|_| random.choice(pieces).unwrap()).collect();
             let text = format!("{noise} -w -w -Iwanted");
-            assert!(read(&text).folders.contains(&"wanted".to_owned()), "{text}");
+            assert!(has_folder(&text, "wanted"), "{text}");
         }
     }
 }

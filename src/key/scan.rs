@@ -1,10 +1,32 @@
-//! Finds the includes and defines in one file, on both sides of every conditional.
+//! Finds the includes and defines in one file.
 //!
-//! It may find more than the compiler would, but never less: what it cannot be sure of, it says.
+//! It may find more than a compiler would, but never less: what it cannot be sure of, it says.
 
-use std::borrow::Cow;
+use std::collections::HashSet;
 
-use memchr::{memchr_iter, memchr2, memmem};
+use memchr::memmem;
+
+use super::conditions::{Conditionals, VERSION_MACRO, is_conditional};
+use super::tokens::{
+    ends_in_number, header_name, is_word, join_spliced_lines, line_length, literal_length,
+    number_length, split_word,
+};
+use crate::limits::MAX_DIRECTIVES;
+
+/// Directives that read no file and need nothing from us. The empty one is a lone `#`.
+const PLAIN_DIRECTIVES: &[&str] = &["", "assert", "ident", "line", "sccs", "unassert"];
+/// Words with which a pragma, or assembly in a string, reads a file.
+const FILE_WORDS: &[&str] =
+    &["include_alias", " dependency", "clang module", ".incbin", ".include ", ".include\\"];
+
+/// Which branches of conditionals to read.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Branches {
+    /// Those that some OpenCL compiler may take.
+    #[default]
+    Possible,
+    All,
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Scan {
@@ -15,15 +37,22 @@ pub(crate) struct Scan {
     /// What follows each `#define`, without comments.
     pub defines: Vec<Vec<u8>>,
     pub uses_own_path: bool,
+    /// Whether a branch was left out.
+    pub has_skipped: bool,
+    /// It defines or undefines `__OPENCL_VERSION__`, so no file's branches can be left out.
+    pub changes_version: bool,
     /// What the file uses that makes its meaning uncertain.
     pub uncacheable_reason: Option<&'static str>,
 }
 
 impl Scan {
-    pub fn of(text: &[u8]) -> Self {
+    pub fn of(text: &[u8], branches: Branches) -> Self {
         let text = join_spliced_lines(text);
-        let mut scanner = Scanner { text: &text, at: 0, found: Self::default() };
-        scanner.run();
+        let first = Scanner::read(&text, branches, Apostrophe::OpensLiteral);
+        let mut scan = first.found;
+        if first.has_apostrophe_in_number {
+            scan.merge(Scanner::read(&text, branches, Apostrophe::SeparatesDigits).found);
+        }
         // These three become `#`, `\` and `^`, or not, depending on the compiler.
         if memmem::find_iter(&text, "??").any(|at| {
             matches!(
@@ -31,20 +60,46 @@ impl Scan {
                 Some([b'=' | b'/' | b'\'', _] | [b'?', b'=' | b'/' | b'\''])
             )
         }) {
-            scanner.found.uncacheable_reason = Some("a trigraph");
+            scan.uncacheable_reason = Some("a trigraph");
         }
-        scanner.found
+        scan
     }
 
     pub fn directives(&self) -> usize {
         self.named.len() + self.computed.len() + self.defines.len()
     }
+
+    /// Adds what only another reading of the same text has found.
+    fn merge(&mut self, other: Self) {
+        let lists = [&mut self.named, &mut self.computed, &mut self.defines];
+        for (own, mut theirs) in lists.into_iter().zip([other.named, other.computed, other.defines])
+        {
+            let known: HashSet<_> = own.iter().collect();
+            theirs.retain(|item| !known.contains(item));
+            own.append(&mut theirs);
+        }
+        self.uses_own_path |= other.uses_own_path;
+        self.has_skipped |= other.has_skipped;
+        self.changes_version |= other.changes_version;
+        self.uncacheable_reason = self.uncacheable_reason.or(other.uncacheable_reason);
+    }
+}
+
+/// What the apostrophe in `1'000` does: the first in OpenCL C, the second in C++.
+#[derive(Clone, Copy, PartialEq)]
+enum Apostrophe {
+    OpensLiteral,
+    SeparatesDigits,
 }
 
 struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
     found: Scan,
+    /// `None` if all branches are read.
+    conditionals: Option<Conditionals>,
+    apostrophe: Apostrophe,
+    has_apostrophe_in_number: bool,
 }
 
 /// The bytes at which something of interest may begin.
@@ -58,21 +113,43 @@ const STOPS: [bool; 256] = {
 };
 
 impl<'a> Scanner<'a> {
+    fn read(text: &'a [u8], branches: Branches, apostrophe: Apostrophe) -> Self {
+        let mut scanner = Self {
+            text,
+            at: 0,
+            found: Scan::default(),
+            conditionals: (branches == Branches::Possible).then(Conditionals::default),
+            apostrophe,
+            has_apostrophe_in_number: false,
+        };
+        scanner.run();
+        if scanner.found.has_skipped
+            && !scanner.conditionals.as_ref().is_some_and(Conditionals::are_closed)
+        {
+            // We have lost track of the conditionals, so what we left out may be live.
+            return Self::read(text, Branches::All, apostrophe);
+        }
+        scanner
+    }
+
     fn rest(&self) -> &'a [u8] {
         self.text.get(self.at..).unwrap_or_default()
+    }
+
+    fn is_dead(&self) -> bool {
+        self.conditionals.as_ref().is_some_and(Conditionals::is_dead)
     }
 
     fn run(&mut self) {
         while let Some(skipped) = self.rest().iter().position(|&byte| STOPS[usize::from(byte)]) {
             self.at += skipped;
             match self.rest() {
-                // Outside a directive `#` is valid only at the start of a line: no need to check.
                 [b'#', ..] => self.directive(1),
                 [b'%', b':', ..] => self.directive(2),
                 _ => drop(self.step()),
             }
-            // The caller refuses the file. Stopping here bounds the memory.
-            if self.found.directives() > crate::limits::MAX_DIRECTIVES {
+            // The caller gives up on the file. Stopping here bounds the memory.
+            if self.found.directives() > MAX_DIRECTIVES {
                 return;
             }
         }
@@ -84,12 +161,15 @@ impl<'a> Scanner<'a> {
         let length = match rest {
             [b'/', b'/', ..] => line_length(rest),
             [b'/', b'*', body @ ..] => memmem::find(body, b"*/").map_or(rest.len(), |end| end + 4),
-            [quote @ (b'"' | b'\''), ..] => {
-                if *quote == b'"' && self.follows_raw_prefix() {
-                    self.found.uncacheable_reason = Some("a raw string");
+            [b'\'', next, ..] if is_word(*next) && ends_in_number(&self.text[..self.at]) => {
+                self.has_apostrophe_in_number = true;
+                match self.apostrophe {
+                    Apostrophe::OpensLiteral => literal_length(rest),
+                    Apostrophe::SeparatesDigits => separated_length(rest),
                 }
-                literal_length(rest)
             }
+            [b'\'', ..] => literal_length(rest),
+            [b'"', ..] => self.string(),
             [b'_', b'_', ..] => {
                 let (word, _) = split_word(rest);
                 self.note_reserved(word);
@@ -101,14 +181,27 @@ impl<'a> Scanner<'a> {
         &rest[..length]
     }
 
-    fn follows_raw_prefix(&self) -> bool {
+    /// The length of the string that begins here.
+    fn string(&mut self) -> usize {
         let before = &self.text[..self.at];
-        let length = before.iter().rev().take(4).take_while(|&&byte| is_word(byte)).count();
-        matches!(&before[before.len() - length..], b"R" | b"LR" | b"uR" | b"UR" | b"u8R")
+        let prefix = before.iter().rev().take(4).take_while(|&&byte| is_word(byte)).count();
+        if matches!(&before[before.len() - prefix..], b"R" | b"LR" | b"uR" | b"UR" | b"u8R") {
+            self.found.uncacheable_reason = Some("a raw string");
+        }
+        let length = literal_length(self.rest());
+        self.note_file_words(&self.rest()[..length]);
+        length
+    }
+
+    fn note_file_words(&mut self, text: &[u8]) {
+        if !self.is_dead() && FILE_WORDS.iter().any(|word| contains(text, word)) {
+            self.found.uncacheable_reason = Some("a pragma or assembly that may read a file");
+        }
     }
 
     fn note_reserved(&mut self, word: &[u8]) {
         match word {
+            _ if self.is_dead() => {}
             b"__DATE__" => self.found.uncacheable_reason = Some("__DATE__"),
             b"__TIME__" => self.found.uncacheable_reason = Some("__TIME__"),
             b"__TIMESTAMP__" => self.found.uncacheable_reason = Some("__TIMESTAMP__"),
@@ -119,36 +212,47 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Any `#` may begin a directive, because a comment or an odd space may stand before it.
     fn directive(&mut self, introducer: usize) {
+        let before = &self.text[..self.at];
+        let indent = before.iter().rev().take_while(|byte| b" \t".contains(byte)).count();
+        let begins_line =
+            matches!(&before[..before.len() - indent], b"" | b"\xEF\xBB\xBF" | [.., b'\n' | b'\r']);
         self.at += introducer;
         let (line, spans_lines) = self.directive_line();
-        // Clang takes a no-break space, as pasted from a web page, for a space. Others do not.
-        let is_odd_space = |c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{180E}');
-        if !line.is_ascii() && String::from_utf8_lossy(&line).contains(is_odd_space) {
+        if has_unusual_space(&line) {
             self.found.uncacheable_reason = Some("an unusual space in a directive");
         }
         let (name, operand) = split_word(line.trim_ascii_start());
         let operand = operand.trim_ascii();
+
+        if is_conditional(name) {
+            let follow = |mut open: Conditionals| open.follow(name, operand).ok().map(|()| open);
+            self.conditionals = self.conditionals.take().filter(|_| begins_line).and_then(follow);
+        }
         match name {
+            _ if self.is_dead() => self.found.has_skipped = true,
             _ if reads_file(name) => self.include(operand),
             b"if" | b"elif" => self.presence_tests(operand),
-            b"define" => {
-                let (_, body) = split_word(operand);
-                if memmem::find(body, b"__has_include")
-                    .or(memmem::find(body, b"__has_embed"))
-                    .is_some()
-                {
-                    self.found.uncacheable_reason = Some("__has_include inside a macro");
-                }
-                self.found.defines.push(operand.to_vec());
-            }
+            b"define" => self.define(operand),
+            b"undef" => self.found.changes_version |= split_word(operand).0 == VERSION_MACRO,
             // In a live branch these take their line as plain text, in which `/*` opens nothing.
             b"error" | b"warning" | b"pragma"
                 if spans_lines && (name != b"pragma" || operand.starts_with(b"mark")) =>
             {
                 self.found.uncacheable_reason = Some("a comment that opens in a message");
             }
-            _ => {}
+            b"pragma" => {
+                let words: Vec<_> = operand
+                    .split(u8::is_ascii_whitespace)
+                    .filter(|word| !word.is_empty())
+                    .collect();
+                self.note_file_words(&words.join(&b' '));
+            }
+            b"error" | b"warning" | [b'0'..=b'9', ..] => {}
+            _ if is_conditional(name) || !begins_line => {}
+            _ if PLAIN_DIRECTIVES.iter().any(|plain| plain.as_bytes() == name) => {}
+            _ => self.found.uncacheable_reason = Some("an unknown directive"),
         }
     }
 
@@ -156,16 +260,11 @@ impl<'a> Scanner<'a> {
     fn directive_line(&mut self) -> (Vec<u8>, bool) {
         let (mut line, mut spans_lines, mut may_be_angled) = (Vec::new(), false, true);
         while !matches!(self.rest(), [] | [b'\n' | b'\r', ..]) {
-            let rest = self.rest();
-            // Between angle brackets `//` is part of a name.
-            if rest[0] == b'<'
+            if self.rest()[0] == b'<'
                 && std::mem::take(&mut may_be_angled)
                 && reads_file(line.trim_ascii())
             {
-                let length =
-                    rest.iter().position(|byte| b">\r\n".contains(byte)).unwrap_or(rest.len());
-                line.extend_from_slice(&rest[..length]);
-                self.at += length;
+                line.extend_from_slice(self.angled_name());
                 continue;
             }
             match self.step() {
@@ -180,13 +279,53 @@ impl<'a> Scanner<'a> {
         (line, spans_lines)
     }
 
+    /// Consumes `<name`. Quotes and comments mean nothing in it, unless the compiler is skipping
+    /// this branch, and then it may see a comment open where we see none, or the reverse.
+    fn angled_name(&mut self) -> &'a [u8] {
+        let line = &self.rest()[..line_length(self.rest())];
+        let name = &line[..memchr::memchr(b'>', line).unwrap_or(line.len())];
+        if contains(line, "/*") && ["/*", "//", "'", "\""].iter().any(|odd| contains(name, odd)) {
+            self.found.uncacheable_reason = Some("a quote or a comment inside an include's name");
+        }
+        self.at += name.len();
+        name
+    }
+
+    fn define(&mut self, operand: &[u8]) {
+        let (name, body) = split_word(operand);
+        self.found.changes_version |= name == VERSION_MACRO;
+        if contains(body, "__has_include") || contains(body, "__has_embed") {
+            self.found.uncacheable_reason = Some("__has_include inside a macro");
+        } else if body.starts_with(b"\\") {
+            // `\u00e9` and `é` name the same macro.
+            self.found.uncacheable_reason = Some("an escape in a macro's name");
+        }
+        self.found.defines.push(operand.to_vec());
+    }
+
     fn include(&mut self, operand: &[u8]) {
         match operand {
             [b'"' | b'<', ..] => match header_name(operand) {
-                Some(name) => self.found.named.push(name.to_vec()),
-                None => self.found.uncacheable_reason = Some("an include whose name does not end"),
+                // Clang lets a backslash escape the closing quote.
+                Some(name) if !name.ends_with(b"\\") => self.found.named.push(name.to_vec()),
+                _ => self.found.uncacheable_reason = Some("an include whose name does not end"),
             },
-            _ => self.found.computed.push(operand.to_vec()),
+            _ => {
+                self.check_angled_code(operand);
+                self.found.computed.push(operand.to_vec());
+            }
+        }
+    }
+
+    /// We have read `text` as code, in which quotes pair up and a comment leaves a space. The
+    /// compiler may take the part between `<` and `>` for a name, in which neither does.
+    fn check_angled_code(&mut self, text: &[u8]) {
+        let is_plain = |at| {
+            header_name(&text[at..])
+                .is_some_and(|name| !name.iter().any(|byte| b" '\"".contains(byte)))
+        };
+        if !memchr::memchr_iter(b'<', text).all(is_plain) {
+            self.found.uncacheable_reason = Some("a quote, a space or a comment between < and >");
         }
     }
 
@@ -196,17 +335,20 @@ impl<'a> Scanner<'a> {
             condition = rest;
             let tests_file =
                 matches!(word, b"__has_include" | b"__has_include_next" | b"__has_embed");
-            // Without an operand it asks only whether the compiler has the feature.
-            if let (true, [b'(', inner @ ..]) = (tests_file, rest.trim_ascii_start()) {
-                let mut depth = 1;
-                let closes = |&byte: &u8| {
-                    depth += i32::from(byte == b'(') - i32::from(byte == b')');
-                    depth == 0
-                };
-                let (operand, rest) =
-                    inner.split_at(inner.iter().position(closes).unwrap_or(inner.len()));
-                self.include(operand.trim_ascii());
-                condition = rest;
+            match rest.trim_ascii_start() {
+                _ if !tests_file => {}
+                [b'(', inner @ ..] => {
+                    let operand;
+                    (operand, condition) = split_at_closing(inner);
+                    let operand = operand.trim_ascii();
+                    if operand.starts_with(b"<") {
+                        self.check_angled_code(operand);
+                    }
+                    self.include(operand);
+                }
+                // It asks only whether the compiler has the feature.
+                [] | [b')' | b'&' | b'|', ..] => {}
+                _ => self.found.uncacheable_reason = Some("__has_include without parentheses"),
             }
         }
     }
@@ -216,154 +358,35 @@ fn reads_file(directive: &[u8]) -> bool {
     matches!(directive, b"include" | b"include_next" | b"import" | b"embed")
 }
 
-/// The name in `"name"` or `<name>`, where a backslash escapes nothing.
-pub(super) fn header_name(operand: &[u8]) -> Option<&[u8]> {
-    let (close, inner) = match operand {
-        [b'"', inner @ ..] => (b'"', inner),
-        [b'<', inner @ ..] => (b'>', inner),
-        _ => return None,
+/// Clang takes a NUL, or a no-break space as pasted from a web page, for a space. Others do not.
+fn has_unusual_space(line: &[u8]) -> bool {
+    let is_unusual = |c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{180E}');
+    line.contains(&0) || (!line.is_ascii() && String::from_utf8_lossy(line).contains(is_unusual))
+}
+
+/// The length of the rest of a number, from one of its digit separators on.
+fn separated_length(text: &[u8]) -> usize {
+    let mut length = 0;
+    while matches!(text[length..], [b'\'', next, ..] if is_word(next)) {
+        length += number_length(&text[length..]);
+    }
+    length
+}
+
+/// Splits before the parenthesis that closes an open one.
+fn split_at_closing(text: &[u8]) -> (&[u8], &[u8]) {
+    let mut depth = 1;
+    let closes = |&byte: &u8| {
+        depth += i32::from(byte == b'(') - i32::from(byte == b')');
+        depth == 0
     };
-    Some(&inner[..memchr::memchr(close, inner)?])
+    text.split_at(text.iter().position(closes).unwrap_or(text.len()))
 }
 
-pub(super) fn is_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
-}
-
-pub(super) fn split_word(text: &[u8]) -> (&[u8], &[u8]) {
-    text.split_at(text.iter().position(|&byte| !is_word(byte)).unwrap_or(text.len()))
-}
-
-/// A literal that is not closed ends with its line, as the apostrophes in dead text need.
-pub(super) fn literal_length(text: &[u8]) -> usize {
-    let mut at = 1;
-    while let Some(&byte) = text.get(at) {
-        match byte {
-            b'\n' | b'\r' => break,
-            b'\\' if !matches!(text.get(at + 1), None | Some(b'\n' | b'\r')) => at += 2,
-            _ if byte == text[0] => return at + 1,
-            _ => at += 1,
-        }
-    }
-    at
-}
-
-fn line_length(text: &[u8]) -> usize {
-    memchr2(b'\n', b'\r', text).unwrap_or(text.len())
-}
-
-fn join_spliced_lines(text: &[u8]) -> Cow<'_, [u8]> {
-    let (mut joined, mut copied) = (Vec::new(), 0);
-    for backslash in memchr_iter(b'\\', text) {
-        // Clang and GCC allow white space between the backslash and the line break.
-        let after = &text[backslash + 1..];
-        let blanks = after.iter().take_while(|byte| b" \t\x0b\x0c".contains(byte)).count();
-        let line_break = match after[blanks..] {
-            [b'\r', b'\n', ..] | [b'\n', b'\r', ..] => 2,
-            [b'\r' | b'\n', ..] => 1,
-            _ => continue,
-        };
-        joined.extend_from_slice(&text[copied..backslash]);
-        copied = backslash + 1 + blanks + line_break;
-    }
-    if copied == 0 {
-        return Cow::Borrowed(text);
-    }
-    joined.extend_from_slice(&text[copied..]);
-    Cow::Owned(joined)
+fn contains(text: &[u8], part: &str) -> bool {
+    memmem::find(text, part.as_bytes()).is_some()
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn names(text: impl AsRef<[u8]>) -> Vec<String> {
-        let scan = Scan::of(text.as_ref());
-        assert_eq!(scan.uncacheable_reason, None, "{}", text.as_ref().escape_ascii());
-        scan.named.into_iter().map(|name| String::from_utf8(name).unwrap()).collect()
-    }
-
-    #[test]
-    fn every_spelling_of_an_include_is_found() {
-        let spellings: &[&[u8]] = &[
-            b"#include \"a.h\"",
-            b"#include<a.h>",
-            b"\xEF\xBB\xBF#include \"a.h\"\r\n",
-            b"// caf\xE9\r#include \"a.h\"\r",
-            b" /* x */ # /* y\n */ include /* z */ \"a.h\" // w",
-            b"#inc\\\nlude \\ \r\n\"a\\\n.h\"",
-            b"%:include \"a.h\"",
-            b"#include_next <a.h>",
-            b"#import \"a.h\"",
-            b"#if defined(__has_include) && __has_include (\"a.h\")",
-            b"#elif !__has_include_next(<a.h>)",
-            b"#if 0\nit's dead\n#include \"a.h\"\n#endif",
-            b"char *s = \"/*\";\n#include \"a.h\"",
-            b"char q = '\"'; // /*\n#include \"a.h\"",
-        ];
-        for text in spellings {
-            assert_eq!(names(text), ["a.h"], "{}", text.escape_ascii());
-        }
-        assert_eq!(names("#include <x//a.h>"), ["x//a.h"]);
-    }
-
-    #[test]
-    fn comments_and_strings_include_nothing() {
-        for text in [
-            "// #include \"a.h\" __DATE__",
-            "// spliced \\\n#include \"a.h\"",
-            "/*\n#include \"a.h\"\n*/",
-            "printf(\"#include <a.h> __TIME__\");",
-            "#define __has_include(x) 0",
-        ] {
-            assert!(names(text).is_empty(), "{text}");
-        }
-    }
-
-    #[test]
-    fn what_is_uncertain_is_said() {
-        for text in [
-            "char *built = __DATE__;",
-            "#define NOW __TIME__",
-            "#include\u{a0}\"a.h\"",
-            "??=include \"a.h\"",
-            "// what???/\n/*\n",
-            "auto s = R\"(\")\";",
-            "#define HAS(x) __has_include(x)",
-            "#warning see dir/*\n#include \"a.h\"\n/* */",
-        ] {
-            assert!(Scan::of(text.as_bytes()).uncacheable_reason.is_some(), "{text}");
-        }
-        assert!(Scan::of(b"#define HERE __FILE__").uses_own_path);
-    }
-
-    #[test]
-    fn an_include_is_found_behind_any_text_and_through_any_splices() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let pieces = [
-            "\"",
-            "'",
-            "\\",
-            "\n",
-            "\r",
-            "#",
-            "//",
-            "/*",
-            "*/",
-            "<",
-            "include",
-            "if",
-            "__has_include(",
-            " ",
-            "%:",
-        ];
-        for _ in 0..20_000 {
-            let noise: String =
-                (0..random.usize(..12)).map(|_| random.choice(pieces).unwrap()).collect();
-            let mut line = "#include \"wanted.h\"".to_owned();
-            line.insert_str(random.usize(..line.len()), "\\\n");
-            let text = format!("{noise};\n*/ ;\n{line}");
-            assert_eq!(Scan::of(text.as_bytes()).named.last().unwrap(), b"wanted.h", "{text:?}");
-        }
-    }
-}
+#[path = "scan_tests.rs"]
+mod tests;

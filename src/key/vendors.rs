@@ -1,14 +1,23 @@
-//! What we know of particular drivers. `docs/key.md` names the sources.
+//! What we know of particular drivers. `tests/drivers/audit.rs` checks it against real ones, and
+//! `docs/key.md` names the other sources.
+//!
+//! A list is a string of patterns with spaces between them. A final `*` stands for any ending.
 
 pub(crate) struct Vendor {
-    /// Part of the platform's name, in lower case.
+    /// Part of the platform's name or version, in lower case.
     platform: &'static str,
-    /// Variables that change the code. A final `*` stands for any ending.
-    pub variables: &'static [&'static str],
+    /// Variables that change the code.
+    pub variables: &'static str,
+    /// Exceptions from those.
+    pub ignored_variables: &'static str,
     /// Variables that hold build options, and so may name headers.
-    pub option_variables: &'static [&'static str],
+    pub option_variables: &'static str,
     /// Its compiler may look for headers in `/usr/include`, as Clang does unless told not to.
     pub searches_system_folders: bool,
+    /// Headers of its own that it looks for in the program's folders first.
+    pub implied_headers: &'static [&'static str],
+    /// Its binary of a SPIR-V module is known to hold the specialization constants.
+    pub keeps_constants: bool,
     /// Asking for the binary generates all code, while a second source build is quick.
     pub saves_slowly: bool,
     /// More workers than this spend longer creating contexts than they gain.
@@ -16,136 +25,143 @@ pub(crate) struct Vendor {
     pub has_native_code: bool,
 }
 
-const OTHER: Vendor = Vendor {
+const CLANG_HEADERS: &[&str] = &["opencl-c-base.h", "opencl-c.h"];
+
+const KNOWN: Vendor = Vendor {
     platform: "",
-    variables: &[],
-    option_variables: &[],
+    variables: "",
+    ignored_variables: "",
+    option_variables: "",
     searches_system_folders: cfg!(unix),
+    implied_headers: &[],
+    keeps_constants: false,
     saves_slowly: false,
     useful_workers: usize::MAX,
     has_native_code: false,
 };
 
-const MESA_VARIABLES: &[&str] = &[
-    "ACO_DEBUG",
-    "AMD_DEBUG",
-    "CLOVER_*",
-    "GALLIVM_PERF",
-    "INTEL_DEBUG",
-    "LP_NATIVE_VECTOR_WIDTH",
-    "NIR_SKIP",
-    "RUSTICL_CL_VERSION",
-    "RUSTICL_FEATURES",
-];
+/// `variables.rs` has the rule for its variables.
+const UNKNOWN: Vendor = Vendor { implied_headers: CLANG_HEADERS, ..KNOWN };
+
+const MESA: Vendor = Vendor {
+    variables: "ACO_DEBUG AMD_DEBUG CLC_DEBUG CLOVER_* GALLIUM_NOSSE GALLIUM_OVERRIDE_CPU_CAPS \
+        GALLIVM_PERF INTEL_DEBUG LP_NATIVE_VECTOR_WIDTH MESA_SPIRV_FORCE_UNSTRUCTURED NIR_SKIP \
+        RUSTICL_CL_VERSION RUSTICL_FEATURES",
+    implied_headers: CLANG_HEADERS,
+    ..KNOWN
+};
 
 const VENDORS: &[Vendor] = &[
     Vendor {
-        platform: "portable computing language",
-        variables: &[
-            "POCL_BINARY_SPECIALIZE_WG",
-            "POCL_BITCODE_FINALIZER",
-            "POCL_BUILDING",
-            "POCL_CPU_LOCAL_MEM_SIZE",
-            "POCL_CUDA_GPU_ARCH",
-            "POCL_FORCE_PARALLEL_OUTER_LOOP",
-            "POCL_FULL_REPLICATION_THRESHOLD",
-            "POCL_IGNORE_CL_STD",
-            "POCL_KERNELLIB_NAME",
-            "POCL_LLVM_*",
-            "POCL_MAX_WORK_GROUP_SIZE",
-            "POCL_OFFLINE_COMPILE",
-            "POCL_PREGION_VALUE_REMAT",
-            "POCL_VECTORIZER_*",
-            "POCL_WILOOPS_MAX_UNROLL_COUNT",
-            "POCL_WORK_GROUP_*",
-        ],
-        option_variables: &["POCL_EXTRA_BUILD_FLAGS"],
+        // In its version. A variable can replace its name.
+        platform: "pocl",
+        variables: "POCL_ARGS_* POCL_BINARY_SPECIALIZE_WG POCL_BITCODE_FINALIZER POCL_BUILDING \
+            POCL_CPU_LOCAL_MEM_SIZE POCL_CUDA_GPU_ARCH POCL_FORCE_PARALLEL_OUTER_LOOP \
+            POCL_FULL_REPLICATION_THRESHOLD POCL_IGNORE_CL_STD POCL_KERNELLIB_NAME POCL_LLVM_* \
+            POCL_MAX_WORK_GROUP_SIZE POCL_OFFLINE_COMPILE POCL_PATH_* POCL_PREGION_VALUE_REMAT \
+            POCL_VECTORIZER_* POCL_WILOOPS_MAX_UNROLL_COUNT POCL_WORK_GROUP_*",
+        option_variables: "POCL_EXTRA_BUILD_FLAGS",
         searches_system_folders: false,
+        keeps_constants: true,
         saves_slowly: true,
-        ..OTHER
+        ..KNOWN
     },
     Vendor {
         platform: "intel",
-        variables: &[
-            "CL_CONFIG_*",
-            "IGC_*",
-            "NEOReadDebugKeys",
-            "OverrideDefaultFP64Settings",
-            "VOLCANO_*",
-        ],
-        option_variables: &["InjectApiBuildOptions", "InjectInternalBuildOptions"],
-        ..OTHER
+        variables: "CL_CONFIG_* DISABLE_INFER_AS ICX_S2O IGC_* NEOReadDebugKeys NEO_* \
+            NO_OVERRIDE_CLANG_VERSION OCLBACKEND_PLUGINS ONEAPI_PVC_SEND_WAR_WA \
+            OverrideDefaultFP64Settings VOLCANO_* ZET_ENABLE_PROGRAM_DEBUGGING",
+        ignored_variables: "NEO_CACHE_*",
+        option_variables: "InjectApiBuildOptions InjectInternalBuildOptions NEO_Inject* \
+            NEO_OCL_Inject* OPENCL_PROGRAM_COMPILE_OPTIONS",
+        keeps_constants: true,
+        ..KNOWN
     },
     Vendor {
         platform: "amd",
-        variables: &[
-            "AMD_OCL_*",
-            "CL_KHR_FP64",
-            "GPU_ENABLE_W*",
-            "GPU_MAX_WORKGROUP_SIZE",
-            "HSA_OVERRIDE_GFX_VERSION",
-            "HSA_XNACK",
-        ],
-        option_variables: &["AMD_OCL_BUILD_OPTIONS", "AMD_OCL_BUILD_OPTIONS_APPEND"],
-        ..OTHER
+        variables: "AMD_GPU_FORCE_SINGLE_FP_DENORM AMD_OCL_* CL_KHR_FP64 GPU_ENABLE_W* \
+            GPU_MAX_WORKGROUP_SIZE HSA_OVERRIDE_GFX_VERSION HSA_XNACK",
+        option_variables: "AMD_COMGR_DRIVER_OPTIONS_APPEND AMD_OCL_BUILD_OPTIONS \
+            AMD_OCL_BUILD_OPTIONS_APPEND",
+        ..KNOWN
     },
-    Vendor { platform: "nvidia", useful_workers: 6, has_native_code: true, ..OTHER },
-    Vendor { platform: "rusticl", variables: MESA_VARIABLES, ..OTHER },
+    Vendor { platform: "nvidia", useful_workers: 6, has_native_code: true, ..KNOWN },
+    Vendor { platform: "rusticl", ..MESA },
     Vendor {
         platform: "clover",
-        variables: MESA_VARIABLES,
-        option_variables: &["CLOVER_EXTRA_BUILD_OPTIONS", "CLOVER_EXTRA_COMPILE_OPTIONS"],
-        ..OTHER
+        option_variables: "CLOVER_EXTRA_BUILD_OPTIONS CLOVER_EXTRA_COMPILE_OPTIONS",
+        ..MESA
     },
 ];
 
 impl Vendor {
+    /// `platform` has the platform's name and version.
     pub(super) fn of(platform: &str) -> &'static Self {
         let platform = platform.to_ascii_lowercase();
-        VENDORS.iter().find(|vendor| platform.contains(vendor.platform)).unwrap_or(&OTHER)
+        VENDORS.iter().find(|vendor| platform.contains(vendor.platform)).unwrap_or(&UNKNOWN)
+    }
+
+    pub(super) fn is_known(&self) -> bool {
+        !self.platform.is_empty()
     }
 }
 
-/// The files that a driver opens by name, so that the dynamic linker does not know of them, by
-/// the start of the driver library's name.
-pub(super) const COMPANIONS: &[(&str, &[&str])] = &[
-    ("libintelocl", &["cl.cfg", "clbltfnshared.rtl"]),
-    ("intelocl", &["cl.cfg", "clbltfnshared.rtl", "common_clang64.dll"]),
-    ("libigdrcl", &["libigc.so.1", "libigc.so.2", "libigdfcl.so.1", "libigdfcl.so.2"]),
-    ("igdrcl", &["igc64.dll", "igdfcl64.dll"]),
-    ("libamdocl", &["libamd_comgr.so.2", "libamd_comgr.so.3"]),
-    ("amdocl", &["amd_comgr.dll", "amd_comgr_2.dll", "amd_comgr_3.dll"]),
-    ("libnvidia-opencl", &["libnvidia-nvvm.so.4", "libnvidia-ptxjitcompiler.so.1"]),
+/// The files that a driver opens by name, so that the dynamic linker does not know of them.
+pub(super) struct Companions {
+    /// The start of the name of the driver's library.
+    pub driver: &'static str,
+    /// Those in the key.
+    pub keyed: &'static str,
+    /// Those that each entry names instead, so that entries which are older than this list still
+    /// hit. `VERSION` stands for the driver library's.
+    pub attested: &'static str,
+    /// The start of the path of a program that it runs on SPIR-V. The entries of modules name it.
+    pub translator: &'static str,
+    /// Configuration files in the working directory, which count where they exist.
+    pub local: &'static str,
+}
+
+const NONE: Companions =
+    Companions { driver: "", keyed: "", attested: "", translator: "", local: "" };
+
+pub(super) const COMPANIONS: &[Companions] = &[
+    Companions { driver: "libpocl", translator: "../bin/llvm-spirv", ..NONE },
+    Companions { driver: "libintelocl", keyed: "cl.cfg clbltfnshared.rtl", ..NONE },
+    Companions { driver: "intelocl", keyed: "cl.cfg clbltfnshared.rtl common_clang64.dll", ..NONE },
+    Companions {
+        driver: "libigdrcl",
+        keyed: "libigc.so.1 libigc.so.2 libigdfcl.so.1 libigdfcl.so.2",
+        attested: "libze_intel_gpu.so.1",
+        local: "igdrcl.config neo.config",
+        ..NONE
+    },
+    Companions {
+        driver: "igdrcl",
+        keyed: "igc64.dll igdfcl64.dll",
+        attested: "opencl-clang64.dll",
+        local: "igdrcl.config neo.config",
+        ..NONE
+    },
+    Companions { driver: "libamdocl", keyed: "libamd_comgr.so.2 libamd_comgr.so.3", ..NONE },
+    Companions { driver: "amdocl", keyed: "amd_comgr.dll amd_comgr_2.dll amd_comgr_3.dll", ..NONE },
+    Companions {
+        driver: "libnvidia-opencl",
+        keyed: "libnvidia-nvvm.so.4 libnvidia-ptxjitcompiler.so.1",
+        attested: "libnvidia-nvvm70.so.4 libnvidia-gpucomp.so.VERSION",
+        ..NONE
+    },
+    Companions { driver: "OpenCLOn12", attested: "CLOn12Compiler.dll DXIL.dll", ..NONE },
 ];
 
 /// Libraries that drivers link to and that have no say in their code, so that a routine update of
-/// one is no miss. Any library not named here counts.
-pub(super) const BYSTANDERS: &[&str] = &[
-    "ld-linux",
-    "libc.",
-    "libc++",
-    "libdl.",
-    "libdrm",
-    "libexpat.",
-    "libgcc_s.",
-    "libhwloc.",
-    "libimf.",
-    "libintlc.",
-    "libirng.",
-    "libm.",
-    "libnuma.",
-    "libpthread.",
-    "librt.",
-    "libsensors.",
-    "libstdc++.",
-    "libsvml.",
-    "libtbb",
-    "libturbojpeg.",
-    "libX",
-    "libxcb",
-    "libz.",
-    "libzstd.",
-];
+/// one is no miss. Any library not named here counts. Changing this list changes keys.
+pub(super) const BYSTANDERS: &str = "ld-linux* libc.* libc++* libdl.* libdrm* libexpat.* libgcc_s.* \
+    libhwloc.* libimf.* libintlc.* libirng.* libm.* libnuma.* libpthread.* librt.* libsensors.* \
+    libstdc++.* libsvml.* libtbb* libturbojpeg.* libX* libxcb* libz.* libzstd.*";
+
+/// The same among the libraries that those link to in turn: LLVM's console, XML and solver.
+pub(super) const INDIRECT_BYSTANDERS: &str = "libatomic.* libbsd.* libedit.* libelf.* libffi.* \
+    libiconv.* libicu* liblzma.* libmd.* libreadline.* libtinfo.* libutil.* libxml2.* libz3.*";
 
 /// Whether `name` is `pattern`, in which a final `*` stands for any ending.
 pub(super) fn matches(pattern: &str, name: &[u8]) -> bool {
@@ -153,4 +169,8 @@ pub(super) fn matches(pattern: &str, name: &[u8]) -> bool {
         Some(start) => name.starts_with(start.as_bytes()),
         None => name == pattern.as_bytes(),
     }
+}
+
+pub(super) fn matches_any(list: &str, name: &[u8]) -> bool {
+    list.split_ascii_whitespace().any(|pattern| matches(pattern, name))
 }

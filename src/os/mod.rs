@@ -10,6 +10,9 @@ compile_error!(
 mod system;
 
 mod types;
+#[cfg_attr(not(target_os = "linux"), path = "no_watcher.rs")]
+mod watcher;
 
 pub(crate) use system::*;
 pub(crate) use types::*;
+pub(crate) use watcher::NameWatcher;

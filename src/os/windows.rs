@@ -1,6 +1,6 @@
 //! Windows. Files inherit their folder's access list, and the default folder is private.
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::windows::ffi::{OsStrExt, OsStringExt};
@@ -22,8 +22,9 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 };
 use windows_sys::Win32::System::LibraryLoader::{
     GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT,
-    GetModuleFileNameW, GetModuleHandleExW, GetModuleHandleW,
+    GetModuleFileNameW, GetModuleHandleExW, GetModuleHandleW, GetProcAddress,
 };
+use windows_sys::Win32::System::ProcessStatus::K32EnumProcessModules;
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
 use windows_sys::Win32::System::Threading::{
     CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, GetCurrentProcess, GetCurrentThread,
@@ -125,12 +126,35 @@ pub(crate) fn driver_libraries(
     addresses: &[usize],
     _: impl Fn(&[u8]) -> bool,
 ) -> Option<Vec<Library>> {
-    let module = addresses.iter().find_map(|&address| module_holding(address))?;
+    Some(vec![library(addresses.iter().find_map(|&address| module_holding(address))?)?])
+}
+
+fn library(module: HMODULE) -> Option<Library> {
     let mut name = vec![0; 32_768];
     // SAFETY: the buffer is as long as the call is told.
     let length = unsafe { GetModuleFileNameW(module, name.as_mut_ptr(), name.len() as u32) };
     let path = OsString::from_wide(name.get(..length as usize)?).into();
-    Some(vec![Library { path, loaded_head: Vec::new() }])
+    Some(Library { path, loaded_head: Vec::new() })
+}
+
+/// Only ELF files are asked what they link to.
+pub(crate) fn loaded_library(_: &str) -> Option<PathBuf> {
+    None
+}
+
+/// The libraries that define `function`, in the order in which they were loaded.
+pub(crate) fn libraries_exporting(function: &CStr) -> Vec<Library> {
+    let (mut modules, mut size) = (vec![ptr::null_mut(); 4096], 0);
+    let room = size_of_val(&modules[..]) as u32;
+    // SAFETY: the buffer is as long as the call is told.
+    unsafe {
+        K32EnumProcessModules(GetCurrentProcess(), modules.as_mut_ptr(), room, &raw mut size)
+    };
+    modules.truncate(size as usize / size_of::<HMODULE>());
+    // SAFETY: the name ends in a NUL, and a module that has been unloaded since gives an error.
+    let exports =
+        |&module: &HMODULE| unsafe { GetProcAddress(module, function.as_ptr().cast()) }.is_some();
+    modules.into_iter().filter(exports).filter_map(library).collect()
 }
 
 pub(crate) fn is_part_of_executable() -> bool {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::literal::literal;
 use crate::build::RequestSettings;
 use crate::{Device, Mode, Program};
 
@@ -40,6 +41,7 @@ pub struct Request {
     pub(crate) dependencies: Vec<PathBuf>,
     pub(crate) name: Option<String>,
     pub(crate) needs_argument_names: bool,
+    pub(crate) needs_exact_answers: bool,
     pub(crate) settings: RequestSettings,
     pub(crate) check: Option<Check>,
 }
@@ -117,8 +119,11 @@ impl Request {
     }
 
     /// Appends `-Dname=value`. The value may hold spaces.
+    ///
+    /// An `f32` arrives as that very `float`, and an `f64` as that very `double`: `2.0_f32` becomes
+    /// `2.0f`. Any other value is written as it displays.
     pub fn define(mut self, name: impl Into<String>, value: impl fmt::Display) -> Self {
-        self.flags.push(Flag::Define { name: name.into(), value: value.to_string() });
+        self.flags.push(Flag::Define { name: name.into(), value: literal(&value) });
         self
     }
 
@@ -171,6 +176,16 @@ impl Request {
     /// `ocl` checks the types of arguments only while it has that information.
     pub fn needs_argument_names(mut self) -> Self {
         self.needs_argument_names = true;
+        self
+    }
+
+    /// Insists that the program's raw handle and its kernels answer every [`Query`](crate::Query)
+    /// as a source build does. Where a loaded binary would not, the program is built from source.
+    ///
+    /// This is for code that asks the driver itself. [`Program::info`] always has a source build's
+    /// answers, and costs no compile.
+    pub fn needs_exact_answers(mut self) -> Self {
+        self.needs_exact_answers = true;
         self
     }
 
@@ -236,6 +251,7 @@ impl Request {
             dependencies: Vec::new(),
             name: None,
             needs_argument_names: false,
+            needs_exact_answers: false,
             settings: RequestSettings::default(),
             check: None,
         }

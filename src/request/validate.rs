@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use super::builder::{Flag, Input, Request};
 use crate::files::{check_size, read_file};
-use crate::limits::MAX_HEADERS;
+use crate::limits::MAX_SOURCE;
 use crate::spec::{Code, ProgramSpec};
 use crate::{Error, Result};
 
@@ -14,11 +14,6 @@ impl Request {
     pub(crate) fn into_spec(mut self) -> Result<ProgramSpec> {
         if !self.constants.is_empty() && !matches!(self.input, Input::Il(_)) {
             return Err(Error::invalid("specialization constants need Request::il"));
-        }
-        if self.headers.len() > MAX_HEADERS {
-            return Err(Error::invalid(format!(
-                "a program may have {MAX_HEADERS} headers at most"
-            )));
         }
         for (name, text) in &self.headers {
             check_header(name, text)?;
@@ -32,7 +27,8 @@ impl Request {
         let code = match std::mem::replace(&mut self.input, Input::Link(Vec::new())) {
             Input::Source(source) => Code::Source(checked_source("the source", source)?),
             Input::File(path) => {
-                let source = checked_source(&path.display().to_string(), read_file(&path)?)?;
+                let source =
+                    checked_source(&path.display().to_string(), read_file(&path, MAX_SOURCE)?)?;
                 self.name.get_or_insert_with(|| path.display().to_string());
                 file = Some(path.into());
                 Code::Source(source)
@@ -41,20 +37,19 @@ impl Request {
                 return Err(Error::invalid("the IL is empty"));
             }
             Input::Il(module) => {
-                check_size("the IL", module.len() as u64)?;
+                check_size("the IL", module.len() as u64, MAX_SOURCE)?;
                 Code::Il { module, constants: self.constants }
             }
             Input::Link(parts) => Code::Link(hand_down(&mut self, parts)?),
         };
 
         let options = spell_flags(&self.flags)?;
-        let parts_need_names = match &code {
-            Code::Link(parts) => parts.iter().any(|part| part.needs_argument_names),
-            _ => false,
-        };
+        let parts = if let Code::Link(parts) = &code { &parts[..] } else { &[] };
         Ok(ProgramSpec {
-            needs_argument_names: parts_need_names
+            needs_argument_names: parts.iter().any(|part| part.needs_argument_names)
                 || options.split(' ').any(|option| option == ARGUMENT_NAMES),
+            needs_exact_answers: self.needs_exact_answers
+                || parts.iter().any(|part| part.needs_exact_answers),
             code,
             options,
             file,
@@ -91,7 +86,7 @@ fn hand_down(link: &mut Request, parts: Vec<Request>) -> Result<Vec<ProgramSpec>
 }
 
 fn checked_source(what: &str, source: Vec<u8>) -> Result<Vec<u8>> {
-    check_size(what, source.len() as u64)?;
+    check_size(what, source.len() as u64, MAX_SOURCE)?;
     // PoCL silently drops the kernels behind a NUL.
     if let Some(offset) = memchr::memchr(0, &source) {
         return Err(Error::invalid(if source.starts_with(b"\x03\x02\x23\x07") {
@@ -118,7 +113,7 @@ fn check_header(name: &str, text: &[u8]) -> Result<()> {
             "the header name {name:?} must be a relative path, with \"..\" at its start only"
         )));
     }
-    check_size(name, text.len() as u64)
+    check_size(name, text.len() as u64, MAX_SOURCE)
 }
 
 fn spell_flags(flags: &[Flag]) -> Result<String> {
@@ -198,7 +193,9 @@ mod tests {
         assert!(problem(Request::source("x").options("-D\0")).contains("NUL"));
         assert!(problem(Request::source("x").specialize(0, [1])).contains("Request::il"));
         assert!(problem(Request::link(Vec::<Request>::new())).contains("at least one part"));
-        assert!(problem(Request::source(vec![b'x'; (64 << 20) + 1])).contains("64 MiB"));
+        let huge = tempfile::NamedTempFile::new().unwrap();
+        huge.as_file().set_len(MAX_SOURCE + 1).unwrap();
+        assert!(problem(Request::file(&huge)).contains("1024 MiB"));
         for name in ["", "/etc/x.h", "a/../../x.h", ".."] {
             assert!(problem(Request::source("x").header(name, "")).contains("relative path"));
         }

@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::frame::{self, Damage, Decoded, Stored};
-use crate::digest::Key;
+use super::frame::{self, Appended, Damage, Decoded, Stored};
+use crate::digest::{Digest, Key};
 
 /// An entry that has passed its checks: there is no other way to get one.
 pub(crate) struct Entry {
@@ -26,6 +26,25 @@ pub(crate) struct Metadata {
     pub compile_time: Duration,
     pub kernels: Vec<KernelMetadata>,
     pub log: String,
+    /// Absent in the entries of version 0.1.0.
+    pub supplement: Appended<Supplement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Supplement {
+    /// The options as the driver was given them.
+    pub options: String,
+    /// The names and digests of those parts of the driver that are not in the key.
+    pub attested: Vec<(String, Digest)>,
+    /// What the driver said of the program. It stays encoded, because few hits need it.
+    #[serde(deserialize_with = "in_one_piece")]
+    pub answers: Vec<u8>,
+    /// False for a link of loaded parts, whose answers may not be those of a source build.
+    pub are_answers_exact: bool,
+}
+
+fn in_one_piece<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    <&[u8]>::deserialize(deserializer).map(<[u8]>::to_vec)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +79,17 @@ impl Entry {
         &self.bytes()[self.binary.clone()]
     }
 
+    pub fn has_exact_answers(&self) -> bool {
+        self.metadata.supplement.get().is_some_and(|supplement| supplement.are_answers_exact)
+    }
+
+    /// The name of a part of the driver in which the entry's maker differed from `ours`.
+    pub fn foreign_part<'a>(&'a self, ours: &'a [(String, Digest)]) -> Option<&'a str> {
+        let theirs = &self.metadata.supplement.get()?.attested;
+        let is_shared = |part: &&(String, Digest)| ours.contains(part) && theirs.contains(part);
+        Some(&ours.iter().chain(theirs).find(|part| !is_shared(part))?.0)
+    }
+
     /// The whole entry, as it is stored.
     pub fn bytes(&self) -> &[u8] {
         (*self.bytes).as_ref()
@@ -69,7 +99,6 @@ impl Entry {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::digest::Digest;
 
     const KEY: Key = Digest([7; 32]);
     const FIXTURE: &[u8] = include_bytes!("../../tests/formats/entry-v1.bin");
@@ -88,6 +117,7 @@ pub(super) mod tests {
             compile_time: Duration::from_millis(1500),
             kernels: vec![kernel],
             log: "warning".to_owned(),
+            supplement: Appended(None),
         };
         Entry::new(key, b"machine code", &metadata).unwrap()
     }
@@ -104,6 +134,26 @@ pub(super) mod tests {
         let entry = Entry::verify(KEY, FIXTURE).unwrap();
         assert_eq!(entry.binary(), b"machine code");
         assert_eq!(entry.metadata, sample(KEY).metadata);
+    }
+
+    #[test]
+    fn a_supplement_follows_all_that_version_0_1_0_reads() {
+        let supplement = Supplement {
+            options: "-w".to_owned(),
+            attested: vec![("a".to_owned(), KEY)],
+            answers: vec![1, 200],
+            are_answers_exact: true,
+        };
+        let metadata = Metadata { supplement: Appended(Some(supplement)), ..sample(KEY).metadata };
+        let entry = Entry::new(KEY, b"machine code", &metadata).unwrap();
+        let appended = [&b"\x02-w\x01\x01a"[..], &KEY.0, &[2, 1, 200, 1]].concat();
+        assert_eq!(entry.bytes()[24..], [&FIXTURE[24..], &appended].concat());
+        assert_eq!(entry.metadata, metadata);
+
+        assert_eq!(entry.foreign_part(&[("a".to_owned(), KEY)]), None);
+        assert_eq!(entry.foreign_part(&[("a".to_owned(), Digest([8; 32]))]), Some("a"));
+        assert_eq!(entry.foreign_part(&[]), Some("a"));
+        assert_eq!(sample(KEY).foreign_part(&[("a".to_owned(), KEY)]), None);
     }
 
     #[test]

@@ -22,6 +22,8 @@ use crate::sync::poll;
 /// How long a writer waits for one that is stopped, before it goes ahead uncounted.
 const TURN_LIMIT: Duration = Duration::from_secs(5);
 const HOUR: Duration = Duration::from_secs(3600);
+/// How far a file server's clock may be ahead of ours.
+const CLOCK_SKEW: Duration = Duration::from_secs(300);
 /// How often a folder below its limit is cleared of litter.
 const TIDY_EVERY: Duration = Duration::from_secs(24 * 3600);
 /// How long the canaries of a host that has not come back are kept.
@@ -116,7 +118,7 @@ impl Writer<'_> {
             for file in self.folder.list(bucket) {
                 let (last_used, size, buckets) =
                     groups.entry(file.key).or_insert((UNIX_EPOCH, 0, Vec::new()));
-                *last_used = file.last_used.max(*last_used);
+                *last_used = believable(file.last_used).max(*last_used);
                 *size += file.size;
                 buckets.push(bucket);
             }
@@ -208,9 +210,15 @@ impl Writer<'_> {
     }
 }
 
+/// A time in the future comes from a clock that once ran ahead. Whatever is in use has been given
+/// a true time since, so such a file counts as older than all others.
+fn believable(time: SystemTime) -> SystemTime {
+    if time.elapsed().is_err_and(|ahead| ahead.duration() > CLOCK_SKEW) { UNIX_EPOCH } else { time }
+}
+
 fn is_older(file: &DirEntry, age: Duration) -> bool {
     let modified = file.metadata().and_then(|metadata| metadata.modified());
-    modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
+    modified.is_ok_and(|time| believable(time).elapsed().is_ok_and(|elapsed| elapsed > age))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Settings;
 use crate::crash::{CrashKeys, Step};
 use crate::digest::Digest;
+use crate::query::Differences;
 use crate::reason::SentReason;
 use crate::spec::ProgramSpec;
 
@@ -101,8 +102,8 @@ pub(crate) enum Reply {
         options: String,
         log: String,
     },
-    /// Whether the load lost argument names, or why it failed.
-    Tried(Result<bool, String>),
+    /// The error says why the load failed.
+    Tried(Result<Differences, String>),
     /// The request failed with some other error, which the application would meet too.
     Failed,
     /// The worker cannot do the job. The text completes "the worker ...".

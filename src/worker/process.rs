@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
@@ -37,22 +37,28 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    /// `driver` is the library of the driver that the worker must find.
+    /// `driver` and `layers` are the libraries that the worker must load, as we have.
     pub fn here_and_now(
         invocation: Invocation,
         driver: Option<&Path>,
+        layers: &[PathBuf],
         scratch_variable: Option<&'static str>,
     ) -> Self {
         let here = Path::new(".");
         let directory = here.metadata().ok().map(|metadata| os::file_id(here, &metadata));
         let mut environment: Vec<_> = env::vars_os().collect();
-        // The Khronos loader, as NVIDIA ships it, cuts this list short in our environment.
-        if let Some((_, list)) =
-            environment.iter_mut().find(|(name, _)| name == "OCL_ICD_FILENAMES")
-            && let Ok(completed) =
-                env::join_paths(env::split_paths(list).chain(driver.map(Into::into)))
-        {
-            *list = completed;
+        // Some loaders, NVIDIA's among them, cut these lists short in our environment.
+        for (name, list) in &mut environment {
+            let whole = match name.to_str() {
+                Some("OCL_ICD_FILENAMES") => {
+                    env::join_paths(env::split_paths(list).chain(driver.map(Into::into)))
+                }
+                Some("OPENCL_LAYERS") if env::split_paths(list).count() < layers.len() => {
+                    env::join_paths(layers)
+                }
+                _ => continue,
+            };
+            *list = whole.unwrap_or_else(|_| list.clone());
         }
         Self { invocation, environment, directory, scratch_variable }
     }

@@ -12,7 +12,7 @@ use crate::os::OpenFile;
 
 pub(super) const ARGUMENT: &str = "--opencl-cache-worker";
 /// Raise this with every change to a message or a job.
-const PROTOCOL_VERSION: u32 = 2;
+const PROTOCOL_VERSION: u32 = 3;
 const GREETING: &str = "opencl-cache worker ";
 /// How much an executable may print before it calls `init`.
 const MAX_CHATTER: u64 = 1 << 20;
@@ -78,7 +78,7 @@ mod tests {
     fn the_messages_are_pinned() {
         let mut bytes = Vec::new();
         greet(&mut bytes, 300).unwrap();
-        assert_eq!(bytes, b"\nopencl-cache worker 2.1 300\n");
+        assert_eq!(bytes, b"\nopencl-cache worker 3.1 300\n");
         bytes.extend(encode(&Setup { inherited: vec![(3, 4)], scratch: None }));
 
         let keys = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
@@ -105,7 +105,7 @@ mod tests {
             Reply::Saved,
             Reply::NotSaved(Reason::new(ReasonKind::Storage, "full").into()),
             Reply::DoesNotCompile { code: -11, options: "-w".to_owned(), log: "oops".to_owned() },
-            Reply::Tried(Ok(true)),
+            Reply::Tried(Ok(Default::default())),
             Reply::Failed,
             Reply::Unable("cannot".to_owned()),
         ];
@@ -120,6 +120,6 @@ mod tests {
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "6286694961f4aa7f");
+        assert_eq!(Digest::of(bytes).short(), "1f97c4c87b85faab");
     }
 }

@@ -184,6 +184,24 @@ fn defines_may_hold_spaces_on_every_driver() {
 }
 
 #[test]
+fn floats_arrive_exactly_and_with_their_type() {
+    let singles = [2.0, 0.1, -0.0, -1.5, f32::MAX, f32::MIN_POSITIVE, 1e-45, f32::NEG_INFINITY];
+    let doubles = [2.0, 0.1, -1e300, 5e-324, f64::INFINITY];
+    let cases = (singles.iter().map(|x| (format!("{x}_f32"), 4, "uint", u64::from(x.to_bits()))))
+        .chain(doubles.iter().map(|x| (format!("{x}_f64"), 8, "ulong", x.to_bits())));
+    let (mut arguments, mut checks) = ("k.cl --define N=NaN_f32".to_owned(), "isnan(N)".to_owned());
+    for (n, (value, size, integer, bits)) in cases.enumerate() {
+        arguments += &format!(" --define F{n}={value}");
+        checks += &format!(" && sizeof(F{n}) == {size} && as_{integer}(F{n}) == {bits}ul");
+    }
+    for driver in [Driver::Pocl, Driver::Pocl7, Driver::Intel] {
+        let sandbox = Sandbox::on(driver);
+        sandbox.write("k.cl", kernel(format!("({checks}) * (1 / F0) * 84")));
+        assert_built(&sandbox.app(&arguments), "source", 42);
+    }
+}
+
+#[test]
 fn modes_do_what_they_say() {
     let mut sandbox = Sandbox::new();
     assert_eq!(sandbox.set("OPENCL_CACHE_MODE", "off").app("k.cl")["reason"], "the cache is off");
@@ -208,14 +226,7 @@ fn modes_do_what_they_say() {
 #[test]
 fn spir_v_is_keyed_by_its_specialization_constants() {
     let sandbox = Sandbox::on(Driver::Intel);
-    sandbox.write("k.spvasm", include_str!("constant.spvasm"));
-    assert!(
-        sandbox
-            .command("spirv-as", "--target-env spv1.0 k.spvasm -o k.spv")
-            .status()
-            .unwrap()
-            .success()
-    );
+    sandbox.write_spir_v();
     for origin in ["source", "disk"] {
         assert_built(&sandbox.app("k.spv"), origin, 42);
         assert_built(&sandbox.app("k.spv --specialize 7 --worker"), origin, 7);

@@ -83,13 +83,7 @@ fn the_same_files_elsewhere_hit_and_a_changed_compiler_or_configuration_misses()
 #[test]
 fn intels_configuration_in_the_working_directory_counts() {
     let sandbox = Sandbox::on(Driver::Intel);
-    sandbox.write(
-        "k.cl",
-        format!(
-            "#ifndef __FAST_RELAXED_MATH__\n#define __FAST_RELAXED_MATH__ 0\n#endif\n{}",
-            kernel("__FAST_RELAXED_MATH__")
-        ),
-    );
+    sandbox.write("k.cl", kernel_of_optional("__FAST_RELAXED_MATH__"));
     assert_built(&sandbox.app("k.cl"), "source", 0);
     sandbox.write("cl.cfg", "CL_CONFIG_USE_FAST_RELAXED_MATH = True\n");
     assert_built(&sandbox.app("k.cl"), "source", 1);
@@ -130,4 +124,65 @@ fn a_variable_that_the_driver_has_read_already_poisons_no_entry() {
     app.tell("set POCL_EXTRA_BUILD_FLAGS=-DV=2\nagain");
     assert_eq!(app.finish().reports().len(), 2);
     assert_computes(&sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=2").app("k.cl"), 2);
+}
+
+#[test]
+fn options_in_the_environment_count_on_known_and_unknown_drivers() {
+    for (driver, variable, options, name) in [
+        (
+            Driver::Intel,
+            "OPENCL_PROGRAM_COMPILE_OPTIONS",
+            "-cl-fast-relaxed-math",
+            "__FAST_RELAXED_MATH__",
+        ),
+        (Driver::Oclgrind, "OCLGRIND_BUILD_OPTIONS", "-DV=1", "V"),
+    ] {
+        let mut sandbox = Sandbox::on(driver);
+        sandbox.unset("OPENCL_LAYERS").write("k.cl", kernel_of_optional(name));
+        for origin in ["source", "disk"] {
+            assert_built(&sandbox.set(variable, options).app("k.cl"), origin, 1);
+            assert_built(&sandbox.unset(variable).app("k.cl"), origin, 0);
+        }
+    }
+}
+
+#[test]
+fn a_file_that_a_variable_names_counts_by_its_content() {
+    let mut sandbox = Sandbox::on(Driver::Oclgrind);
+    sandbox.set("OCLGRIND_TUNING", "tuning.txt");
+    for (content, origin) in [("a", "source"), ("a", "disk"), ("b", "source")] {
+        sandbox.write("tuning.txt", content);
+        assert_built(&sandbox.app("k.cl"), origin, 42);
+    }
+}
+
+#[test]
+fn another_layer_is_an_input() {
+    for worker in ["", "--worker"] {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        sandbox.write("k.cl", kernel_of_optional("V"));
+        let layer = sandbox.c_library("appending", include_str!("support/appending_layer.c"));
+        let arguments = format!("k.cl {worker}");
+        for origin in ["source", "disk"] {
+            sandbox.set("OPENCL_LAYERS", &layer);
+            for value in [5, 6] {
+                // Where the layer gets its options from is beyond us.
+                sandbox.write("more-options", format!("-DV={value}"));
+                assert_computes(&sandbox.app(&arguments), value);
+            }
+            assert_built(&sandbox.unset("OPENCL_LAYERS").app(&arguments), origin, 0);
+        }
+    }
+}
+
+#[test]
+fn specialization_constants_survive_on_a_driver_whose_binaries_lose_them() {
+    let sandbox = Sandbox::on(Driver::Mesa25);
+    sandbox.write_spir_v();
+    for (origin, worker) in [("source", "--worker"), ("disk", ""), ("disk", "--worker")] {
+        assert_built(&sandbox.app(&format!("k.spv {worker}")), origin, 42);
+        let specialized = sandbox.app(&format!("k.spv --specialize 7 {worker}"));
+        assert_built(&specialized, "source", 7);
+        assert_says(&specialized["reason"], "may lose specialization constants");
+    }
 }

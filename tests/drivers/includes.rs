@@ -1,28 +1,10 @@
 //! A hit is never stale, whatever happens to the headers.
 
 use std::fs;
-
-use serde_json::Value;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
 
 use crate::support::*;
-
-fn including(operand: &str) -> String {
-    format!("#include {operand}\n{}", kernel("V"))
-}
-
-/// Cold, warm, and again after the header at `path` has changed.
-#[track_caller]
-fn assert_tracked(sandbox: &Sandbox, path: &str, run: impl Fn() -> Value) {
-    sandbox.write(path, "#define V 1\n");
-    assert_built(&run(), "source", 1);
-    assert_built(&run(), "disk", 1);
-
-    // The same size and the same time.
-    let modified = fs::metadata(sandbox.work(path)).unwrap().modified().unwrap();
-    sandbox.write(path, "#define V 2\n");
-    fs::File::open(sandbox.work(path)).unwrap().set_modified(modified).unwrap();
-    assert_built(&run(), "source", 2);
-}
 
 #[test]
 fn every_way_to_reach_a_header_is_tracked() {
@@ -72,10 +54,80 @@ fn headers_that_options_and_the_environment_name_are_tracked() {
     let sandbox = Sandbox::on(Driver::Rusticl);
     sandbox.write("k.cl", kernel("V"));
     assert_tracked(&sandbox, "first.h", || {
-        Running::start(sandbox.app_command("k.cl").arg("--options=-include first.h"))
-            .finish()
-            .report()
+        sandbox.app_with(&["k.cl", "--options=-include first.h"])
     });
+
+    for (driver, variable) in [
+        (Driver::Intel, "OPENCL_PROGRAM_COMPILE_OPTIONS"),
+        (Driver::Oclgrind, "OCLGRIND_BUILD_OPTIONS"),
+    ] {
+        let mut sandbox = Sandbox::on(driver);
+        sandbox.set(variable, "-Iextra").write("k.cl", including("<v.h>"));
+        assert_tracked(&sandbox, "extra/v.h", || sandbox.app("k.cl"));
+    }
+}
+
+#[test]
+fn odd_spellings_hide_no_header() {
+    let sandbox = Sandbox::on(Driver::Intel);
+    sandbox.write("k.cl", including("<v.h>"));
+    assert_tracked(&sandbox, "my headers/v.h", || {
+        sandbox.app_with(&["k.cl", "--options=\"-Imy headers\""])
+    });
+
+    sandbox.write("k.cl", format!("#define N 1'000 // don't edit gen/*\n{}", including("\"w.h\"")));
+    assert_tracked(&sandbox, "w.h", || sandbox.app("k.cl --options=-cl-std=CLC++"));
+}
+
+#[test]
+fn what_is_not_fully_understood_is_not_cached() {
+    let with_fallback = format!(
+        "#ifndef __OPENCL_C_VERSION__\n#define __OPENCL_C_VERSION__ 100\n#endif\n\
+         #define QUOTE(x) #x\n#define STR(x) QUOTE(x)\n\
+         #define PASTE(a,b) a##b\n#define CAT(a,b) PASTE(a,b)\n{}",
+        including("STR(CAT(compat,__OPENCL_C_VERSION__).h)")
+    );
+    for (source, options, reason) in [
+        (with_fallback, "-cl-std=CL1.2", "the driver may define __OPENCL_C_VERSION__"),
+        (including("<120.h>"), "-iprefix ./ -iwithprefix gen", "-iprefix is not known"),
+    ] {
+        let sandbox = Sandbox::on(Driver::Rusticl);
+        for value in [1, 2] {
+            for header in ["compat120.h", "gen/120.h"] {
+                sandbox.write(header, format!("#define V {value}"));
+            }
+            sandbox.write("k.cl", &source);
+            let report = sandbox.app_with(&["k.cl", "--options", options]);
+            assert_built(&report, "source", value);
+            assert_says(&report["reason"], reason);
+        }
+        assert!(sandbox.entries().is_empty());
+    }
+}
+
+#[test]
+fn a_link_that_points_elsewhere_during_the_compile_and_back_is_noticed() {
+    for worker in ["", "--worker"] {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        sandbox.write("k.cl", including("\"inc/v.h\""));
+        sandbox.write("one/v.h", "#define V 1");
+        sandbox.write("two/v.h", "#define V 2");
+        sandbox.set("FAULT", "compile:gate source-kernel:gate");
+        let point_at = |folder| {
+            symlink(folder, sandbox.work("new")).unwrap();
+            fs::rename(sandbox.work("new"), sandbox.work("inc")).unwrap();
+        };
+        point_at("one");
+        let app = sandbox.start(&format!("k.cl {worker}"));
+        sandbox.await_call("compile");
+        point_at("two");
+        sandbox.write("compile.open", "");
+        sandbox.await_call("source-kernel");
+        point_at("one");
+        sandbox.write("source-kernel.open", "");
+        assert_says(&app.finish().report()["saved"], "changed during the compile");
+        assert_built(&sandbox.app("k.cl"), "source", 1);
+    }
 }
 
 #[test]
@@ -282,5 +334,28 @@ fn the_system_folders_are_tracked_where_drivers_search_them() {
             sandbox.write("far/v.h", "#define V 1");
             assert_built(&sandbox.app("k.cl --defer"), "source", 0);
         }
+    }
+}
+
+#[test]
+fn hashcats_kernels_can_be_cached() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    let folder = installed("hashcat-data/usr/share/hashcat/OpenCL");
+    let is_kernel = |file: &PathBuf| {
+        file.extension().is_some_and(|ending| ending == "cl")
+            && !file.to_str().unwrap().contains("/inc_")
+    };
+    let kernels: Vec<_> = files_under(&folder).into_iter().filter(is_kernel).collect();
+    assert!(kernels.len() > 1000);
+    let options = format!(
+        "--options=-D KERNEL_STATIC -D XM2S(x)=#x -D M2S(x)=XM2S(x) -D INCLUDE_PATH={}",
+        folder.display()
+    );
+    let mut tool = sandbox.unset("OPENCL_LAYERS").command(TOOL, "explain --json");
+    let step = setting("EVERY", 100) as usize;
+    let run = Running::start(tool.arg(options).args(kernels.iter().step_by(step))).finish();
+    assert_eq!(run.reports().len(), kernels.len().div_ceil(step), "{run:?}");
+    for report in run.reports() {
+        assert_eq!(report["reason"], "not in the cache", "{report}");
     }
 }

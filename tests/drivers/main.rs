@@ -2,20 +2,25 @@
 #![cfg(target_os = "linux")]
 
 mod adoption;
+mod answers;
+mod audit;
 mod building;
 mod concurrency;
 mod crashes;
+mod driver_cache;
 mod drivers;
 mod fault_table;
 mod folder;
 mod includes;
 mod io_errors;
+mod never_worse;
 mod pool;
 mod prebuilt;
 mod protection;
 #[cfg(feature = "remote")]
 mod remote;
 mod saving;
+mod spellings;
 mod stress;
 mod support;
 mod tool;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::crash::{Change, CrashHistory, CrashKeys, Proof, Step};
 use crate::digest::Key;
 use crate::key::BinaryKind;
+use crate::query::Differences;
 use crate::worker::{News, Saving, Sharing};
 use crate::{Origin, Reason, Result, SaveStatus};
 
@@ -71,8 +72,8 @@ pub(crate) enum Outcome {
     Fetched(usize, Option<Hit>),
     JointHistory(Box<CrashHistory>),
     Tried(News),
-    /// Whether argument names are lost, or the step that failed and how.
-    Loaded(Result<bool, (Step, String)>),
+    /// The error has the step that failed, and how.
+    Loaded(Result<Differences, (Step, String)>),
     Turn(usize, Turn),
     WorkerCompiled(Order, News),
     /// How a save in a worker has ended, if it has.
@@ -156,8 +157,7 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    pub fn new(target: usize, saving: Saving, history: &CrashHistory) -> Self {
-        let cache_buster = history.own.cache_buster;
+    pub fn new(target: usize, saving: Saving, cache_buster: Option<u64>) -> Self {
         Self { target, saving, saves_later: false, cache_buster, uses_objects: true }
     }
 }
@@ -178,6 +178,8 @@ pub(crate) enum SaveError {
     /// The driver refused this step, or gave a reply that makes no sense.
     Refused(Step, String),
     TooLarge(u64, Reason),
+    /// The binary holds a damaged file from the driver's own cache. A fresh compile would not.
+    DriverCacheDamaged,
     Other(Reason),
 }
 

@@ -73,12 +73,8 @@ pub(crate) fn forecast(build: &Build<'_>) -> Option<Vec<TargetReport>> {
         let (origin, reason) = match target.state {
             TargetState::Looking(..) => return None,
             TargetState::Found(_, hit) => {
-                let proof = target
-                    .history_of(hit.kind)
-                    .own
-                    .proof
-                    .filter(|proof| proof.checksum == hit.checksum);
-                match build.rules.check_argument_names(proof) {
+                let proof = target.history_of(hit.kind).own.proof_of(hit.checksum);
+                match build.rules.check_answers(proof) {
                     Ok(()) => (hit.origin, None),
                     Err(reason) => (Origin::Source, Some(reason)),
                 }

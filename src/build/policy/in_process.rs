@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::actions::{Action, Objects, SaveError, SaveResult};
+use super::rules::Rules;
 use super::state::Build;
 use super::target::{Round, Target};
 use crate::crash::{Change, Place, Step};
@@ -21,7 +22,9 @@ pub(super) fn compile(build: &mut Build<'_>, target: Option<usize>, objects: Obj
     // and run alone, so that another crash is not blamed on other threads' compiles.
     let targets = &build.targets[scope];
     let is_alone = targets.iter().any(Target::has_failed_to_compile);
-    let known = targets.iter().find_map(|target| target.history.own.cache_buster);
+    let choose =
+        if target.is_some() { Rules::cache_buster_for_saving } else { Rules::cache_buster };
+    let known = targets.iter().find_map(|target| choose(build.rules, &target.history));
     let cache_buster = if is_alone { Some(build.rules.fresh_cache_buster) } else { known };
     build.ask(Action::Compile { target, cache_buster, is_alone, objects });
 }
@@ -55,10 +58,20 @@ pub(super) fn on_compile(
 }
 
 pub(super) fn on_save(build: &mut Build<'_>, index: usize, result: SaveResult) {
+    let is_damaged = matches!(result, Err(SaveError::DriverCacheDamaged));
     let (changes, status) = build.rules.after_save(result, Place::Application);
     changes.into_iter().for_each(|change| build.record(build.rules.targets[index].keys, change));
     build.targets[index].save_status = Some(status);
-    if build.rules.has_lone_device {
+    if is_damaged {
+        // The program itself would run that damage too. A fresh compile never ends up here.
+        let cache_buster = Some(build.rules.fresh_cache_buster);
+        build.ask(Action::Compile {
+            target: Some(index),
+            cache_buster,
+            is_alone: false,
+            objects: Objects::Ignore,
+        });
+    } else if build.rules.has_lone_device {
         build.ask(Action::Finish(Ok(build.reports(Target::report_compiled))));
     } else {
         build.targets[index].begin_round(Round::AfterCompile);

@@ -9,6 +9,7 @@ use super::target::Target;
 use crate::crash::{Change, CrashHistory, CrashKeys, Evidence, Place, Proof, Step};
 use crate::digest::Hasher;
 use crate::key::BinaryKind;
+use crate::query::Differences;
 use crate::worker::{News, Reply, Saving};
 use crate::{Reason, ReasonKind};
 
@@ -21,10 +22,10 @@ pub(super) fn load(build: &mut Build<'_>) {
     }
     let (keys, checksum) = proof_identity(build);
     let history = hit_histories(build).chain(&build.joint_history).find(|held| held.keys == keys);
-    let Some(proof) = history.map(|history| history.own.proof) else {
+    let Some(proof) = history.map(|history| history.own.proof_of(checksum)) else {
         return build.ask(Action::ReadJointHistory(keys));
     };
-    let proof = proof.filter(|proof| proof.checksum == checksum && !has_failed_to_load(build));
+    let proof = proof.filter(|_| !has_failed_to_load(build));
     if proof.is_none() && build.risk_taker == Place::Worker {
         build.ask(Action::TryInWorker);
     } else if proof.is_none()
@@ -41,10 +42,10 @@ pub(super) fn load(build: &mut Build<'_>) {
 
 pub(super) fn on_trial(build: &mut Build<'_>, news: News) {
     match news {
-        News::Replied(Reply::Tried(Ok(loses_argument_names))) => {
+        News::Replied(Reply::Tried(Ok(differences))) => {
             build.attempts = Attempts::default();
             record_for_hits(build, &Change::Succeeded(Step::Load, Place::Worker));
-            let proof = record_proof(build, loses_argument_names);
+            let proof = record_proof(build, differences);
             load_here(build, Some(proof));
         }
         News::Replied(Reply::Tried(Err(detail))) => refuse_hits(build, Step::Load, &detail),
@@ -67,7 +68,7 @@ pub(super) fn on_trial(build: &mut Build<'_>, news: News) {
 }
 
 fn load_here(build: &mut Build<'_>, proof: Option<Proof>) {
-    if let Err(reason) = build.rules.check_argument_names(proof) {
+    if let Err(reason) = build.rules.check_answers(proof) {
         return pass_over(build, &reason);
     }
     // Only a load that creates every kernel here shows that an earlier failure has passed.
@@ -76,9 +77,9 @@ fn load_here(build: &mut Build<'_>, proof: Option<Proof>) {
     build.ask(Action::Load { keys: blamed_keys(build), proof, check });
 }
 
-pub(super) fn on_load(build: &mut Build<'_>, result: Result<bool, (Step, String)>) {
-    let loses_argument_names = match result {
-        Ok(loses_argument_names) => loses_argument_names,
+pub(super) fn on_load(build: &mut Build<'_>, result: Result<Differences, (Step, String)>) {
+    let differences = match result {
+        Ok(differences) => differences,
         Err((step, detail)) => return refuse_hits(build, step, &detail),
     };
     for keys in blamed_keys(build) {
@@ -87,8 +88,8 @@ pub(super) fn on_load(build: &mut Build<'_>, result: Result<bool, (Step, String)
             build.record(keys, Change::Succeeded(Step::Check, Place::Application));
         }
     }
-    let proof = record_proof(build, loses_argument_names);
-    if let Err(reason) = build.rules.check_argument_names(Some(proof)) {
+    let proof = record_proof(build, differences);
+    if let Err(reason) = build.rules.check_answers(Some(proof)) {
         return pass_over(build, &reason);
     }
     (0..build.targets.len()).for_each(|index| add_native_code(build, index));
@@ -148,9 +149,9 @@ fn hit_histories<'a>(build: &'a Build<'_>) -> impl Iterator<Item = &'a CrashHist
     build.targets.iter().filter_map(|target| Some(target.history_of(target.hit()?.kind)))
 }
 
-fn record_proof(build: &mut Build<'_>, loses_argument_names: bool) -> Proof {
+fn record_proof(build: &mut Build<'_>, differences: Differences) -> Proof {
     let (keys, checksum) = proof_identity(build);
-    let proof = Proof { checksum, loses_argument_names };
+    let proof = Proof { checksum, differences };
     build.record(keys, Change::Proven(proof));
     proof
 }

@@ -43,7 +43,13 @@ pub(super) fn order_entry(build: &mut Build<'_>, index: usize) {
         && (build.rules.is_one_of_many || target.turn.is_saving_others)
         && !target.has_failed_to_compile();
     let saving = if saves_later { Saving::No } else { Saving::Now };
-    in_worker::compile(build, Order { saves_later, ..Order::new(index, saving, &target.history) });
+    in_worker::compile(
+        build,
+        Order {
+            saves_later,
+            ..Order::new(index, saving, build.rules.cache_buster_for_saving(&target.history))
+        },
+    );
 }
 
 fn may_make_entry(build: &Build<'_>, index: usize) -> Result<(), Reason> {
@@ -68,7 +74,7 @@ pub(super) fn build_from_source(build: &mut Build<'_>) {
     if let (Some(index), Place::Worker) = (untried, build.risk_taker) {
         return in_worker::compile(
             build,
-            Order::new(index, Saving::No, &build.targets[index].history),
+            Order::new(index, Saving::No, build.rules.cache_buster(&build.targets[index].history)),
         );
     }
     let objects = match build.rules.mode {

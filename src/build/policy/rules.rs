@@ -7,9 +7,10 @@ use crate::crash::{
     Change, CrashHistory, CrashKeys, Evidence, Failure, Place, Proof, Step, Verdict,
 };
 use crate::key::BinaryKind;
+use crate::query::Differences;
 use crate::store::frame::disk_size;
 use crate::worker::{Death, News, Reply, TimeLimit};
-use crate::{Mode, Reason, ReasonKind, SaveStatus};
+use crate::{Mode, Query, Reason, ReasonKind, SaveStatus};
 
 /// All that the policy knows of a request and its settings.
 #[derive(Clone)]
@@ -27,6 +28,7 @@ pub(crate) struct Rules {
     pub is_one_of_many: bool,
     pub has_check: bool,
     pub needs_argument_names: bool,
+    pub needs_exact_answers: bool,
     /// The driver takes long to hand over a binary, but is quick to compile a second time.
     pub saves_slowly: bool,
     pub min_compile_time: Duration,
@@ -148,12 +150,35 @@ impl Rules {
         Ok(())
     }
 
-    pub fn check_argument_names(&self, proof: Option<Proof>) -> Result<(), Reason> {
-        if self.needs_argument_names && proof.is_some_and(|proof| proof.loses_argument_names) {
+    /// Whether a binary answers queries well enough for this request, as far as its proof tells.
+    pub fn check_answers(&self, proof: Option<Proof>) -> Result<(), Reason> {
+        let differences = proof.map(|proof| proof.differences).unwrap_or_default();
+        if self.needs_argument_names && differences.loses_argument_names {
             let text = "this driver's binaries lose argument names";
             return Err(Reason::new(ReasonKind::ArgumentNames, text));
         }
+        if self.needs_exact_answers && differences != Differences::default() {
+            let names: Vec<_> = differences.queries().into_iter().map(Query::name).collect();
+            let text =
+                format!("after a load this driver gives other answers to {}", names.join(", "));
+            return Err(Reason::new(ReasonKind::ExactAnswers, text));
+        }
         Ok(())
+    }
+
+    /// The cache buster for a first try at a compile.
+    pub fn cache_buster(&self, history: &CrashHistory) -> Option<u64> {
+        // A rebuild must not take from the driver's cache what it is meant to replace. The fresh
+        // number itself is kept for a second try.
+        let anew = (self.mode == Mode::Rebuild).then_some(!self.fresh_cache_buster);
+        anew.or(history.own.cache_buster)
+    }
+
+    /// The same for a compile that is to be saved. A damaged file in the driver's own cache may be
+    /// why the last save failed.
+    pub fn cache_buster_for_saving(&self, history: &CrashHistory) -> Option<u64> {
+        let anew = history.own.last_failure(Step::Save).map(|_| !self.fresh_cache_buster);
+        anew.or(self.cache_buster(history))
     }
 
     /// Why an entry of this size cannot be kept.
@@ -184,6 +209,10 @@ impl Rules {
             }
             Err(SaveError::TooLarge(size, reason)) => {
                 (vec![extracted, Change::Oversize(size)], reason.into())
+            }
+            Err(SaveError::DriverCacheDamaged) => {
+                let reason = Reason::new(ReasonKind::Damaged, "the driver's own cache is damaged");
+                (vec![Change::CacheBuster(Some(self.fresh_cache_buster))], reason.into())
             }
             Err(SaveError::Other(reason)) => (Vec::new(), reason.into()),
         }

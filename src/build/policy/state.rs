@@ -84,7 +84,7 @@ impl<'a> Build<'a> {
     pub(super) fn queue_save(&mut self, index: usize, saving: Saving) {
         let target = &self.targets[index];
         self.ask(Action::QueueSave {
-            order: Order::new(index, saving, &target.history),
+            order: Order::new(index, saving, target.history.own.cache_buster),
             sharing: target.sharing(),
         });
     }

@@ -144,16 +144,14 @@ impl<'a> Target<'a> {
         }
         if hit.kind == BinaryKind::Executable && !self.was_compiled {
             self.miss_reason = Some(reason.clone());
-        } else if hit.kind == BinaryKind::Executable && reason.kind() != ReasonKind::ArgumentNames {
+        } else if hit.kind == BinaryKind::Executable && !is_about_answers(reason) {
             self.save_status = Some(reason.clone().into());
         }
     }
 
-    /// An entry that lacks the argument names which the request needs is sound. Another would
-    /// lack them too.
+    /// An entry that lacks the answers which the request needs is sound. Another would lack them too.
     pub fn would_use_new_entry(&self) -> Result<(), Reason> {
-        let lacks_names = |reason: &&Reason| reason.kind() == ReasonKind::ArgumentNames;
-        self.miss_reason.as_ref().filter(lacks_names).cloned().map_or(Ok(()), Err)
+        self.miss_reason.clone().filter(is_about_answers).map_or(Ok(()), Err)
     }
 
     /// Stops trying to get an entry.
@@ -218,4 +216,8 @@ impl<'a> Target<'a> {
             save_status: Some(self.save_status.clone().unwrap_or_else(|| other_device().into())),
         }
     }
+}
+
+fn is_about_answers(reason: &Reason) -> bool {
+    matches!(reason.kind(), ReasonKind::ArgumentNames | ReasonKind::ExactAnswers)
 }

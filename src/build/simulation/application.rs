@@ -10,6 +10,7 @@ use crate::build::policy::{
 };
 use crate::crash::{CrashKeys, Place, Step};
 use crate::digest::Key;
+use crate::query::Differences;
 use crate::worker::News;
 use crate::{Error, Mode, Origin, Reason, ReasonKind, Result};
 
@@ -229,7 +230,7 @@ impl<'a> Application<'a> {
         keys: &[CrashKeys],
         skips_proof: bool,
         has_check: bool,
-    ) -> Result<Result<bool, (Step, String)>, Death> {
+    ) -> Result<Result<Differences, (Step, String)>, Death> {
         let (_, binaries) = self.hits();
         assert!(
             self.machine.verified.contains(&binaries)
@@ -244,7 +245,7 @@ impl<'a> Application<'a> {
             return Ok(Err((Step::Check, String::new())));
         }
         self.body = Some(Body::Loaded);
-        Ok(Ok(false))
+        Ok(Ok(Differences::default()))
     }
 
     fn compile(&mut self, target: Option<usize>) -> Result<Result<()>, Death> {

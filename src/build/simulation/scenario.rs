@@ -100,6 +100,7 @@ impl Scenario {
             is_one_of_many: self.variant == Variant::SlowSavesInBatch,
             has_check: self.variant == Variant::Checked,
             needs_argument_names: false,
+            needs_exact_answers: false,
             saves_slowly: matches!(self.variant, Variant::SlowSaves | Variant::SlowSavesInBatch),
             min_compile_time: Duration::ZERO,
             max_size: u64::MAX,

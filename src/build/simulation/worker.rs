@@ -71,7 +71,7 @@ impl<'a> Worker<'a> {
 
     pub fn begin_trial(&mut self, machine: &mut Machine, keys: CrashKeys, binaries: Vec<Binary>) {
         if let Ok(result) = self.load(machine, keys, binaries) {
-            self.announce(Event::Done(Reply::Tried(result.map(|()| false))));
+            self.announce(Event::Done(Reply::Tried(result.map(|()| Default::default()))));
         }
     }
 
@@ -135,7 +135,7 @@ impl<'a> Worker<'a> {
             return Ok(Err(SaveError::Other(Reason::new(ReasonKind::Storage, ""))));
         }
         self.script.push_back(Line::Store(keys, binary));
-        Ok(Ok(Some(Proof { checksum: binary, loses_argument_names: false })))
+        Ok(Ok(Some(Proof { checksum: binary, differences: Default::default() })))
     }
 
     fn conclude(&mut self, keys: CrashKeys, result: SaveResult) -> SaveStatus {

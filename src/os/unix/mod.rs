@@ -1,4 +1,5 @@
 mod files;
+#[cfg_attr(target_os = "macos", path = "libraries_macos.rs")]
 mod libraries;
 mod process;
 mod resources;

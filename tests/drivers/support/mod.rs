@@ -17,6 +17,16 @@ pub fn kernel(value: impl std::fmt::Display) -> String {
     format!("kernel void run(global int *out) {{ *out = {value}; }}\n")
 }
 
+/// The same for the macro `V`, which is to come from a header.
+pub fn including(operand: &str) -> String {
+    format!("#include {operand}\n{}", kernel("V"))
+}
+
+/// The same for a macro that may be undefined, and then counts as 0.
+pub fn kernel_of_optional(name: &str) -> String {
+    format!("#ifndef {name}\n#define {name} 0\n#endif\n{}", kernel(name))
+}
+
 /// A number from the environment, for the long form of a seeded test.
 pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())

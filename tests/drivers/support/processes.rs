@@ -37,8 +37,13 @@ impl Running {
     }
 
     pub fn next_report(&mut self) -> Value {
-        let line = self.stdout.as_mut().unwrap().lines().next().expect("a report").unwrap();
-        serde_json::from_str(&line).unwrap()
+        self.try_next_report().expect("a report")
+    }
+
+    /// `None` if the process ends instead.
+    pub fn try_next_report(&mut self) -> Option<Value> {
+        let line = self.stdout.as_mut().unwrap().lines().next()?.unwrap();
+        Some(serde_json::from_str(&line).unwrap())
     }
 
     /// Waits for the process, and for the end of its pipes.

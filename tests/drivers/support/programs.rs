@@ -57,6 +57,10 @@ pub enum Driver {
     Pocl7,
     Intel,
     Rusticl,
+    /// A driver that the library's table does not know.
+    Oclgrind,
+    /// rusticl from Debian 13.
+    Mesa25,
 }
 
 impl Driver {
@@ -68,6 +72,19 @@ impl Driver {
             Self::Pocl7 => installed("pocl7/lib/libpocl.so"),
             Self::Intel => installed("intel/lib/intel-ocl-cpu/libintelocl.so"),
             Self::Rusticl => system_library("libRusticlOpenCL.so.1"),
+            Self::Oclgrind => installed("/usr/lib/oclgrind/liboclgrind-rt-icd.so"),
+            Self::Mesa25 => installed("mesa25/usr/lib/x86_64-linux-gnu/libRusticlOpenCL.so.1"),
+        }
+    }
+
+    /// The words before a program's path, for a driver that needs a newer C library than ours.
+    pub fn launcher(self) -> Vec<PathBuf> {
+        let libraries = self.library().with_file_name("");
+        match self {
+            Self::Mesa25 => {
+                vec![libraries.join("ld-linux-x86-64.so.2"), "--library-path".into(), libraries]
+            }
+            _ => Vec::new(),
         }
     }
 }

@@ -16,6 +16,7 @@ const NOBODY: u32 = 65534;
 /// Folders and an environment of one test's own. Processes start in `work`.
 pub struct Sandbox {
     root: TempDir,
+    driver: Driver,
     environment: BTreeMap<String, OsString>,
 }
 
@@ -27,7 +28,7 @@ impl Sandbox {
 
     pub fn on(driver: Driver) -> Self {
         let root = tempfile::Builder::new().prefix("oclc").tempdir().unwrap();
-        let mut sandbox = Self { root, environment: BTreeMap::new() };
+        let mut sandbox = Self { root, driver, environment: BTreeMap::new() };
         for (name, folder) in [("HOME", "home"), ("TMPDIR", "tmp")] {
             fs::create_dir(sandbox.path(folder)).unwrap();
             sandbox.set(name, sandbox.path(folder));
@@ -94,7 +95,15 @@ impl Sandbox {
     }
 
     pub fn app_command(&self, arguments: &str) -> Command {
-        self.command(fixture("fixture-app"), arguments)
+        self.opencl_command(&fixture("fixture-app"), arguments)
+    }
+
+    /// For a program that uses the driver.
+    pub fn opencl_command(&self, program: &Path, arguments: &str) -> Command {
+        let words = [self.driver.launcher(), vec![program.to_owned()]].concat();
+        let mut command = self.command(&words[0], "");
+        command.args(&words[1..]).args(arguments.split_whitespace());
+        command
     }
 
     pub fn start(&self, arguments: &str) -> Running {
@@ -111,8 +120,14 @@ impl Sandbox {
         self.run(arguments).report()
     }
 
+    /// The same, for arguments with spaces in them.
+    #[track_caller]
+    pub fn app_with(&self, arguments: &[&str]) -> Value {
+        Running::start(self.app_command("").args(arguments)).finish().report()
+    }
+
     pub fn tool(&self, arguments: &str) -> Run {
-        Running::start(&mut self.command(TOOL, arguments)).finish()
+        Running::start(&mut self.opencl_command(TOOL.as_ref(), arguments)).finish()
     }
 
     /// A shell script to name as worker. It adds a line to `starts`, and then runs `body`.
@@ -129,6 +144,13 @@ impl Sandbox {
         let mut compiler = self.command("cc", &format!("-shared -fPIC {name}.c -o {name}.so"));
         assert!(compiler.status().unwrap().success());
         self.work(format!("{name}.so"))
+    }
+
+    /// Assembles `k.spv`, whose kernel writes specialization constant 1, by default 42.
+    pub fn write_spir_v(&self) {
+        self.write("k.spvasm", include_str!("constant.spvasm"));
+        let mut assembler = self.command("spirv-as", "--target-env spv1.0 k.spvasm -o k.spv");
+        assert!(assembler.status().unwrap().success());
     }
 
     /// Names the tool as worker, behind a script that first runs `commands`.
@@ -222,10 +244,22 @@ impl Sandbox {
     pub fn on_small_disk(&mut self, size: &str, program: &Path) -> Command {
         fs::create_dir_all(self.path("disk")).unwrap();
         self.set("OPENCL_CACHE_DIR", self.path("disk/cache"));
+        let disk = self.path("disk");
+        self.with_mounts(
+            &format!("mount -t tmpfs -o size={size} none '{}'", disk.display()),
+            program,
+        )
+    }
+
+    /// Runs the application after `mounts`, a shell command that only it sees the effect of.
+    pub fn run_with_mounts(&self, mounts: &str, arguments: &[&str]) -> Run {
+        Running::start(self.with_mounts(mounts, &fixture("fixture-app")).args(arguments)).finish()
+    }
+
+    fn with_mounts(&self, mounts: &str, program: &Path) -> Command {
         let mut command =
             self.command("unshare", if is_root() { "--mount" } else { "--mount --map-root-user" });
-        let script = format!("mount -t tmpfs -o size={size} none \"$0\" && exec \"$@\"");
-        command.args(["sh", "-c", &script]).arg(self.path("disk")).arg(program);
+        command.args(["sh", "-c", &format!("{mounts} && exec \"$0\" \"$@\"")]).arg(program);
         command
     }
 }

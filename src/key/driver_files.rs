@@ -1,0 +1,155 @@
+//! The driver behind its version strings: its libraries, and the layers above it.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use super::facts::{Fact, Topic};
+use super::fingerprint::{content, file_name, fingerprint, unless_absent};
+use super::vendors::{
+    BYSTANDERS, COMPANIONS, Companions, INDIRECT_BYSTANDERS, Vendor, matches_any,
+};
+use crate::error::AtPath;
+use crate::{Error, Result, elf, os};
+
+/// The function that every OpenCL layer exports.
+const LAYER_FUNCTION: &std::ffi::CStr = c"clGetLayerInfo";
+
+#[derive(Default)]
+pub(super) struct DriverFiles {
+    pub library: PathBuf,
+    /// Those in the key.
+    pub facts: Vec<Fact>,
+    /// Those that each entry names instead.
+    pub attested: Vec<Fact>,
+    /// The files that it reads anew for each program, which count present or absent.
+    pub configuration: Vec<PathBuf>,
+    /// Further such files, which count only where they exist.
+    pub optional_configuration: Vec<PathBuf>,
+    /// The OpenCL layers in this process, in the order in which they were loaded.
+    pub layers: Vec<PathBuf>,
+}
+
+impl DriverFiles {
+    /// An error means that the driver cannot be known, at least for now.
+    pub fn find(addresses: &[usize], vendor: &Vendor) -> Result<Self> {
+        let is_bystander = |name: &[u8]| matches_any(BYSTANDERS, name);
+        let libraries = os::driver_libraries(addresses, is_bystander).unwrap_or_default();
+        let not_found = || Error::unavailable("the driver's library cannot be found");
+        let driver = &libraries.first().ok_or_else(not_found)?.path;
+
+        let mut files = Self { library: driver.clone(), ..Self::default() };
+        for library in &libraries {
+            let digest = fingerprint(&library.path, &library.loaded_head).at(&library.path)?;
+            files.facts.push(Fact::new(Topic::DriverFile, file_name(&library.path), digest));
+        }
+        let mut compilers = files.add_companions()?;
+        // A known driver links to its compiler directly, or else loads it by name.
+        if !vendor.is_known() {
+            compilers.extend(libraries.iter().skip(1).map(|library| library.path.clone()));
+        }
+        files.attested.append(&mut files.dependencies(compilers)?);
+
+        for layer in os::libraries_exporting(LAYER_FUNCTION) {
+            let digest = content(&layer.path, &layer.loaded_head).at(&layer.path)?;
+            files.facts.push(Fact::new(Topic::Layer, file_name(&layer.path), digest));
+            files.layers.push(layer.path);
+        }
+        Ok(files)
+    }
+
+    /// The files with which the driver translates SPIR-V, where they are not its own.
+    pub fn translator(&self) -> Result<Vec<Fact>> {
+        let start = self.companions().map_or("", |companions| companions.translator);
+        let Some((folder, start)) = start.rsplit_once('/') else { return Ok(Vec::new()) };
+        let folder = self.library.with_file_name(folder);
+        let (mut facts, mut programs) = (Vec::new(), Vec::new());
+        for file in unless_absent(folder.read_dir()).at(&folder)?.into_iter().flatten() {
+            let path = file.at(&folder)?.path();
+            if file_name(&path).starts_with(start) {
+                facts.extend(library_fact(&file_name(&path), &path)?);
+                programs.push(path);
+            }
+        }
+        Ok([facts, self.dependencies(programs)?].concat())
+    }
+
+    fn companions(&self) -> Option<&'static Companions> {
+        let driver_name = file_name(&self.library);
+        COMPANIONS.iter().find(|known| driver_name.starts_with(known.driver))
+    }
+
+    /// Returns the paths of the libraries among them.
+    fn add_companions(&mut self) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        let Some(companions) = self.companions() else {
+            return Ok(found);
+        };
+        for name in companions.keyed.split_ascii_whitespace() {
+            let path = find_companion(&self.library, name)?;
+            if name.ends_with(".cfg") {
+                // Intel's runtime looks in the working directory first.
+                self.configuration.extend([name.into()].into_iter().chain(path));
+            } else if let Some(path) = path {
+                self.facts.extend(library_fact(name, &path)?);
+                found.extend(name.contains(".so").then_some(path));
+            }
+        }
+        for name in companions.attested.split_ascii_whitespace() {
+            let real_name = file_name(&self.library.canonicalize().at(&self.library)?);
+            let name = name.replace("VERSION", real_name.rsplit(".so.").next().unwrap_or_default());
+            if let Some(path) = find_companion(&self.library, &name)? {
+                self.attested.extend(library_fact(&name, &path)?);
+            }
+        }
+        self.optional_configuration
+            .extend(companions.local.split_ascii_whitespace().map(Into::into));
+        Ok(found)
+    }
+
+    /// All that `libraries` link to, however indirectly, and that is not known yet. They are read
+    /// from disk, because a compiler is often not loaded until it is needed.
+    fn dependencies(&self, mut libraries: Vec<PathBuf>) -> Result<Vec<Fact>> {
+        let mut found = Vec::new();
+        while let Some(library) = libraries.pop() {
+            for name in elf::needed(&File::open(&library).at(&library)?).unwrap_or_default() {
+                let is_bystander = [BYSTANDERS, INDIRECT_BYSTANDERS]
+                    .iter()
+                    .any(|list| matches_any(list, name.as_bytes()));
+                let mut known = self.facts.iter().chain(&self.attested).chain(&found);
+                if is_bystander || known.any(|fact| fact.name == name) {
+                    continue;
+                }
+                let path = match os::loaded_library(&name) {
+                    Some(path) => Some(path),
+                    None => {
+                        find_companion(&library, &name)?.or(find_companion(&self.library, &name)?)
+                    }
+                };
+                if let Some(path) = path
+                    && let Some(fact) = library_fact(&name, &path)?
+                {
+                    found.push(fact);
+                    libraries.push(path);
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn library_fact(name: &str, path: &Path) -> Result<Option<Fact>> {
+    let digest = unless_absent(fingerprint(path, &[])).at(path)?;
+    Ok(digest.map(|digest| Fact::new(Topic::DriverFile, name, digest)))
+}
+
+fn find_companion(driver: &Path, name: &str) -> Result<Option<PathBuf>> {
+    let find = |path: PathBuf| Ok(unless_absent(path.metadata()).at(&path)?.map(|_| path));
+    if let Some(found) = find(driver.with_file_name(name))? {
+        return Ok(Some(found));
+    }
+    // A driver that is reached through a link looks beside its real file.
+    let beside_real_file = driver.canonicalize().at(driver)?.with_file_name(name);
+    let in_system = os::library_folders().into_iter().map(|folder| folder.join(name));
+    let mut candidates = [beside_real_file].into_iter().chain(in_system);
+    candidates.find_map(|path| find(path).transpose()).transpose()
+}
