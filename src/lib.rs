@@ -1,4 +1,4 @@
-//! An OpenCL program cache that is never stale and survives driver crashes.
+//! An OpenCL program cache that tracks headers, options and drivers, and survives driver crashes.
 //!
 //! [`ProgramCache::build`] returns the program that a plain source build would return, sooner.
 //!
@@ -26,8 +26,9 @@
 //!
 //! # Guarantees
 //!
-//! - **Never stale.** The key covers source, options, every header by content, the device, the
-//!   driver's libraries and the variables that change its code. What cannot be known is not cached.
+//! - **The program that a source build gives.** The key covers source, options, every header by
+//!   content, the device, the driver's libraries and the variables that change its code. What
+//!   cannot be known is not cached. `docs/key.md` lists the few things that the key cannot see.
 //! - **Trouble with the cache is never an error.** It is a [`Reason`] in the [`Report`], a `log`
 //!   line, and a source build. An entry is verified before the driver sees a byte of it.
 //! - **A crashing driver is survived.** After [`init`], whatever is unproven is done in a worker

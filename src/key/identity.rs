@@ -56,7 +56,11 @@ impl Identity {
         let mut identity = Self {
             digest: Digest([0; 32]),
             facts: driver.facts.to_vec(),
-            implied: Implied { options: Vec::new(), headers: driver.vendor.implied_headers },
+            implied: Implied {
+                options: Vec::new(),
+                headers: driver.vendor.implied_headers,
+                compiles_stray_words: driver.vendor.compiles_stray_words,
+            },
             paths: Vec::new(),
             uncacheable_reason: None,
             own_variables: Vec::new(),

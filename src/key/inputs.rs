@@ -38,6 +38,7 @@ pub(crate) struct Implied {
     pub options: Vec<String>,
     /// Headers of its own that it looks for in the program's folders first.
     pub headers: &'static [&'static str],
+    pub compiles_stray_words: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -220,7 +221,10 @@ fn follow_includes(
     other.defines.iter().for_each(|define| walk.perhaps_define(define));
     let named = keyed.forced.iter().map(|name| name.clone().into_bytes()).collect();
     walk.start_from("an option", Scan { named, ..Scan::default() })?;
-    for name in other.forced.iter().map(String::as_str).chain(implied.headers.iter().copied()) {
+    let strays = options.strays.iter().filter(|_| implied.compiles_stray_words);
+    for name in
+        other.forced.iter().chain(strays).map(String::as_str).chain(implied.headers.iter().copied())
+    {
         walk.perhaps_include(name)?;
     }
     walk.start_from("the source", scan(source))?;

@@ -65,6 +65,8 @@ pub(crate) struct Options {
     pub keyed: Reading<Vec<String>>,
     /// What only other readings find. It counts only where it leads to a file.
     pub other: Reading<BTreeSet<String>>,
+    /// The words that are neither option nor value in some reading. Clang compiles such a file.
+    pub strays: BTreeSet<String>,
     /// Debug information holds paths.
     pub records_paths: bool,
     /// `-U__OPENCL_VERSION__` is among them.
@@ -111,11 +113,15 @@ impl Options {
         let (mut words, mut stray) = (words.iter().map(String::as_str), None);
         while let Some(word) = words.next() {
             let is_understood = match with_value(word) {
-                Some((meaning, joined)) => value(joined, &mut words).is_some_and(|value| {
-                    // Clang takes `-I=x` for a folder under the system root, and others for `=x`.
-                    joined.starts_with('=').then(|| self.take(meaning, joined));
-                    self.take(meaning, value)
-                }),
+                Some((meaning, joined)) => {
+                    let value = if joined.is_empty() { words.next() } else { Some(joined) };
+                    // A leading `=` is part of the name, or of the option, or is the system root.
+                    let without_signs = |value: &str| {
+                        let signs = value.len() - value.trim_start_matches('=').len();
+                        signs <= 2 && (0..=signs).all(|start| self.take(meaning, &value[start..]))
+                    };
+                    value.is_some_and(without_signs)
+                }
                 None => is_harmless(word),
             };
             self.records_paths |= word.starts_with("-g");
@@ -123,6 +129,7 @@ impl Options {
                 self.unknown.get_or_insert_with(|| word.to_owned());
             } else if !is_understood {
                 stray.get_or_insert_with(|| word.to_owned());
+                self.strays.insert(word.to_owned());
             }
         }
         stray
@@ -135,10 +142,14 @@ impl Options {
             Meaning::File => _ = self.other.forced.insert(value.to_owned()),
             Meaning::Define => _ = self.other.defines.insert(definition(value)),
             Meaning::Undefine => self.undefines_version |= value.as_bytes() == VERSION_MACRO,
-            Meaning::Language => return matches!(value, "cl" | "clc++" | "clcpp" | "spir"),
+            Meaning::Language => {
+                return matches!(value.trim_start_matches('='), "cl" | "clc++" | "clcpp" | "spir");
+            }
         }
         // `-include-pch` is another option, `@file` holds more, and a lost byte hides the name.
-        !value.starts_with(['-', '@']) && !value.contains(char::REPLACEMENT_CHARACTER)
+        !value.starts_with(['-', '@'])
+            && !value.starts_with("$SYSROOT")
+            && !value.contains(char::REPLACEMENT_CHARACTER)
     }
 }
 
@@ -191,6 +202,10 @@ mod tests {
                 assert_eq!(Options::of([text]).unknown, None, "{text}");
             }
         }
+        assert!(
+            ["-I=a", "-I =a", "--include-directory==a"].iter().all(|text| has_folder(text, "a"))
+        );
+        assert!(has_folder("-DX=\"-Ia\"", "a"));
         assert_eq!(Options::of(["-DF=\"a - b * -1\""]).unknown, None);
         assert!(has_folder(r#"-I "C:\my dir\new""#, r"C:\my dir\new"));
     }

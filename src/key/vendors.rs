@@ -16,6 +16,8 @@ pub(crate) struct Vendor {
     pub searches_system_folders: bool,
     /// Headers of its own that it looks for in the program's folders first.
     pub implied_headers: &'static [&'static str],
+    /// It takes the `a.h` in `-DH="a.h"` for a word of its own, and so for a file to compile.
+    pub compiles_stray_words: bool,
     /// Its binary of a SPIR-V module is known to hold the specialization constants.
     pub keeps_constants: bool,
     /// Asking for the binary generates all code, while a second source build is quick.
@@ -34,6 +36,7 @@ const KNOWN: Vendor = Vendor {
     option_variables: "",
     searches_system_folders: cfg!(unix),
     implied_headers: &[],
+    compiles_stray_words: false,
     keeps_constants: false,
     saves_slowly: false,
     useful_workers: usize::MAX,
@@ -48,6 +51,7 @@ const MESA: Vendor = Vendor {
         GALLIVM_PERF INTEL_DEBUG LP_NATIVE_VECTOR_WIDTH MESA_SPIRV_FORCE_UNSTRUCTURED NIR_SKIP \
         RUSTICL_CL_VERSION RUSTICL_FEATURES",
     implied_headers: CLANG_HEADERS,
+    compiles_stray_words: true,
     ..KNOWN
 };
 

@@ -1,7 +1,7 @@
 //! Splits build options into words. The specification does not say how, and drivers differ in
 //! which quotes they honour, whether they keep them, and what a backslash does.
 
-/// The words of `options` in each way that a driver might split them, without repeats.
+/// The words of `options` in each way that a driver might split them.
 pub(super) fn splittings(options: &str) -> Vec<Vec<String>> {
     if !options.contains(['"', '\'', '\\']) {
         return vec![
@@ -19,7 +19,16 @@ pub(super) fn splittings(options: &str) -> Vec<Vec<String>> {
             }
         }
     }
+    all.push(split_at_quotes(options));
     all
+}
+
+/// rusticl's way, in which a quote also ends a word: `-DH="a b"` is `-DH=` and `a b`.
+fn split_at_quotes(options: &str) -> Vec<String> {
+    let pieces = options.split('"').enumerate();
+    let words =
+        pieces.flat_map(|(index, piece)| piece.split(move |c| index % 2 == 0 && is_space(c)));
+    words.filter(|word| !word.is_empty()).map(Into::into).collect()
 }
 
 /// What a backslash can escape.

@@ -75,9 +75,9 @@ const OPTIONS: &[&str] = &[
     "-I@", "-I @", "-I\"@\"", "-I \"@\"", "\"-I@\"", "\"-I\" \"@\"", "-I'@'", "-I @/", "-I ./@/../@",
     "-I=@", "-Imy\\ headers", "-Imy\" \"headers", "-I\t@", "-DROOT=@", "-D ROOT=\"@\"", "-w",
     "-DFROM_OPTIONS=<@/b.h>", "-DFROM_OPTIONS=\\\"@/b.h\\\"", "-DFROM_OPTIONS=\"@/b.h\"",
-    "-cl-std=CL1.2", "-cl-std=CLC++", "-DWHO=it's", "-DX=\"a -I@\"",
+    "-cl-std=CL1.2", "-cl-std=CLC++", "-DWHO=it's", "-DX=\"a -I@\"", "-DX=\"-I@\"",
 ];
-/// Those that only some drivers take.
+/// Those that only rusticl takes. Oclgrind hangs on some.
 #[rustfmt::skip]
 const CLANG_OPTIONS: &[&str] = &[
     "-isystem @", "-iquote@", "-idirafter @", "-include @/c.h", "--include=@/c.h", "-imacros @/c.h",
@@ -156,8 +156,8 @@ impl Opens {
 #[test]
 fn every_file_that_a_driver_opens_is_in_the_key() {
     let (cases, seed) = (setting("CASES", 120), setting("SEED", 1));
-    let drivers = [Driver::Intel, Driver::Rusticl, Driver::Pocl7];
-    let mut tested = 0;
+    let drivers = [Driver::Rusticl, Driver::Oclgrind, Driver::Pocl7, Driver::Intel];
+    let (mut tested, mut misses) = (0, Vec::new());
     for (first, driver) in (0..).zip(drivers) {
         let mut sandbox = Sandbox::on(driver);
         sandbox.unset("OPENCL_LAYERS").set("POCL_KERNEL_CACHE", "0").write("src/k.cl", kernel(1));
@@ -196,11 +196,9 @@ fn every_file_that_a_driver_opens_is_in_the_key() {
                 app = start();
             }
             if forecast["kind"] != "uncacheable" {
-                let missed: Vec<_> = opened.difference(&read).collect();
-                assert!(
-                    missed.is_empty(),
-                    "case {case} on {driver:?} missed {missed:?}\n{options}\n{source:?}\na.h: {header:?}"
-                );
+                misses.extend(opened.difference(&read).map(|file| {
+                    format!("case {case} on {driver:?} missed {file}: {options}\n{source:?}\na.h: {header:?}")
+                }));
                 tested += u64::from(opened.len() > 1);
             }
         }
@@ -208,5 +206,6 @@ fn every_file_that_a_driver_opens_is_in_the_key() {
     println!(
         "In {tested} of {cases} cases the program could be cached and the driver opened a header."
     );
+    assert!(misses.is_empty(), "{}", misses.join("\n"));
     assert!(tested > cases / 5);
 }

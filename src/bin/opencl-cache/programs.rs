@@ -14,7 +14,7 @@ use crate::arguments::Programs;
 use crate::output::{Output, complain, milliseconds, plain};
 
 /// Enough of a module for the library to refuse it as too large.
-const PAST_THE_LIMIT: u64 = (64 << 20) + 1;
+const PAST_THE_LIMIT: u64 = (1 << 30) + 1;
 
 pub fn devices(output: Output) -> Outcome {
     let mut records = Vec::new();
