@@ -77,7 +77,7 @@ const OPTIONS: &[&str] = &[
     "-DFROM_OPTIONS=<@/b.h>", "-DFROM_OPTIONS=\\\"@/b.h\\\"", "-DFROM_OPTIONS=\"@/b.h\"",
     "-cl-std=CL1.2", "-cl-std=CLC++", "-DWHO=it's", "-DX=\"a -I@\"", "-DX=\"-I@\"",
 ];
-/// Those that only rusticl takes. Oclgrind hangs on some.
+/// Those that only rusticl takes.
 #[rustfmt::skip]
 const CLANG_OPTIONS: &[&str] = &[
     "-isystem @", "-iquote@", "-idirafter @", "-include @/c.h", "--include=@/c.h", "-imacros @/c.h",
@@ -156,7 +156,8 @@ impl Opens {
 #[test]
 fn every_file_that_a_driver_opens_is_in_the_key() {
     let (cases, seed) = (setting("CASES", 120), setting("SEED", 1));
-    let drivers = [Driver::Rusticl, Driver::Oclgrind, Driver::Pocl7, Driver::Intel];
+    // Not Oclgrind, which hangs on some of these options.
+    let drivers = [Driver::Rusticl, Driver::Pocl7, Driver::Intel];
     let (mut tested, mut misses) = (0, Vec::new());
     for (first, driver) in (0..).zip(drivers) {
         let mut sandbox = Sandbox::on(driver);
