@@ -175,7 +175,7 @@ fn describe_build(code: i32, options: &str, logs: &[BuildLog]) -> String {
     if !options.is_empty() {
         let _ = write!(text, " (options: {options})");
     }
-    for log in logs.iter().filter(|log| !log.text.is_empty()) {
+    for log in logs.iter().filter(|log| !log.text.trim().is_empty()) {
         let _ = write!(text, "\non {}:\n{}", log.device, log.text.trim_end());
     }
     text

@@ -71,6 +71,7 @@ mod files;
 pub mod fuzz;
 mod interop;
 mod key;
+pub mod layer;
 mod limits;
 mod mode;
 mod os;

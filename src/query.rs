@@ -85,9 +85,9 @@ pub(crate) struct Differences {
 }
 
 impl Differences {
-    /// Those of a program that was not loaded, though its parts may have been.
-    pub fn of_link(has_loaded_parts: bool) -> Self {
-        Self { are_unknown: has_loaded_parts, ..Self::default() }
+    /// None at all, or else any.
+    pub fn unknown_if(are_unknown: bool) -> Self {
+        Self { are_unknown, ..Self::default() }
     }
 
     pub fn add(&mut self, query: Query) {

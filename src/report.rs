@@ -225,7 +225,8 @@ impl DeviceReport {
 
     /// Its compiler's warnings, replayed on a hit.
     pub fn build_log(&self) -> &str {
-        &self.build_log
+        // Some drivers write an empty line where they have nothing to say.
+        if self.build_log.trim().is_empty() { "" } else { &self.build_log }
     }
 }
 

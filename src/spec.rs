@@ -20,6 +20,10 @@ pub(crate) struct ProgramSpec {
     pub name: Option<String>,
     pub needs_argument_names: bool,
     pub needs_exact_answers: bool,
+    /// Only entries that hold a source build's answers will do.
+    pub needs_exact_info: bool,
+    /// It is compiled and not linked.
+    pub is_object: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,6 +38,12 @@ impl ProgramSpec {
     pub fn home(&self) -> Option<&Path> {
         let folder = Path::new(self.file.as_ref()?).parent()?;
         Some(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
+    }
+
+    /// The options to build a binary with that has none stored. `None` for an object, whose
+    /// binary is not built.
+    pub fn load_options(&self) -> Option<&str> {
+        (!self.is_object).then_some(&self.options)
     }
 
     /// Empty for anything but a link.

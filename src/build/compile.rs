@@ -3,10 +3,10 @@
 use std::sync::RwLock;
 use std::time::Instant;
 
-use super::compiled::{Compiled, Site, create};
+use super::compiled::{Compiled, Site};
 use super::link::link;
 use super::scope::Scope;
-use super::staging::{Stage, c_options};
+use super::staging::Stage;
 use crate::Result;
 use crate::spec::Code;
 use crate::worker::{compiler_stack, with_stack};
@@ -42,9 +42,7 @@ fn build(scope: &Scope<'_>, site: Site<'_>) -> Result<Compiled> {
     let stage = Stage::new(spec, inputs, site.cache_buster, scope.dir.clone().ok())?;
     site.watch(scope, || {
         let started = Instant::now();
-        let handle = create(site.context, spec)?;
-        let built = handle.build(site.devices, &c_options(&stage.options));
-        built.map_err(|error| site.build_error(error, Some(&handle), spec))?;
+        let handle = site.compile(spec, &stage.options, spec.is_object)?;
         Ok(Compiled::examine(scope, site, handle, &stage.options, started))
     })
 }

@@ -7,10 +7,10 @@ use super::monitor::Monitor;
 use super::policy::Objects;
 use super::prepared::Prepared;
 use super::scope::Scope;
+use super::staging::{c_options, without_own_defines};
 use crate::answers::{Answers, KernelAnswers};
 use crate::cl::ProgramHandle;
 use crate::crash::{CrashKeys, Step};
-use crate::key::Inputs;
 use crate::spec::{Code, ProgramSpec};
 use crate::store::entry::{KernelMetadata, Metadata, Supplement};
 use crate::store::frame::Appended;
@@ -51,9 +51,29 @@ impl Site<'_> {
         scope.watch(Step::Compile, &keys, calls)
     }
 
+    /// Compiles source or IL, and links it too unless an object is wanted.
+    pub fn compile(
+        &self,
+        spec: &ProgramSpec,
+        options: &str,
+        wants_object: bool,
+    ) -> Result<ProgramHandle> {
+        let (handle, options) = (create(self.context, spec)?, c_options(options));
+        let compiled = if wants_object {
+            let embedded = spec.headers.iter().filter(|_| spec.is_object).map(|(name, text)| {
+                Ok((c_options(name), ProgramHandle::from_source(self.context, text)?))
+            });
+            handle.compile(self.devices, &options, &embedded.collect::<Result<Vec<_>>>()?)
+        } else {
+            handle.build(self.devices, &options)
+        };
+        compiled.map_err(|error| self.build_error(error, Some(&handle), spec))?;
+        Ok(handle)
+    }
+
     /// Each device's log.
     pub fn logs(&self, handle: &ProgramHandle) -> Vec<String> {
-        self.devices.iter().map(|device| handle.log(device)).collect()
+        self.devices.iter().map(|device| without_own_defines(&handle.log(device))).collect()
     }
 
     /// The error for a failed compile or link of `spec`, with the logs if there is a program.
@@ -78,12 +98,8 @@ impl Site<'_> {
     /// Checks that nothing which the key covers has changed since it was made.
     pub fn check_unchanged(&self, scope: &Scope<'_>) -> Result<(), Reason> {
         let (request, settings) = (scope.request, &scope.shared.settings);
-        let has_same_files = || {
-            Inputs::gather(&request.spec, &request.targets[0].identity.implied, &settings.salt)
-                .is_ok_and(|now| now.stamp == request.inputs.stamp)
-        };
         let mut targets = request.targets[self.targets.clone()].iter();
-        let change = if !request.inputs.paths.is_empty() && !has_same_files() {
+        let change = if !request.has_same_files(settings) {
             "a header changed during the compile"
         } else if self.monitor.has_seen_change() {
             "a file or folder changed during the compile"
@@ -106,7 +122,8 @@ impl Compiled {
         started: Instant,
     ) -> Self {
         let logs = site.logs(&handle);
-        let kernel_names = handle.kernel_names();
+        let kernel_names =
+            if scope.request.spec.is_object { Ok(Vec::new()) } else { handle.kernel_names() };
         let answers = match &kernel_names {
             _ if scope.rules.mode == Mode::Off => Ok(Vec::new()),
             Ok(names) => handle.answers(names, site.devices),
@@ -180,7 +197,7 @@ pub(super) fn signature(kernel: &KernelAnswers) -> KernelMetadata {
     }
 }
 
-pub(super) fn create(context: &Context, spec: &ProgramSpec) -> Result<ProgramHandle> {
+fn create(context: &Context, spec: &ProgramSpec) -> Result<ProgramHandle> {
     match &spec.code {
         Code::Source(source) => ProgramHandle::from_source(context, source),
         Code::Il { module, constants } => {

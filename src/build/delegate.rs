@@ -28,7 +28,7 @@ pub(super) fn try_entries(scope: &Scope<'_>, found: &[Option<Found>]) -> News {
             entries.push((keys, found.entry.bytes().to_vec()));
         }
     }
-    let task = Task::Try { entries, options: scope.request.spec.options.clone() };
+    let task = Task::Try { entries, options: scope.request.spec.load_options().map(Into::into) };
     run(scope, launch(scope, None), &job(scope, devices, task), &mut None)
 }
 

@@ -133,7 +133,7 @@ impl<'a> Executor<'a> {
             .map(|(device, target)| (device, &found[*target].entry))
             .collect();
         let load = |known: Option<Differences>| {
-            let (context, options) = (&request.context, &request.spec.options);
+            let (context, options) = (&request.context, request.spec.load_options());
             let (handle, differences) = match known {
                 Some(differences) => (load::load(context, &entries, options)?, differences),
                 None => load::prove(context, &entries, options)?,
@@ -224,7 +224,7 @@ impl<'a> Executor<'a> {
             elapsed: self.started.elapsed(),
             compile_time,
             differences: match &body {
-                Body::Compiled(compiled) => Differences::of_link(compiled.has_loaded_parts),
+                Body::Compiled(compiled) => Differences::unknown_if(compiled.has_loaded_parts),
                 Body::Loaded(loaded) => loaded.differences,
             },
             is_native_code: is_native && matches!(body, Body::Loaded(_)),

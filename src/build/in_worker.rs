@@ -27,7 +27,9 @@ pub(crate) fn run_job(job: &Job) -> Reply {
         os::lower_thread_priority();
     }
     let reply = open(job).and_then(|(devices, context)| match &job.task {
-        Task::Try { entries, options } => try_entries(&devices, &context, entries, options),
+        Task::Try { entries, options } => {
+            try_entries(&devices, &context, entries, options.as_deref())
+        }
         Task::Compile(task) => {
             let shared = Arc::new(Shared::new(job.settings.clone()));
             let request = Prepared::new(
@@ -79,7 +81,7 @@ fn try_entries(
     devices: &[Device],
     context: &Context,
     entries: &[(CrashKeys, Vec<u8>)],
-    options: &str,
+    options: Option<&str>,
 ) -> Result<Reply, String> {
     let &(keys, _) = entries.first().ok_or("has nothing to load")?;
     let entries = entries.iter().map(|(keys, bytes)| Entry::verify(keys.key, bytes.clone()));
@@ -102,7 +104,7 @@ fn compile_and_save(scope: &Scope<'_>, job: &CompileJob) -> Reply {
         let attested = scope.request.targets[0].identity.attested();
         entry.is_some_and(|entry| {
             entry.foreign_part(&attested).is_none()
-                && (entry.has_exact_answers() || !job.spec.needs_exact_answers)
+                && (entry.has_exact_answers() || !job.spec.needs_exact_info)
         })
     };
     match (&permission, job.saving) {
@@ -211,7 +213,8 @@ fn prove_and_store(scope: &Scope<'_>, keys: CrashKeys, entry: &Entry) -> SaveRes
     let request = scope.request;
     let entries = [(&request.targets[0].device, entry)];
     let proven = scope.watch(Step::Load, &[keys], || {
-        prove(&request.context, &entries, &request.spec.options).map(|(_, differences)| differences)
+        prove(&request.context, &entries, request.spec.load_options())
+            .map(|(_, differences)| differences)
     });
     let differences = proven.map_err(|why| SaveError::Refused(Step::Load, why))?;
     save::store(scope, entry)?;

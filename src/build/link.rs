@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::compiled::{Compiled, Site, create};
+use super::compiled::{Compiled, Site};
 use super::policy::Objects;
 use super::scope::Scope;
 use super::staging::{Stage, c_options};
@@ -59,9 +59,10 @@ fn link_objects(scope: &Scope<'_>, site: Site<'_>, objects: &[Object]) -> Result
 
     let mut compiled = Compiled::examine(scope, site, handle, &spec.options, started);
     compiled.has_loaded_parts = objects.iter().any(|object| object.loaded.is_some());
-    for object in objects.iter().rev() {
+    for (object, part) in objects.iter().zip(spec.parts()).rev() {
         compiled.time = compiled.time.saturating_add(object.compile_time);
-        compiled.logs.iter_mut().zip(&object.logs).for_each(|(log, part)| log.insert_str(0, part));
+        let logs = compiled.logs.iter_mut().zip(&object.logs).filter(|_| !part.is_object);
+        logs.for_each(|(log, part)| log.insert_str(0, part));
     }
     Ok(compiled)
 }
@@ -79,7 +80,7 @@ fn object(
         && site.cache_buster.is_none()
         && site.context.devices().is_ok_and(|devices| devices.len() == 1)
         && !scope.request.spec.needs_argument_names
-        && !scope.request.spec.needs_exact_answers
+        && !scope.request.spec.needs_exact_info
         && target.uncacheable_reason(part, inputs).is_none();
     if !is_cached {
         return compile_object(scope, site, part, inputs);
@@ -108,9 +109,7 @@ fn compile_object(
     let stage = Stage::new(part, inputs, site.cache_buster, scope.dir.clone().ok())?;
     site.watch(scope, || {
         let started = Instant::now();
-        let handle = create(site.context, part)?;
-        let compiled = handle.compile(site.devices, &c_options(&stage.options));
-        compiled.map_err(|error| site.build_error(error, Some(&handle), part))?;
+        let handle = site.compile(part, &stage.options, true)?;
         Ok(Object {
             logs: site.logs(&handle),
             handle,

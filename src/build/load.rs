@@ -10,17 +10,18 @@ use crate::store::Entry;
 use crate::store::entry::KernelMetadata;
 use crate::{Context, Device};
 
-/// Loads one entry per device. `options` are the request's own.
+/// Loads one entry per device. `options` are the request's own, or `None` for an object.
 pub(super) fn load(
     context: &Context,
     entries: &[(&Device, &Entry)],
-    options: &str,
+    options: Option<&str>,
 ) -> Result<ProgramHandle, String> {
     let binaries: Vec<_> =
         entries.iter().map(|(_, entry)| pocl::for_loading(entry.binary())).collect();
     let binaries: Vec<_> =
         entries.iter().zip(&binaries).map(|(&(device, _), binary)| (device, &**binary)).collect();
     let handle = ProgramHandle::from_binaries(context, &binaries).map_err(failed)?;
+    let Some(options) = options else { return Ok(handle) };
     handle
         .build(&devices_of(entries), &c_options(load_options(entries, options)))
         .map_err(failed)?;
@@ -43,13 +44,16 @@ pub(super) fn load(
 pub(super) fn prove(
     context: &Context,
     entries: &[(&Device, &Entry)],
-    options: &str,
+    options: Option<&str>,
 ) -> Result<(ProgramHandle, Differences), String> {
     // Version 0.1.0 saved such binaries, and loading one would put its damage into PoCL's cache.
     if entries.iter().any(|(_, entry)| pocl::damage(entry.binary()) == Damage::Certain) {
         return Err("was refused: it holds a damaged file from the driver's own cache".to_owned());
     }
     let handle = load(context, entries, options)?;
+    if options.is_none() {
+        return Ok((handle, Differences::unknown_if(true)));
+    }
     let names = entries.first().map(|(_, entry)| kernel_names(entry)).unwrap_or_default();
     let answers = handle.answers(&names, &devices_of(entries)).map_err(failed)?;
     let mut differences = Differences::default();

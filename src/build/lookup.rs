@@ -85,7 +85,7 @@ fn accept(
             format!("driver changed: {part} differs"),
         )));
     }
-    if scope.rules.needs_exact_answers && !entry.has_exact_answers() {
+    if scope.request.spec.needs_exact_info && !entry.has_exact_answers() {
         return Err(Some(Reason::new(
             ReasonKind::NotCached,
             "its entry lacks a source build's answers",

@@ -43,6 +43,7 @@ pub(crate) use {
     save_later::save_later,
     scope::Scope,
     shared::{Shared, machine_jobs},
+    staging::without_own_defines,
 };
 
 /// Takes one request from start to end.

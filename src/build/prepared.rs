@@ -85,9 +85,11 @@ impl Prepared {
         };
         let keeps_native_code = settings.keeps_native_code
             && vendor.has_native_code
-            && matches!(spec.code, Code::Source(_));
+            && matches!(spec.code, Code::Source(_))
+            && !spec.is_object;
+        let kind = if spec.is_object { BinaryKind::Object } else { BinaryKind::Executable };
         let target_rules = |(index, target): (usize, &Target)| TargetRules {
-            keys: target.keys(inputs.digest, BinaryKind::Executable),
+            keys: target.keys(inputs.digest, kind),
             native_keys: keeps_native_code.then(|| target.keys(inputs.digest, BinaryKind::Native)),
             device_name: target.identity.device_name().to_owned(),
             device_count: devices.iter().filter(|(_, target)| *target == index).count(),
@@ -129,11 +131,21 @@ impl Prepared {
     ) -> Option<CrashKeys> {
         let digest = self.earlier_digest.get_or_init(|| {
             let implied = &self.targets[0].identity.implied;
-            let may_differ = self.inputs.has_skipped && self.inputs.uncacheable_reason.is_none();
+            let may_differ = self.inputs.has_skipped
+                && self.inputs.uncacheable_reason.is_none()
+                && !self.spec.is_object
+                && !self.spec.needs_exact_info;
             may_differ.then(|| Inputs::earlier_digest(&self.spec, implied, &settings.salt))?
         });
         let digest = digest.filter(|digest| *digest != self.inputs.digest)?;
         Some(self.targets[target].keys(digest, kind))
+    }
+
+    /// Whether no file that the keys stand for has been written, made or removed since.
+    pub fn has_same_files(&self, settings: &Settings) -> bool {
+        self.inputs.paths.is_empty()
+            || Inputs::gather(&self.spec, &self.targets[0].identity.implied, &settings.salt)
+                .is_ok_and(|now| now.stamp == self.inputs.stamp)
     }
 
     /// Begins to watch every file that the keys stand for.

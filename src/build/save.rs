@@ -6,7 +6,7 @@ use super::compiled::Compiled;
 use super::pocl::{self, Damage};
 use super::policy::{EarlierSave, SaveError, SaveResult, Turn};
 use super::scope::Scope;
-use crate::cl::ProgramHandle;
+use crate::cl::{self, ProgramHandle};
 use crate::crash::{CrashHistory, CrashKeys, Place, Step};
 use crate::key::History;
 use crate::store::entry::Metadata;
@@ -32,10 +32,12 @@ pub(super) fn take_turn(
     let Ok(dir) = scope.dir else { return Turn::default() };
     let key = scope.rules.targets[target].keys.key;
     let patience = scope.rules.limit.duration().min(BUILDER_PATIENCE);
+    // An application on version 0.1.0 holds the usual lock while it calls down into the layer.
+    let purpose = if cl::is_in_layer() { "layer" } else { BUILD_LOCK };
     let mut tries = 0;
     let taken = poll(patience, || {
         tries += 1;
-        dir.try_lock(key, BUILD_LOCK).transpose()
+        dir.try_lock(key, purpose).transpose()
     });
     *lock = taken.and_then(Result::ok);
     if tries > 1 {

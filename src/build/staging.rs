@@ -18,6 +18,9 @@ use crate::spec::ProgramSpec;
 use crate::store::{CacheDir, scratch_in};
 use crate::{Error, Result, os};
 
+/// How the defines begin that we add to the options.
+const OWN_DEFINE: &str = "-DOPENCL_CACHE_";
+
 pub(super) struct Stage {
     pub options: String,
     _folder: Option<TempDir>,
@@ -31,17 +34,18 @@ impl Stage {
         cache: Option<&CacheDir>,
     ) -> Result<Self> {
         let mut folders: Vec<PathBuf> = spec.home().into_iter().map(Into::into).collect();
-        let leading = folders.len() + usize::from(!spec.headers.is_empty());
+        let has_headers = stages_headers(spec);
+        let leading = folders.len() + usize::from(has_headers);
         folders.extend(spec.include_dirs.iter().map(Into::into));
 
         let is_plain = |folder: &PathBuf| os::spell_folder(folder).is_some();
         let mut staged = None;
-        if !spec.headers.is_empty() || !folders.iter().all(is_plain) {
+        if has_headers || !folders.iter().all(is_plain) {
             match stage_somewhere(spec, &folders, &inputs.digest.short(), cache) {
                 Ok((stage, stand_ins)) => (staged, folders) = (Some(stage), stand_ins),
                 Err(_) if !inputs.may_include => folders.retain(is_plain),
                 // With nowhere to write, quotes are all that a plain build could try too.
-                Err(_) if spec.headers.is_empty() => {}
+                Err(_) if !has_headers => {}
                 Err(error) => return Err(error),
             }
         }
@@ -53,16 +57,31 @@ impl Stage {
             folders.iter().map(|folder| format!("-I {}", spell(folder))).collect();
         words.insert(leading.min(words.len()), spec.options.clone());
         // Older NVIDIA drivers serve code from their own cache after a header has changed.
-        words.extend(
-            inputs.headers.map(|digest| format!("-DOPENCL_CACHE_HEADERS_{}", digest.short())),
-        );
-        words.extend(cache_buster.map(|number| format!("-DOPENCL_CACHE_RETRY_{number:x}")));
+        words
+            .extend(inputs.headers.map(|digest| format!("{OWN_DEFINE}HEADERS_{}", digest.short())));
+        words.extend(cache_buster.map(|number| format!("{OWN_DEFINE}RETRY_{number:x}")));
         words.retain(|word| !word.is_empty());
         Ok(Self { options: words.join(" "), _folder: staged })
     }
 }
 
-/// A request whose options have a NUL is refused before this, and no real path has one.
+/// Options, or a log that repeats them, as they would be without the defines that we add.
+pub(crate) fn without_own_defines(text: &str) -> String {
+    let mut pieces = text.split(OWN_DEFINE);
+    let mut kept = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        kept.truncate(kept.strip_suffix(' ').unwrap_or(&kept).len());
+        kept += piece.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+    }
+    kept
+}
+
+/// An object's headers are embedded instead.
+fn stages_headers(spec: &ProgramSpec) -> bool {
+    !spec.headers.is_empty() && !spec.is_object
+}
+
+/// A request with a NUL in its options or names is refused before this, and no real path has one.
 pub(super) fn c_options(options: &str) -> CString {
     CString::new(options).unwrap_or_default()
 }
@@ -90,7 +109,7 @@ fn stage_somewhere(
 /// Returns the folders to search: that of the headers, then `folders` or links to them.
 fn populate(stage: &Path, spec: &ProgramSpec, folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
     let mut stand_ins = Vec::new();
-    if !spec.headers.is_empty() {
+    if stages_headers(spec) {
         // Deep enough that no name's leading `..` leaves the stage.
         let climbs = |name: &String| {
             Path::new(name).components().filter(|part| *part == Component::ParentDir).count()

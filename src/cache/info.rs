@@ -2,6 +2,7 @@
 
 use crate::Query;
 use crate::answers::{Answers, KernelAnswers, Replies};
+use crate::build::without_own_defines;
 
 /// What a source build says of a program on one device, from [`Program::info`](crate::Program::info).
 ///
@@ -24,6 +25,7 @@ use crate::answers::{Answers, KernelAnswers, Replies};
 pub struct ProgramInfo {
     replies: Replies,
     kernels: Vec<KernelInfo>,
+    build_log: String,
 }
 
 /// One kernel of a [`ProgramInfo`].
@@ -42,7 +44,10 @@ pub struct ArgumentInfo {
 }
 
 impl ProgramInfo {
-    pub(super) fn new(answers: Answers) -> Self {
+    pub(super) fn new(mut answers: Answers, build_log: String) -> Self {
+        if let Some(Ok(options)) = answers.program.0.get_mut(&Query::BuildOptions.number()) {
+            *options = without_own_defines(&String::from_utf8_lossy(options)).into_bytes();
+        }
         let kernel = |KernelAnswers { name, replies, arguments }| {
             let arguments = arguments.into_iter().map(|replies| ArgumentInfo { replies }).collect();
             KernelInfo { name, replies, arguments }
@@ -50,7 +55,13 @@ impl ProgramInfo {
         Self {
             replies: answers.program,
             kernels: answers.kernels.into_iter().map(kernel).collect(),
+            build_log,
         }
+    }
+
+    /// The build log as the driver wrote it, even if that is only white space.
+    pub fn build_log(&self) -> &str {
+        &self.build_log
     }
 
     /// The kernels, in the order of the source build.

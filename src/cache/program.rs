@@ -10,7 +10,7 @@ use crate::build::{self, Body, Build, Built, Executor, Loaded, Prepared, Scope, 
 use crate::cl::ProgramHandle;
 use crate::crash::Step;
 use crate::sync::lock;
-use crate::{Context, Device, Error, Kernel, Reason, ReasonKind, Report, Result, SaveStatus};
+use crate::{Context, Device, Error, Kernel, Mode, Reason, ReasonKind, Report, Result, SaveStatus};
 
 /// A built OpenCL program.
 ///
@@ -111,13 +111,25 @@ impl Program {
             all.map(|mut all| all.pop().unwrap_or_default())
         };
         let answers = match &self.current().built.body {
-            Body::Compiled(compiled) => ask(&compiled.handle),
+            Body::Compiled(compiled) => {
+                let known = compiled.answers.as_ref().ok().and_then(|all| all.get(index));
+                known.cloned().map_or_else(|| ask(&compiled.handle), Ok)
+            }
             Body::Loaded(loaded) => Answers::decode(&loaded.answers[*target]).map_or_else(
                 || self.scope().watch(Step::Load, &loaded.keys, || ask(&loaded.handle)),
                 Ok,
             ),
         };
-        answers.map(ProgramInfo::new)
+        Ok(ProgramInfo::new(answers?, self.report().devices[index].build_log.clone()))
+    }
+
+    /// Whether the headers and declared dependencies are as they were when the program was built.
+    /// It is false where that cannot be known.
+    pub fn is_up_to_date(&self) -> bool {
+        let Inner { shared, request, .. } = &*self.0;
+        request.rules.mode != Mode::Off
+            && request.inputs.uncacheable_reason.is_none()
+            && request.has_same_files(&shared.settings)
     }
 
     /// Saves the program now: after [`Request::defer_save`](crate::Request::defer_save), or again

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::program::Program;
 use crate::build::{self, Build, Executor, Prepared, Scope, Shared};
-use crate::{Context, DeviceReport, Reason, Request, Result};
+use crate::{Context, DeviceReport, Mode, Reason, Request, Result};
 
 /// Builds OpenCL programs, and keeps their binaries for the next start.
 ///
@@ -80,6 +80,12 @@ impl ProgramCache {
         let request = self.prepare(context.into(), request.into())?;
         let executor = Executor::new(Scope::new(&self.shared, &request), None, Instant::now());
         Ok(build::forecast(Build::new(&request.rules), executor))
+    }
+
+    /// The mode that the settings and the environment have given this cache.
+    pub fn mode(&self) -> Mode {
+        let settings = &self.shared.settings;
+        if settings.is_forced_off { Mode::Off } else { settings.mode }
     }
 
     /// Waits for the saves and uploads that are under way in the background.

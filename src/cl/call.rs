@@ -2,21 +2,17 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::LazyLock;
 
-use cl3::OpenClRuntime;
 use cl3::error_codes::{CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY};
 
+use super::api::Api;
 use super::codes::{NO_FUNCTION, NO_LIBRARY};
-use crate::{Error, Result, os};
+use crate::{Error, Result};
 
 /// No query but the one for binaries has a reason to return more.
 const MAX_REPLY: usize = 64 << 20;
 
 /// Calls a function that returns a status.
-///
-/// `cl3` declares its raw functions safe, which they are not. Passing them through [`invoke`]
-/// makes every call need an `unsafe` block.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
         $crate::cl::call::invoke(stringify!($function), |api| {
@@ -46,13 +42,12 @@ macro_rules! query {
     };
 }
 
-/// # Safety
-/// The arguments that `function` passes must meet the OpenCL specification.
-pub(super) unsafe fn invoke<T>(
+/// `function` returns its result and its status, or `None` if the driver lacks it.
+pub(super) fn invoke<T>(
     call: &'static str,
-    function: impl FnOnce(&cl3::OpenCl) -> Option<(T, i32)>,
+    function: impl FnOnce(Api) -> Option<(T, i32)>,
 ) -> Result<T> {
-    let Some(api) = library() else {
+    let Some(api) = Api::get() else {
         return Err(Error::Driver { call, code: NO_LIBRARY });
     };
     match function(api) {
@@ -60,21 +55,6 @@ pub(super) unsafe fn invoke<T>(
         Some((_, code)) => Err(Error::Driver { call, code }),
         None => Err(Error::Driver { call, code: NO_FUNCTION }),
     }
-}
-
-/// `cl3` loads whatever `OPENCL_DYLIB_PATH` names. That would let any user run code in a set-uid
-/// process, so such a process loads the system's library by itself.
-fn library() -> Option<&'static OpenClRuntime> {
-    static SYSTEM: LazyLock<Option<OpenClRuntime>> = LazyLock::new(|| {
-        let name = if cfg!(target_os = "macos") {
-            "/System/Library/Frameworks/OpenCL.framework/OpenCL"
-        } else {
-            "libOpenCL.so.1"
-        };
-        // SAFETY: this is the OpenCL library, whose functions `cl3` declares.
-        unsafe { OpenClRuntime::load(name) }.ok()
-    });
-    if os::is_set_uid() { SYSTEM.as_ref() } else { cl3::load_library().as_ref().ok() }
 }
 
 /// Asks for a reply's size, then for the reply.

@@ -7,6 +7,7 @@
 mod call;
 
 mod answers;
+mod api;
 mod binaries;
 mod codes;
 mod context;
@@ -14,8 +15,9 @@ mod device;
 mod kernel;
 mod program;
 
+pub(crate) use api::{is_in_layer, use_dispatch_table};
 pub(crate) use codes::{INSTALL_HINT, describe_code};
 pub use context::Context;
 pub use device::{Device, Platform};
 pub use kernel::Kernel;
-pub(crate) use program::ProgramHandle;
+pub(crate) use program::{PASS_THROUGH, ProgramHandle};

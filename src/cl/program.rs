@@ -1,5 +1,6 @@
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
+use std::sync::LazyLock;
 
 use cl3::error_codes::{
     CL_INVALID_BINARY, CL_INVALID_KERNEL_NAME, CL_INVALID_PROGRAM_EXECUTABLE,
@@ -7,10 +8,14 @@ use cl3::error_codes::{
 };
 use cl3::program::{CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
 
+use super::api::{Api, is_in_layer};
 use super::call::invoke;
 use super::device::raw_devices;
 use super::{Context, Device, Kernel};
-use crate::{Error, Result};
+use crate::{Error, Result, os};
+
+/// A query that only our own layer knows, and that makes it leave a program alone.
+pub(crate) const PASS_THROUGH: u32 = u32::from_be_bytes(*b"OCLC");
 
 /// One reference to a `cl_program`.
 #[derive(Debug)]
@@ -35,13 +40,27 @@ impl ProgramHandle {
                 &raw const length
             ))
         }
-        .map(Self)
+        .map(Self::past_our_layer)
     }
 
     pub fn from_il(context: &Context, il: &[u8]) -> Result<Self> {
         // SAFETY: a buffer of the stated length, which the driver copies.
         unsafe { create!(clCreateProgramWithIL(context.as_raw(), il.as_ptr().cast(), il.len())) }
-            .map(Self)
+            .map(Self::past_our_layer)
+    }
+
+    /// Keeps our own layer from caching a program that is being cached already.
+    fn past_our_layer(program: *mut c_void) -> Self {
+        static IS_UNDER_IT: LazyLock<bool> = LazyLock::new(|| {
+            !is_in_layer() && !os::libraries_exporting(os::OWN_LAYER_MARK).is_empty()
+        });
+        if *IS_UNDER_IT {
+            // SAFETY: the program is valid, and no reply is asked for.
+            let _ = unsafe {
+                call!(clGetProgramInfo(program, PASS_THROUGH, 0, ptr::null_mut(), ptr::null_mut()))
+            };
+        }
+        Self(program)
     }
 
     pub fn from_binaries(context: &Context, binaries: &[(&Device, &[u8])]) -> Result<Self> {
@@ -92,19 +111,32 @@ impl ProgramHandle {
         }
     }
 
-    /// Compiles to an object, for [`Self::link`].
-    pub fn compile(&self, devices: &[Device], options: &CStr) -> Result<()> {
+    /// Compiles to an object, for [`Self::link`]. `headers` are source programs with their names.
+    pub fn compile(
+        &self,
+        devices: &[Device],
+        options: &CStr,
+        headers: &[(CString, Self)],
+    ) -> Result<()> {
         let ids = raw_devices(devices);
-        // SAFETY: as in `build`; no headers are passed, and the count says so.
+        let (names, programs): (Vec<_>, Vec<_>) =
+            headers.iter().map(|(name, header)| (name.as_ptr(), header.0)).unzip();
+        // An empty list must be null.
+        let (names, programs) = if headers.is_empty() {
+            (ptr::null(), ptr::null())
+        } else {
+            (names.as_ptr(), programs.as_ptr())
+        };
+        // SAFETY: as in `build`; both lists have one element for each header.
         unsafe {
             call!(clCompileProgram(
                 self.0,
                 ids.len() as u32,
                 ids.as_ptr(),
                 options.as_ptr(),
-                0,
-                ptr::null(),
-                ptr::null(),
+                headers.len() as u32,
+                programs,
+                names,
                 None,
                 ptr::null_mut(),
             ))
@@ -121,7 +153,8 @@ impl ProgramHandle {
         let ids = raw_devices(devices);
         let objects: Vec<_> = objects.iter().map(|object| object.0).collect();
         let mut linked = None;
-        let link = |api: &cl3::OpenCl| {
+        // SAFETY: as in `build`; `objects` holds as many valid programs as the call says.
+        let link = |api: Api| unsafe {
             let mut status = 0;
             let raw = api.clLinkProgram(
                 context.as_raw(),
@@ -138,8 +171,7 @@ impl ProgramHandle {
             Some(((), status))
         };
         let call = "clLinkProgram";
-        // SAFETY: as in `build`; `objects` holds as many valid programs as the call says.
-        match (unsafe { invoke(call, link) }, linked) {
+        match (invoke(call, link), linked) {
             (Ok(()), Some(program)) => Ok(program),
             (Ok(()), None) => Err((Error::Driver { call, code: CL_LINK_PROGRAM_FAILURE }, None)),
             (Err(error), program) => Err((error, program)),
@@ -151,7 +183,7 @@ impl ProgramHandle {
         // SAFETY: program and device are valid.
         let log =
             unsafe { query!(clGetProgramBuildInfo(self.0, device.as_raw(), CL_PROGRAM_BUILD_LOG)) };
-        log.map(|log| log.text()).ok().filter(|log| !log.trim().is_empty()).unwrap_or_default()
+        log.map(|log| log.text()).unwrap_or_default()
     }
 
     pub fn kernel_names(&self) -> Result<Vec<String>> {

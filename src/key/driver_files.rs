@@ -25,7 +25,7 @@ pub(super) struct DriverFiles {
     pub configuration: Vec<PathBuf>,
     /// Further such files, which count only where they exist.
     pub optional_configuration: Vec<PathBuf>,
-    /// The OpenCL layers in this process, in the order in which they were loaded.
+    /// The OpenCL layers in this process but our own, in the order in which they were loaded.
     pub layers: Vec<PathBuf>,
 }
 
@@ -49,7 +49,13 @@ impl DriverFiles {
         }
         files.attested.append(&mut files.dependencies(compilers)?);
 
-        for layer in os::libraries_exporting(LAYER_FUNCTION) {
+        let mut layers = os::libraries_exporting(LAYER_FUNCTION);
+        if !layers.is_empty() {
+            // Ours changes no program, so applications with and without it share their entries.
+            let ours = os::libraries_exporting(os::OWN_LAYER_MARK);
+            layers.retain(|layer| ours.iter().all(|own| own.path != layer.path));
+        }
+        for layer in layers {
             let digest = content(&layer.path, &layer.loaded_head).at(&layer.path)?;
             files.facts.push(Fact::new(Topic::Layer, file_name(&layer.path), digest));
             files.layers.push(layer.path);

@@ -73,6 +73,10 @@ impl Inputs {
             Fact::new(Topic::Options, "options", Digest::of(&spec.options)).showing(&spec.options),
             Fact::new(Topic::Parameter, "the salt", Digest::of(salt)),
         ];
+        facts.extend(
+            spec.is_object
+                .then(|| Fact::new(Topic::Parameter, "the kind of build", Digest::of("object"))),
+        );
         let options =
             Options::of(implied.options.iter().chain([&spec.options]).map(String::as_str));
         let (mut walk, mut parts, mut why_incomplete) = (Walk::default(), Vec::new(), None);

@@ -28,3 +28,6 @@ pub(crate) enum Ending {
     Killed,
     Unclear,
 }
+
+/// A function that our own OpenCL layer exports, and no other library.
+pub(crate) const OWN_LAYER_MARK: &std::ffi::CStr = c"opencl_cache_layer";

@@ -42,6 +42,8 @@ pub struct Request {
     pub(crate) name: Option<String>,
     pub(crate) needs_argument_names: bool,
     pub(crate) needs_exact_answers: bool,
+    pub(crate) needs_exact_info: bool,
+    pub(crate) is_object: bool,
     pub(crate) settings: RequestSettings,
     pub(crate) check: Option<Check>,
 }
@@ -182,10 +184,30 @@ impl Request {
     /// Insists that the program's raw handle and its kernels answer every [`Query`](crate::Query)
     /// as a source build does. Where a loaded binary would not, the program is built from source.
     ///
-    /// This is for code that asks the driver itself. [`Program::info`] always has a source build's
-    /// answers, and costs no compile.
+    /// This is for code that asks the driver itself. [`Program::info`] has a source build's answers,
+    /// and costs no compile.
     pub fn needs_exact_answers(mut self) -> Self {
         self.needs_exact_answers = true;
+        self
+    }
+
+    /// For code that takes all its answers from [`Program::info`], and asks the driver for none.
+    ///
+    /// Those answers are then a source build's without exception: an entry of version 0.1.0 is
+    /// replaced, and a link compiles all its parts. The raw handle may lack argument names, even
+    /// with `-cl-kernel-arg-info`.
+    pub fn needs_exact_info(mut self) -> Self {
+        self.needs_exact_info = true;
+        self
+    }
+
+    /// Compiles without linking, as `clCompileProgram` does. The program has no kernels, and its
+    /// raw handle is for `clLinkProgram`.
+    ///
+    /// Its [headers](Self::header) reach the driver as embedded headers. As a part of a
+    /// [`link`](Self::link), it adds nothing to the link's log.
+    pub fn compile_only(mut self) -> Self {
+        self.is_object = true;
         self
     }
 
@@ -252,6 +274,8 @@ impl Request {
             name: None,
             needs_argument_names: false,
             needs_exact_answers: false,
+            needs_exact_info: false,
+            is_object: false,
             settings: RequestSettings::default(),
             check: None,
         }

@@ -15,6 +15,9 @@ impl Request {
         if !self.constants.is_empty() && !matches!(self.input, Input::Il(_)) {
             return Err(Error::invalid("specialization constants need Request::il"));
         }
+        if self.is_object && matches!(self.input, Input::Link(_)) {
+            return Err(Error::invalid("Request::link cannot be compile_only"));
+        }
         for (name, text) in &self.headers {
             check_header(name, text)?;
         }
@@ -43,13 +46,18 @@ impl Request {
             Input::Link(parts) => Code::Link(hand_down(&mut self, parts)?),
         };
 
-        let options = spell_flags(&self.flags)?;
+        let options = spell_flags(&self.flags, self.needs_exact_info)?;
         let parts = if let Code::Link(parts) = &code { &parts[..] } else { &[] };
+        let needs_exact_answers =
+            self.needs_exact_answers || parts.iter().any(|part| part.needs_exact_answers);
+        let has_option = parts.iter().any(|part| part.needs_argument_names)
+            || options.split(' ').any(|option| option == ARGUMENT_NAMES);
         Ok(ProgramSpec {
-            needs_argument_names: parts.iter().any(|part| part.needs_argument_names)
-                || options.split(' ').any(|option| option == ARGUMENT_NAMES),
-            needs_exact_answers: self.needs_exact_answers
-                || parts.iter().any(|part| part.needs_exact_answers),
+            needs_argument_names: self.needs_argument_names
+                || (has_option && !self.needs_exact_info),
+            needs_exact_answers,
+            needs_exact_info: self.needs_exact_info || needs_exact_answers,
+            is_object: self.is_object,
             code,
             options,
             file,
@@ -108,7 +116,10 @@ fn check_header(name: &str, text: &[u8]) -> Result<()> {
         .components()
         .skip_while(|part| matches!(part, Component::CurDir | Component::ParentDir))
         .peekable();
-    if inner.peek().is_none() || !inner.all(|part| matches!(part, Component::Normal(_))) {
+    if name.contains('\0')
+        || inner.peek().is_none()
+        || !inner.all(|part| matches!(part, Component::Normal(_)))
+    {
         return Err(Error::invalid(format!(
             "the header name {name:?} must be a relative path, with \"..\" at its start only"
         )));
@@ -116,16 +127,20 @@ fn check_header(name: &str, text: &[u8]) -> Result<()> {
     check_size(name, text.len() as u64, MAX_SOURCE)
 }
 
-fn spell_flags(flags: &[Flag]) -> Result<String> {
+/// Drivers repeat the options when they are asked, so for exact answers even outer spaces stay.
+fn spell_flags(flags: &[Flag], keeps_spaces: bool) -> Result<String> {
     let mut words = Vec::new();
     for flag in flags {
         match flag {
-            Flag::Options(options) if options.trim().is_empty() => {}
-            // Options read from a file end in a line break, which PoCL takes for part of the last.
-            Flag::Options(options) => words.push(options.trim().replace(['\r', '\n', '\t'], " ")),
+            Flag::Options(options) => {
+                let options = if keeps_spaces { options } else { options.trim() };
+                // Options read from a file end in a line break, which PoCL takes for part of the last.
+                words.push(options.replace(['\r', '\n', '\t'], " "));
+            }
             Flag::Define { name, value } => words.push(spell_define(name, value)?),
         }
     }
+    words.retain(|word| !word.is_empty());
     let options = words.join(" ");
     if options.contains('\0') {
         return Err(Error::invalid("the build options have a NUL byte"));

@@ -37,7 +37,8 @@ pub(crate) enum Task {
     /// Load one entry per device, and create every kernel.
     Try {
         entries: Vec<(CrashKeys, Vec<u8>)>,
-        options: String,
+        /// `None` for an object.
+        options: Option<String>,
     },
 }
 

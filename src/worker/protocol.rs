@@ -93,7 +93,7 @@ mod tests {
             )
         };
         let savings = [Saving::No, Saving::Now, Saving::IfMissing(time), Saving::Replace(time)];
-        let trial = Task::Try { entries: vec![(keys, vec![1])], options: "-w".to_owned() };
+        let trial = Task::Try { entries: vec![(keys, vec![1])], options: Some("-w".to_owned()) };
         for task in savings.map(compile).into_iter().chain([trial]) {
             let devices = vec![DeviceId { position: Some(1), identity: Some(keys.driver) }];
             let (settings, platform) = (Settings::default(), "p".to_owned());
@@ -120,6 +120,6 @@ mod tests {
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "1f97c4c87b85faab");
+        assert_eq!(Digest::of(bytes).short(), "38bbf793be3b681e");
     }
 }

@@ -13,6 +13,7 @@ mod fault_table;
 mod folder;
 mod includes;
 mod io_errors;
+mod layer;
 mod never_worse;
 mod pool;
 mod prebuilt;

@@ -1,3 +1,4 @@
+use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,14 +13,15 @@ use clap::{ArgAction, Args, Parser, Subcommand};
     version,
     after_help = "\
 Examples:
+  opencl-cache run -- ./my-program --its-option
   opencl-cache build kernels/*.cl --options=-cl-fast-relaxed-math
   opencl-cache explain kernels/blur.cl
   opencl-cache bundle --output kernels.bundle
 
 Settings:
-  OPENCL_CACHE_DIR, _MODE, _MAX_SIZE, _TIMEOUT, _WORKER, _PREBUILT, _NATIVE and _REMOTE
+  OPENCL_CACHE_DIR, _MODE, _MAX_SIZE, _TIMEOUT, _WORKER, _PREBUILT, _NATIVE, _REMOTE and _LAYER
 
-Exit status: 0 done, 1 could not be done, 2 wrong usage"
+Exit status: 0 done, 1 could not be done, 2 wrong usage; `run` has that of its command"
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -50,6 +52,19 @@ pub struct Common {
 
 #[derive(Subcommand)]
 pub enum Verb {
+    /// Run any program, unchanged, with its OpenCL builds cached
+    #[command(after_help = "Example:\n  opencl-cache run --report -- clpeak --compute-sp")]
+    Run {
+        /// End with one line for each OpenCL program, on standard error
+        #[arg(long)]
+        report: bool,
+        /// The program to run, and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Print the settings that `run` makes, as lines for a shell
+    #[command(after_help = "Example:\n  eval \"$(opencl-cache env)\"")]
+    Env,
     /// Build each file as one program, and keep its binary
     #[command(
         after_help = "Example:\n  opencl-cache build *.cl --options='-DTILE=16 -w' --device nvidia"

@@ -1,6 +1,7 @@
 //! The `opencl-cache` tool, on the library's public API alone.
 
 mod arguments;
+mod layer;
 mod maintenance;
 mod output;
 mod programs;
@@ -33,6 +34,12 @@ fn run(verb: Verb, common: &Common) -> Outcome {
     let output = Output { is_json: common.json };
     let cache = || builder(common).build();
     match verb {
+        Verb::Run { report, command } => {
+            // The layer prints nothing, so warnings about the settings have to come from here.
+            drop(cache());
+            layer::run(&command, report, common)
+        }
+        Verb::Env => layer::env(common, output),
         Verb::Build { programs, jobs, in_process } => {
             let builder = || {
                 let builder = jobs

@@ -81,7 +81,7 @@ fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Res
     print(&aligned.into_inner().map_err(|error| io::Error::other(error.to_string()))?)
 }
 
-fn print(bytes: &[u8]) -> io::Result<()> {
+pub fn print(bytes: &[u8]) -> io::Result<()> {
     match io::stdout().write_all(bytes) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result,

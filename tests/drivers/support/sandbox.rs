@@ -146,6 +146,15 @@ impl Sandbox {
         self.work(format!("{name}.so"))
     }
 
+    /// Compiles a program from C, with OpenCL if it calls that.
+    pub fn c_program(&self, name: &str, source: &str) -> PathBuf {
+        self.write(format!("{name}.c"), source);
+        let mut compiler =
+            self.command("cc", &format!("{name}.c -o {name} -Wl,--as-needed -lOpenCL"));
+        assert!(compiler.status().unwrap().success());
+        self.work(name)
+    }
+
     /// Assembles `k.spv`, whose kernel writes specialization constant 1, by default 42.
     pub fn write_spir_v(&self) {
         self.write("k.spvasm", include_str!("constant.spvasm"));
@@ -256,7 +265,7 @@ impl Sandbox {
         Running::start(self.with_mounts(mounts, &fixture("fixture-app")).args(arguments)).finish()
     }
 
-    fn with_mounts(&self, mounts: &str, program: &Path) -> Command {
+    pub fn with_mounts(&self, mounts: &str, program: &Path) -> Command {
         let mut command =
             self.command("unshare", if is_root() { "--mount" } else { "--mount --map-root-user" });
         command.args(["sh", "-c", &format!("{mounts} && exec \"$0\" \"$@\"")]).arg(program);

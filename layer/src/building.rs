@@ -1,0 +1,246 @@
+//! `clBuildProgram` and `clCompileProgram`.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::path::Path;
+use std::sync::Arc;
+use std::{mem, ptr};
+
+use cl3::device::CL_DEVICE_PARENT_DEVICE;
+use cl3::error_codes::{
+    CL_BUILD_PROGRAM_FAILURE, CL_COMPILE_PROGRAM_FAILURE, CL_INVALID_OPERATION, CL_SUCCESS,
+};
+use cl3::program::{
+    CL_BUILD_NONE, CL_BUILD_SUCCESS, CL_PROGRAM_BUILD_STATUS, CL_PROGRAM_CONTEXT,
+    CL_PROGRAM_DEVICES, CL_PROGRAM_IL, CL_PROGRAM_SOURCE,
+};
+use opencl_cache::{Context, Device, Request};
+
+use crate::driver::{Handle, handles, list, number};
+use crate::registry::{self, Kind, Record, State};
+use crate::settings;
+use crate::twin::{Call, Failure, Twin};
+
+pub type Notify = Option<unsafe extern "C" fn(Handle, *mut c_void)>;
+/// The count, the programs and the names of a compile's embedded headers.
+pub type Headers = (u32, *const Handle, *const *const c_char);
+
+/// What builds, compiles and links all take.
+#[derive(Clone, Copy)]
+pub struct Arguments {
+    pub device_count: u32,
+    pub devices: *const Handle,
+    pub options: *const c_char,
+    pub notify: Notify,
+    pub data: *mut c_void,
+}
+
+impl Arguments {
+    /// `available` are the devices that an empty list stands for.
+    pub unsafe fn read(self, available: &[Handle]) -> Result<Call, Failure> {
+        // SAFETY: the application vouches for its list and its string, and the driver for the
+        // devices that it lists.
+        unsafe {
+            let listed = list(self.device_count, self.devices)
+                .filter(|_| self.notify.is_some() || self.data.is_null());
+            let listed = listed.ok_or("its arguments are wrong")?;
+            let devices = if listed.is_empty() { available } else { listed };
+            // The twin would add to a sub-device's reference count.
+            let is_plain = |(place, &device): (usize, &Handle)| {
+                available.contains(&device)
+                    && !devices[..place].contains(&device)
+                    && handles(ask!(clGetDeviceInfo(device, CL_DEVICE_PARENT_DEVICE))).is_empty()
+            };
+            if !devices.iter().enumerate().all(is_plain) {
+                return Err(
+                    "it is built for a sub-device, a foreign device, or one device twice".into()
+                );
+            }
+            // The library would tidy these, and some drivers refuse them as they are.
+            let options = text(self.options).filter(|options| !options.contains(char::is_control));
+            let options =
+                options.ok_or("its options have a control character, or are not UTF-8")?;
+            Ok(Call {
+                devices: devices.iter().map(|&device| Device::from_raw(device)).collect(),
+                options: (!self.options.is_null()).then_some(options),
+                headers: None,
+            })
+        }
+    }
+
+    pub unsafe fn notify(self, program: Handle) {
+        if let Some(notify) = self.notify {
+            // SAFETY: the application has asked for this call.
+            unsafe { notify(program, self.data) }
+        }
+    }
+}
+
+/// `headers` is `None` for a build. `next` makes the same call to the driver.
+pub unsafe fn build(
+    program: Handle,
+    arguments: Arguments,
+    headers: Option<Headers>,
+    next: impl FnOnce() -> i32,
+) -> i32 {
+    let kernels_of_link =
+        |record: &mut Record| matches!(record.kind, Kind::Link).then_some(record.kernels);
+    if let Some(kernels) = registry::with(program, kernels_of_link).flatten() {
+        // OpenCL forbids building a link. Drivers allow it, to no effect, but PoCL 3.1 aborts if
+        // the link was loaded, and there is no real program to hand over.
+        if kernels > 0 || headers.is_some() {
+            return CL_INVALID_OPERATION;
+        }
+        // SAFETY: the arguments are the application's.
+        unsafe { arguments.notify(program) };
+        return CL_SUCCESS;
+    }
+    let claim = |record: &mut Record| {
+        let is_ours = matches!(record.kind, Kind::Source | Kind::Il(_));
+        is_ours.then(|| Record {
+            state: mem::replace(&mut record.state, State::Building),
+            ..record.clone()
+        })
+    };
+    let Some(before) = registry::with(program, claim).flatten() else { return next() };
+    if matches!(before.state, State::Building) {
+        return CL_INVALID_OPERATION;
+    }
+    // SAFETY: the registry holds a reference to the program, and the rest is the application's.
+    unsafe {
+        let (state, status) = match through_cache(program, &before, arguments, headers) {
+            Ok(twin) => (State::Cached(Arc::new(twin)), CL_SUCCESS),
+            Err(Failure::Crashed(call, log)) => {
+                let status = if headers.is_some() {
+                    CL_COMPILE_PROGRAM_FAILURE
+                } else {
+                    CL_BUILD_PROGRAM_FAILURE
+                };
+                (State::Crashed(Arc::new((call, log))), status)
+            }
+            Err(Failure::StepAside(why)) => {
+                settings::report_uncached(&why);
+                return step_aside(program, before, next);
+            }
+        };
+        drop(before);
+        registry::set_state(program, state);
+        arguments.notify(program);
+        status
+    }
+}
+
+unsafe fn through_cache(
+    program: Handle,
+    before: &Record,
+    arguments: Arguments,
+    headers: Option<Headers>,
+) -> Result<Twin, Failure> {
+    // SAFETY: the program is valid, and keeps its context and devices so.
+    unsafe {
+        let available = handles(ask!(clGetProgramInfo(program, CL_PROGRAM_DEVICES)));
+        let mut call = arguments.read(&available)?;
+        call.headers = headers.map(|headers| read_headers(headers)).transpose()?;
+
+        if before.kernels > 0 {
+            return Err("it is built again while it has kernels".into());
+        }
+        // Drivers differ in what they keep of an earlier call, unless a build replaces a build.
+        let is_replaced = |earlier: &Call| {
+            earlier.devices == call.devices && earlier.headers.is_none() && call.headers.is_none()
+        };
+        let is_unbuilt = |&device: &Handle| build_status(program, device) == Some(CL_BUILD_NONE);
+        if matches!(&before.state, State::Cached(twin) if !is_replaced(&twin.call))
+            || !available.iter().all(is_unbuilt)
+        {
+            return Err("an earlier build of it may count".into());
+        }
+
+        let request = match &before.kind {
+            Kind::Il(constants) => {
+                let module = ask!(clGetProgramInfo(program, CL_PROGRAM_IL)).unwrap_or_default();
+                constants.iter().fold(Request::il(module), |request, (&id, value)| {
+                    request.specialize(id, value)
+                })
+            }
+            _ => Request::source(source_of(program)),
+        };
+        let context = handles(ask!(clGetProgramInfo(program, CL_PROGRAM_CONTEXT))).pop();
+        Twin::build(&Context::from_raw(context.ok_or("it has no context")?), request, call)
+    }
+}
+
+/// Brings the real program to the state that the application believes it to be in, and then lets
+/// the driver take the call.
+unsafe fn step_aside(program: Handle, before: Record, next: impl FnOnce() -> i32) -> i32 {
+    let State::Cached(twin) = &before.state else {
+        registry::set_state(program, State::Real);
+        return next();
+    };
+    // SAFETY: the twin stands for this program, and the name ends in a NUL.
+    unsafe {
+        twin.build_real(program);
+        // The driver must see that there are kernels.
+        let name = twin.program.kernel_names().first().filter(|_| before.kernels > 0);
+        let name = name.and_then(|name| CString::new(name.as_str()).ok());
+        let stand_in: Option<Handle> =
+            name.map(|name| next!(clCreateKernel(program, name.as_ptr(), ptr::null_mut())));
+
+        // The application's callback may use the program, and even release it.
+        registry::retain_program(program);
+        registry::set_state(program, State::Real);
+        let status = next();
+        stand_in.into_iter().for_each(|kernel| _ = next!(clReleaseKernel(kernel)));
+        let is_built =
+            |device: &Device| build_status(program, device.as_raw()) == Some(CL_BUILD_SUCCESS);
+        if status != CL_SUCCESS && twin.call.devices.iter().all(is_built) {
+            // The call has changed nothing, and the twin has the program-scope variables.
+            registry::set_state(program, before.state.clone());
+        }
+        registry::release_program(program);
+        status
+    }
+}
+
+unsafe fn read_headers(
+    (count, programs, names): Headers,
+) -> Result<BTreeMap<String, Vec<u8>>, Failure> {
+    // SAFETY: the application vouches for its lists, and the registry for the programs in it.
+    unsafe {
+        let (programs, names) =
+            list(count, programs).zip(list(count, names)).ok_or("its arguments are wrong")?;
+        let mut headers = BTreeMap::new();
+        for (&program, &name) in programs.iter().zip(names) {
+            let is_source = registry::with(program, |record| matches!(record.kind, Kind::Source));
+            let name = text(name)
+                .filter(|_| is_source == Some(true))
+                .ok_or("one of its headers is not source")?;
+            // Drivers differ in which of the two they take.
+            if Path::new(&name).exists() || headers.insert(name, source_of(program)).is_some() {
+                return Err("two of its headers have one name".into());
+            }
+        }
+        Ok(headers)
+    }
+}
+
+unsafe fn source_of(program: Handle) -> Vec<u8> {
+    // SAFETY: the caller vouches for the program.
+    let mut source =
+        unsafe { ask!(clGetProgramInfo(program, CL_PROGRAM_SOURCE)) }.unwrap_or_default();
+    while source.pop_if(|byte| *byte == 0).is_some() {}
+    source
+}
+
+unsafe fn build_status(program: Handle, device: Handle) -> Option<i32> {
+    // SAFETY: the caller vouches for both.
+    number(unsafe { ask!(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_STATUS)) })
+        .map(|status| status as i32)
+}
+
+/// Null counts as empty. `None` if it is not UTF-8.
+pub unsafe fn text(string: *const c_char) -> Option<String> {
+    // SAFETY: the caller vouches for the string.
+    let string = if string.is_null() { c"" } else { unsafe { CStr::from_ptr(string) } };
+    string.to_str().ok().map(str::to_owned)
+}

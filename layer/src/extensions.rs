@@ -1,0 +1,64 @@
+//! Extension functions that take a built program. The application calls them past the loader, so
+//! it is given a wrapper that passes the twin instead.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem;
+
+use cl3::device::CL_DEVICE_PLATFORM;
+use cl3::error_codes::CL_INVALID_PROGRAM;
+use cl3::program::CL_PROGRAM_DEVICES;
+
+use crate::driver::{Handle, handles};
+use crate::registry;
+
+/// Each of these takes a device or a queue, then the program, then a name, and then what is listed.
+macro_rules! wrappers {
+    ($($function:ident($($argument:ident: $type:ty),*);)*) => {
+        /// What to give the application in place of the driver's `function` of that name.
+        pub unsafe fn wrap(name: *const c_char, function: Handle) -> Handle {
+            $(
+                #[allow(non_snake_case)]
+                unsafe extern "system" fn $function(owner: Handle, program: Handle, name: *const c_char, $($argument: $type),*) -> i32 {
+                    type Function = unsafe extern "system" fn(Handle, Handle, *const c_char, $($type),*) -> i32;
+                    let twin = registry::twin(program);
+                    let program = twin.as_ref().map_or(program, |twin| twin.program.as_raw());
+                    // SAFETY: the driver's function of this name has this type, and the arguments
+                    // are the application's.
+                    unsafe {
+                        let function = drivers_own(program, concat!(stringify!($function), "\0"));
+                        mem::transmute::<Handle, Option<Function>>(function)
+                            .map_or(CL_INVALID_PROGRAM, |function| function(owner, program, name, $($argument),*))
+                    }
+                }
+                // SAFETY: the driver has just read the name, and found a function for it.
+                if !function.is_null() && unsafe { CStr::from_ptr(name) }.to_bytes() == stringify!($function).as_bytes() {
+                    return $function as Handle;
+                }
+            )*
+            function
+        }
+    };
+}
+
+wrappers! {
+    clGetDeviceFunctionPointerINTEL(address: *mut u64);
+    clGetDeviceGlobalVariablePointerINTEL(size: *mut usize, address: *mut *mut c_void);
+    clEnqueueReadGlobalVariableINTEL(blocks: u32, size: usize, offset: usize, to: *mut c_void, count: u32, awaited: *const Handle, event: *mut Handle);
+    clEnqueueWriteGlobalVariableINTEL(blocks: u32, size: usize, offset: usize, from: *const c_void, count: u32, awaited: *const Handle, event: *mut Handle);
+    clEnqueueReadHostPipeINTEL(blocks: u32, to: *mut c_void, size: usize, count: u32, awaited: *const Handle, event: *mut Handle);
+    clEnqueueWriteHostPipeINTEL(blocks: u32, from: *const c_void, size: usize, count: u32, awaited: *const Handle, event: *mut Handle);
+}
+
+/// Two platforms may each have a function of one name, so it is looked up by the program's.
+unsafe fn drivers_own(program: Handle, name: &str) -> Handle {
+    // SAFETY: the caller vouches for the program, and for a name that ends in a NUL.
+    unsafe {
+        let devices = handles(ask!(clGetProgramInfo(program, CL_PROGRAM_DEVICES)));
+        let platform = devices
+            .first()
+            .and_then(|&device| handles(ask!(clGetDeviceInfo(device, CL_DEVICE_PLATFORM))).pop());
+        platform.map_or(std::ptr::null_mut(), |platform| {
+            next!(clGetExtensionFunctionAddressForPlatform(platform, name.as_ptr().cast()))
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! `clLinkProgram`.
+
+use std::sync::Arc;
+
+use cl3::context::CL_CONTEXT_DEVICES;
+use cl3::error_codes::{CL_LINK_PROGRAM_FAILURE, CL_SUCCESS};
+use opencl_cache::{Context, Request};
+
+use crate::building::Arguments;
+use crate::driver::{Handle, handles, list};
+use crate::registry::{self, Kind, State};
+use crate::settings;
+use crate::twin::{Failure, Twin, source_program};
+
+pub unsafe fn link(
+    context: Handle,
+    arguments: Arguments,
+    count: u32,
+    objects: *const Handle,
+    status: *mut i32,
+) -> Option<Handle> {
+    // SAFETY: the application vouches for its arguments, and the twins for their context.
+    unsafe {
+        let objects = list(count, objects)?;
+        let twins: Vec<_> = objects.iter().map(|&object| registry::twin(object)).collect();
+        twins.iter().any(Option::is_some).then_some(())?;
+
+        let (program, state, code) = match through_cache(context, arguments, &twins) {
+            Ok(twin) => (
+                registry::add_program(twin.program.as_raw(), Kind::Link),
+                State::Cached(Arc::new(twin)),
+                CL_SUCCESS,
+            ),
+            Err(Failure::Crashed(call, log)) => {
+                // The application needs some program to ask for the log.
+                let carrier = registry::add_program(source_program(context, b" "), Kind::LeftAlone);
+                (carrier, State::Crashed(Arc::new((call, log))), CL_LINK_PROGRAM_FAILURE)
+            }
+            Err(Failure::StepAside(why)) => {
+                settings::report_uncached(&why);
+                let objects: Vec<_> = objects
+                    .iter()
+                    .zip(&twins)
+                    .map(|(&object, twin)| for_the_driver(object, twin.as_deref()))
+                    .collect();
+                let Arguments { device_count, devices, options, notify, data } = arguments;
+                return Some(next!(clLinkProgram(
+                    context,
+                    device_count,
+                    devices,
+                    options,
+                    count,
+                    objects.as_ptr(),
+                    notify,
+                    data,
+                    status
+                )));
+            }
+        };
+        registry::set_state(program, state);
+        status.as_mut().into_iter().for_each(|status| *status = code);
+        arguments.notify(program);
+        Some(program)
+    }
+}
+
+unsafe fn through_cache(
+    context: Handle,
+    arguments: Arguments,
+    twins: &[Option<Arc<Twin>>],
+) -> Result<Twin, Failure> {
+    const FOREIGN: &str = "it links a binary, a library, or objects of other devices";
+    let twins: Vec<_> = twins.iter().map(Option::as_deref).collect::<Option<_>>().ok_or(FOREIGN)?;
+    if twins.iter().any(|twin| twin.program.context().as_raw() != context) {
+        return Err(FOREIGN.into());
+    }
+    // SAFETY: the twins keep the context valid, and the application vouches for the rest.
+    let (call, context) = unsafe {
+        (
+            arguments.read(&handles(ask!(clGetContextInfo(context, CL_CONTEXT_DEVICES))))?,
+            Context::from_raw(context),
+        )
+    };
+    if call.options.as_ref().is_some_and(|options| options.contains("-create-library")) {
+        return Err("it is a library".into());
+    }
+    let parts =
+        twins.iter().map(|twin| twin.part.clone().filter(|_| twin.call.devices == call.devices));
+    let linked = Twin::build(
+        &context,
+        Request::link(parts.collect::<Option<Vec<_>>>().ok_or(FOREIGN)?),
+        call,
+    );
+    // The link has read the headers anew, and must be of the objects as they were compiled.
+    if twins.iter().all(|twin| twin.program.is_up_to_date()) {
+        linked
+    } else {
+        Err("a header may have changed between compile and link".into())
+    }
+}
+
+/// The program to link in place of one of the application's.
+unsafe fn for_the_driver(program: Handle, twin: Option<&Twin>) -> Handle {
+    match twin {
+        Some(twin) if twin.program.is_up_to_date() => {
+            // SAFETY: the twin stands for this program.
+            unsafe { twin.build_real(program) };
+            program
+        }
+        // It cannot be compiled again as it was.
+        Some(twin) => twin.program.as_raw(),
+        None => program,
+    }
+}

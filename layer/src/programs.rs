@@ -1,0 +1,187 @@
+//! Queries about programs, and about the contexts that they hold on to.
+
+use std::ffi::c_void;
+use std::slice;
+
+use cl3::context::CL_CONTEXT_REFERENCE_COUNT;
+use cl3::error_codes::{CL_OUT_OF_RESOURCES, CL_SUCCESS};
+use cl3::program::{
+    CL_BUILD_ERROR, CL_BUILD_IN_PROGRESS, CL_BUILD_SUCCESS, CL_PROGRAM_BINARIES,
+    CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_BUILD_OPTIONS,
+    CL_PROGRAM_BUILD_STATUS, CL_PROGRAM_CONTEXT, CL_PROGRAM_DEVICES, CL_PROGRAM_IL,
+    CL_PROGRAM_NUM_DEVICES, CL_PROGRAM_REFERENCE_COUNT, CL_PROGRAM_SOURCE,
+};
+use opencl_cache::layer::PASS_THROUGH;
+use opencl_cache::{Query, ReasonKind, SaveStatus};
+
+use crate::driver::{Handle, Reply, handles, number};
+use crate::registry::{self, Kind, State};
+use crate::twin::{Twin, source_program};
+
+/// The queries about a program that only a build can answer, and then those about one device.
+const OF_PROGRAM: [Query; 4] =
+    [Query::KernelCount, Query::KernelNames, Query::HasConstructors, Query::HasDestructors];
+const OF_BUILD: [Query; 3] = [Query::BuildOptions, Query::BinaryType, Query::GlobalVariableSize];
+/// What the real program answers in the same way, built or not.
+const OF_SOURCE: [u32; 5] = [
+    CL_PROGRAM_CONTEXT,
+    CL_PROGRAM_NUM_DEVICES,
+    CL_PROGRAM_DEVICES,
+    CL_PROGRAM_SOURCE,
+    CL_PROGRAM_IL,
+];
+
+/// Notes a constant that the driver has answered with `status`, and returns that.
+pub unsafe fn specialize(
+    program: Handle,
+    id: u32,
+    size: usize,
+    value: *const c_void,
+    status: i32,
+) -> i32 {
+    registry::with(program, |record| {
+        if let (Kind::Il(constants), CL_SUCCESS, false) =
+            (&mut record.kind, status, value.is_null())
+        {
+            // SAFETY: the application vouches for the value's size.
+            constants.insert(id, unsafe { slice::from_raw_parts(value.cast(), size) }.to_vec());
+        }
+    });
+    status
+}
+
+/// `ask` passes the query on, to any program.
+pub unsafe fn info(
+    program: Handle,
+    query: u32,
+    reply: Reply,
+    ask: impl Fn(Handle) -> i32,
+) -> Option<i32> {
+    match query {
+        PASS_THROUGH => {
+            registry::with(program, |record| record.kind = Kind::LeftAlone).map(|()| CL_SUCCESS)
+        }
+        CL_PROGRAM_REFERENCE_COUNT => Some(reply.bytes(&references(program)?.to_ne_bytes())),
+        CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => {
+            let twin = registry::twin(program)?;
+            if has_fatal_binaries(&twin) {
+                return Some(CL_OUT_OF_RESOURCES);
+            }
+            // SAFETY: the twin stands for this program.
+            Some(ask(unsafe { with_binaries(program, &twin) }))
+        }
+        _ if OF_SOURCE.contains(&query) => None,
+        _ => {
+            let twin = registry::twin(program)?;
+            let stored = || twin.info(0)?.raw(known(&OF_PROGRAM, query)?)?.ok();
+            // SAFETY: the twin stands for this program.
+            stored()
+                .map(|answer| reply.bytes(answer))
+                .or_else(|| unsafe { ask_real(program, &twin) })
+        }
+    }
+}
+
+pub fn build_info(program: Handle, device: Handle, query: u32, reply: Reply) -> Option<i32> {
+    let status = |status: i32| Some(reply.bytes(&status.to_ne_bytes()));
+    match (registry::state(program)?, query) {
+        (State::Building, CL_PROGRAM_BUILD_STATUS) => status(CL_BUILD_IN_PROGRESS),
+        (State::Real | State::Building, _) => None,
+        (State::Crashed(crash), _) => {
+            let (call, log) = &*crash;
+            call.place_of(device)?;
+            let options = call.options.as_deref().unwrap_or_default();
+            match query {
+                CL_PROGRAM_BUILD_STATUS => status(CL_BUILD_ERROR),
+                CL_PROGRAM_BUILD_OPTIONS => Some(reply.text(options.as_bytes())),
+                CL_PROGRAM_BUILD_LOG => Some(reply.text(log.as_bytes())),
+                _ => None,
+            }
+        }
+        (State::Cached(twin), _) => {
+            let stored = |place| match query {
+                CL_PROGRAM_BUILD_STATUS => status(CL_BUILD_SUCCESS),
+                CL_PROGRAM_BUILD_OPTIONS if twin.call.options.is_none() => Some(reply.text(b"")),
+                CL_PROGRAM_BUILD_LOG => Some(reply.text(twin.info(place)?.build_log().as_bytes())),
+                _ => Some(reply.bytes(twin.info(place)?.raw(known(&OF_BUILD, query)?)?.ok()?)),
+            };
+            // SAFETY: the twin stands for this program.
+            twin.call
+                .place_of(device)
+                .and_then(stored)
+                .or_else(|| unsafe { ask_real(program, &twin) })
+        }
+    }
+}
+
+/// The one of `queries` that has this number.
+pub fn known(queries: &[Query], number: u32) -> Option<Query> {
+    queries.iter().copied().find(|query| query.number() == number)
+}
+
+/// Lets a query go on to the real program, which must be built for that. This is for the unusual
+/// ones, to which no answer or only an error is stored.
+unsafe fn ask_real(program: Handle, twin: &Twin) -> Option<i32> {
+    // SAFETY: the caller vouches that the twin stands for this program.
+    unsafe { twin.build_real(program) };
+    None
+}
+
+/// Leaves out of a context's reference count what the twins have added.
+pub unsafe fn context_info(context: Handle, query: u32, reply: Reply) -> Option<i32> {
+    let mut twins = (query == CL_CONTEXT_REFERENCE_COUNT).then(registry::twins)?;
+    twins.retain(|(_, twin)| twin.program.context().as_raw() == context);
+    twins.first()?;
+    // SAFETY: the twins keep the context valid.
+    let (count, per_program) = unsafe {
+        let count = || number(ask!(clGetContextInfo(context, query)));
+        // Some drivers count a context's programs, and some do not.
+        let (before, probe) = (count()?, source_program(context, b" "));
+        let with_probe = count();
+        let _: i32 = next!(clReleaseProgram(probe));
+        (before, u64::from(with_probe? > before))
+    };
+    // The library holds one reference for each.
+    let added = twins.iter().map(|(program, twin)| {
+        1 + if twin.program.as_raw().addr() == *program { 0 } else { per_program }
+    });
+    Some(reply.bytes(&(count.saturating_sub(added.sum()) as u32).to_ne_bytes()))
+}
+
+/// The application's references, and those that the driver holds for kernels and launches.
+fn references(program: Handle) -> Option<u32> {
+    let own = registry::with(program, |record| record.references)?;
+    let twin = registry::twin(program);
+    let twin_handle =
+        twin.as_ref().map(|twin| twin.program.as_raw()).filter(|&twin| twin != program);
+    // SAFETY: the registry holds one reference to each.
+    let drivers =
+        |handle| number(unsafe { ask!(clGetProgramInfo(handle, CL_PROGRAM_REFERENCE_COUNT)) });
+    let others: u64 = [program]
+        .into_iter()
+        .chain(twin_handle)
+        .filter_map(drivers)
+        .map(|count| count.saturating_sub(1))
+        .sum();
+    Some(own + others as u32)
+}
+
+/// Whether a worker has died in asking for the binaries or in loading them. So would the application.
+fn has_fatal_binaries(twin: &Twin) -> bool {
+    matches!(twin.program.report().save_status(), Some(SaveStatus::NotSaved { reason, .. })
+        if matches!(reason.kind(), ReasonKind::Crashed | ReasonKind::Verdict))
+}
+
+/// The program to ask for binaries. They are listed by device, so the twin must have the same.
+/// PoCL gives none for an object that it has loaded.
+unsafe fn with_binaries(program: Handle, twin: &Twin) -> Handle {
+    // SAFETY: the caller vouches for the program, and that the twin stands for it.
+    unsafe {
+        let devices = |handle| handles(ask!(clGetProgramInfo(handle, CL_PROGRAM_DEVICES)));
+        if twin.part.is_none() && devices(twin.program.as_raw()) == devices(program) {
+            return twin.program.as_raw();
+        }
+        twin.build_real(program);
+    }
+    program
+}

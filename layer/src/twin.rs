@@ -1,0 +1,183 @@
+//! A program from the cache, and the application's call that it stands for.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char};
+use std::ptr;
+use std::sync::{Once, OnceLock};
+
+use opencl_cache::{Context, Device, Error, Program, ProgramInfo, Query, Request};
+
+use crate::driver::Handle;
+use crate::settings;
+
+const POCL: &str = "Portable Computing Language";
+
+/// A build, a compile or a link, as the application has asked for it.
+pub struct Call {
+    pub devices: Vec<Device>,
+    /// `None` for a null pointer.
+    pub options: Option<String>,
+    /// For a compile, the text of each embedded header by its name.
+    pub headers: Option<BTreeMap<String, Vec<u8>>>,
+}
+
+pub struct Twin {
+    pub program: Program,
+    pub call: Call,
+    /// For a compiled object, the request that makes it a part of a link.
+    pub part: Option<Request>,
+    differing: Vec<Query>,
+    /// Per device. It is decoded when first needed, which many applications never do.
+    info: OnceLock<Vec<Option<ProgramInfo>>>,
+    real_build: Once,
+}
+
+/// Why there is no twin.
+pub enum Failure {
+    /// The driver had better take the call itself.
+    StepAside(String),
+    Crashed(Call, String),
+}
+
+impl Call {
+    pub fn place_of(&self, device: Handle) -> Option<usize> {
+        self.devices.iter().position(|own| own.as_raw() == device)
+    }
+
+    /// The library passes no null pointer, which PoCL alone takes to mean this option.
+    fn options_for_library(&self) -> &str {
+        let platform = || self.devices.first()?.platform().ok();
+        match &self.options {
+            Some(options) => options,
+            None if platform().is_some_and(|platform| platform.name() == POCL) => {
+                "-cl-kernel-arg-info"
+            }
+            None => "",
+        }
+    }
+}
+
+impl From<&str> for Failure {
+    fn from(why: &str) -> Self {
+        Self::StepAside(why.to_owned())
+    }
+}
+
+impl Twin {
+    /// `request` has the source, IL or parts.
+    pub fn build(context: &Context, mut request: Request, call: Call) -> Result<Self, Failure> {
+        request = request
+            .options(call.options_for_library())
+            .devices(call.devices.clone())
+            .needs_exact_info();
+        if let Some(headers) = &call.headers {
+            request = headers
+                .iter()
+                .fold(request.compile_only(), |request, (name, text)| request.header(name, text));
+        }
+        let part = call.headers.is_some().then(|| request.clone());
+        let program = match settings::cache().build(context, request) {
+            Ok(program) => program,
+            Err(error @ Error::CompilerCrashed { .. }) => {
+                settings::report("a program", &error);
+                return Err(Failure::Crashed(call, format!("opencl-cache: {error}\n")));
+            }
+            // The driver's own build gives the exact error, and has been shown to survive it.
+            Err(Error::Build { .. }) => return Err("it does not compile".into()),
+            Err(error) => return Err(Failure::StepAside(error.to_string())),
+        };
+        settings::report(&label(&program, part.is_some()), program.report());
+        let differing = program.report().differing_queries();
+        Ok(Self { program, call, part, differing, info: OnceLock::new(), real_build: Once::new() })
+    }
+
+    /// What a source build says on the device that has this place in the call.
+    pub fn info(&self, place: usize) -> Option<&ProgramInfo> {
+        let decode =
+            || self.call.devices.iter().map(|device| self.program.info(device).ok()).collect();
+        self.info.get_or_init(decode).get(place)?.as_ref()
+    }
+
+    /// The queries that the twin itself would answer otherwise than a source build.
+    pub fn differing(&self) -> impl Iterator<Item = Query> {
+        self.differing.iter().copied()
+    }
+
+    /// Makes the application's call after all, once, so that the driver can answer. A link has no
+    /// real program, and is left as it is.
+    ///
+    /// # Safety
+    /// `real` must be the application's program that this twin stands for.
+    pub unsafe fn build_real(&self, real: Handle) {
+        if real == self.program.as_raw() {
+            return;
+        }
+        let devices: Vec<_> = self.call.devices.iter().map(Device::as_raw).collect();
+        let (count, devices) = (devices.len() as u32, devices.as_ptr());
+        let options = self.call.options.as_deref().map(c_string);
+        let options = options.as_deref().map_or(ptr::null(), CStr::as_ptr);
+        let (context, none) = (self.program.context().as_raw(), ptr::null_mut());
+        // SAFETY: the handles are valid, the strings end in a NUL, and each list has its count.
+        self.real_build.call_once(|| unsafe {
+            let Some(headers) = &self.call.headers else {
+                let _: i32 = next!(clBuildProgram(real, count, devices, options, None, none));
+                return;
+            };
+            let names: Vec<_> = headers.keys().map(|name| c_string(name)).collect();
+            let names: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
+            let programs: Vec<_> =
+                headers.values().map(|text| source_program(context, text)).collect();
+            let (programs_start, names) = if headers.is_empty() {
+                (ptr::null(), ptr::null())
+            } else {
+                (programs.as_ptr(), names.as_ptr())
+            };
+            let header_count = programs.len() as u32;
+            let _: i32 = next!(clCompileProgram(
+                real,
+                count,
+                devices,
+                options,
+                header_count,
+                programs_start,
+                names.cast_mut(),
+                None,
+                none
+            ));
+            programs.into_iter().for_each(|header| _ = next!(clReleaseProgram(header)));
+        });
+    }
+}
+
+/// A new program that the registry does not know, or null.
+///
+/// # Safety
+/// `context` must be valid.
+pub unsafe fn source_program(context: Handle, text: &[u8]) -> Handle {
+    let text = [text, b"\0"].concat();
+    // SAFETY: this passes one string that ends in a NUL.
+    unsafe {
+        next!(clCreateProgramWithSource(
+            context,
+            1,
+            &mut text.as_ptr().cast(),
+            ptr::null(),
+            ptr::null_mut()
+        ))
+    }
+}
+
+/// The text has come from a C string, and so has no NUL.
+fn c_string(text: &str) -> CString {
+    CString::new(text).unwrap_or_default()
+}
+
+/// Programs have no names here, so they go by their kernels.
+fn label(program: &Program, is_object: bool) -> String {
+    match program.kernel_names() {
+        [] if is_object => "a compiled object".to_owned(),
+        [] => "a program without kernels".to_owned(),
+        [only] => only.clone(),
+        [first, others @ ..] => format!("{first} and {} more", others.len()),
+    }
+}

@@ -1,0 +1,66 @@
+//! The environment that puts a program under the layer.
+
+use std::env;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::error::Error;
+use std::ffi::OsString;
+use std::path::{self, Path, PathBuf};
+
+use crate::arguments::Common;
+
+pub type Variables = Vec<(&'static str, OsString)>;
+
+const HOW_TO_GET_IT: &str = "`scripts/install` in opencl-cache's repository installs the layer \
+    with the tool, and OPENCL_CACHE_LAYER can name its file";
+
+pub fn variables(common: &Common) -> Result<Variables, Box<dyn Error>> {
+    if cfg!(target_os = "macos") {
+        return Err("Apple's OpenCL has no layers".into());
+    }
+    let tool = env::current_exe()?.canonicalize()?;
+    let layer = find_layer(&tool)?;
+    // The last layer is the one nearest the application.
+    let others = list("OPENCL_LAYERS").into_iter();
+    let layers = others.filter(|other| other.file_name() != layer.file_name());
+    let layers = env::join_paths(layers.chain([layer.clone()]))
+        .map_err(|error| format!("{} cannot be listed as a layer: {error}", layer.display()))?;
+
+    let level = [None, Some("debug")].get(usize::from(common.verbose)).unwrap_or(&Some("trace"));
+    let wanted = [
+        ("OPENCL_LAYERS", Some(layers)),
+        ("OPENCL_CACHE_WORKER", setting("OPENCL_CACHE_WORKER").or(Some(tool.into()))),
+        ("OPENCL_CACHE_DIR", common.dir.as_ref().map(path::absolute).transpose()?.map(Into::into)),
+        ("OPENCL_CACHE_LAYER_NAMESPACE", common.namespace.as_ref().map(Into::into)),
+        ("OPENCL_CACHE_LAYER_SHARED", common.shared.then(|| "1".into())),
+        ("OPENCL_CACHE_LAYER_LOG", level.map(Into::into)),
+    ];
+    let variables = wanted.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    #[cfg(target_os = "linux")]
+    let variables = variables.chain(super::loader::variables());
+    Ok(variables.collect())
+}
+
+/// The paths in a variable such as `PATH`.
+pub fn list(name: &str) -> Vec<PathBuf> {
+    setting(name).map(|list| env::split_paths(&list).collect()).unwrap_or_default()
+}
+
+fn setting(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn find_layer(tool: &Path) -> Result<PathBuf, Box<dyn Error>> {
+    let name = format!("{DLL_PREFIX}opencl_cache_layer{DLL_SUFFIX}");
+    let places = match setting("OPENCL_CACHE_LAYER") {
+        Some(named) => vec![path::absolute(named)?],
+        None => {
+            let prefix = tool.ancestors().nth(2).unwrap_or(tool);
+            vec![tool.with_file_name(&name), prefix.join("lib").join(&name)]
+        }
+    };
+    places.iter().find(|place| place.is_file()).cloned().ok_or_else(|| {
+        let places: Vec<_> = places.iter().map(|place| place.display().to_string()).collect();
+        format!("the layer is missing: there is no file {}. {HOW_TO_GET_IT}", places.join(" or "))
+            .into()
+    })
+}

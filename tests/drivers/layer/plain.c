@@ -1,0 +1,141 @@
+// An ordinary OpenCL program that knows nothing of the cache. Its first argument says what it does,
+// and it prints one JSON object for each result.
+#define CL_TARGET_OPENCL_VERSION 300
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#include <CL/cl.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static cl_platform_id platform;
+static cl_device_id device;
+static cl_context context;
+static char text[1 << 16];
+static size_t text_size;
+
+static cl_program from_source(void) {
+    return clCreateProgramWithSource(context, 1, (const char *[]){text}, NULL, NULL);
+}
+
+static int launch(cl_program program) {
+    cl_int result = -1;
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
+    cl_kernel kernel = clCreateKernel(program, "run", NULL);
+    cl_mem out = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, 4, &result, NULL);
+    clSetKernelArg(kernel, 0, sizeof out, &out);
+    clEnqueueNDRangeKernel(queue, kernel, 1, NULL, (size_t[]){1}, NULL, 0, NULL, NULL);
+    clEnqueueReadBuffer(queue, out, CL_TRUE, 0, 4, &result, 0, NULL, NULL);
+    clReleaseMemObject(out), clReleaseKernel(kernel), clReleaseCommandQueue(queue);
+    return result;
+}
+
+static void print(cl_program program, cl_int status) {
+    if (!status) {
+        printf("{\"results\": [%d]}\n", launch(program));
+        return;
+    }
+    static char log[1 << 16];
+    clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL);
+    fputs(log, stderr);
+    printf("{\"status\": %d}\n", status);
+}
+
+static cl_program build(cl_program program, const char *options) {
+    print(program, clBuildProgram(program, 0, NULL, options, NULL, NULL));
+    return program;
+}
+
+// Thread N builds with V set to N % 3, so that some threads share a program and some do not.
+static void *build_on_thread(void *number) {
+    char options[16];
+    sprintf(options, "-DV=%d", (int)(size_t)number % 3);
+    for (int round = 0; round < 5; round++) {
+        cl_program program = from_source();
+        clBuildProgram(program, 0, NULL, options, NULL, NULL);
+        if (launch(program) != (size_t)number % 3) abort();
+        clReleaseProgram(program);
+    }
+    return NULL;
+}
+
+static size_t heap_after(int programs, int built_one_in) {
+    for (int n = 0; n < programs; n++) {
+        cl_program program = from_source();
+        cl_kernel kernel = NULL;
+        if (n % built_one_in == 0 && !clBuildProgram(program, 0, NULL, "", NULL, NULL))
+            kernel = clCreateKernel(program, "run", NULL);
+        clReleaseProgram(program);
+        if (kernel) clReleaseKernel(kernel);
+    }
+    return mallinfo2().uordblks + mallinfo2().hblkhd;
+}
+
+static void *reap_all_children(void *unused) {
+    for (;;) if (wait(NULL) < 0) usleep(100);
+    return unused;
+}
+
+int main(int count, char **words) {
+    if (count < 3 || clGetPlatformIDs(1, &platform, NULL)) return 1;
+    clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL);
+    context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    text_size = fread(text, 1, sizeof text - 1, fopen(words[2], "rb"));
+    const char *task = words[1], *detail = count > 3 ? words[3] : "";
+    cl_int status;
+    pthread_t threads[8];
+
+    if (!strcmp(task, "build")) {
+        build(from_source(), detail);
+    } else if (!strcmp(task, "reaping")) {
+        pthread_create(threads, NULL, reap_all_children, NULL);
+        build(from_source(), detail);
+    } else if (!strcmp(task, "il")) {
+        cl_program program = clCreateProgramWithIL(context, text, text_size, NULL);
+        if (*detail) clSetProgramSpecializationConstant(program, 1, 4, (cl_int[]){atoi(detail)});
+        build(program, "");
+    } else if (!strcmp(task, "link")) {
+        char header_text[64];
+        sprintf(header_text, "#define V %s\n", detail);
+        cl_program header = clCreateProgramWithSource(context, 1, (const char *[]){header_text}, NULL, NULL);
+        cl_program program = from_source();
+        status = clCompileProgram(program, 0, NULL, "", 1, &header, (const char *[]){"v.h"}, NULL, NULL);
+        if (!status) program = clLinkProgram(context, 0, NULL, "", 1, &program, NULL, NULL, &status);
+        // Some programs do this, although OpenCL forbids it.
+        if (!status && count > 4) status = clBuildProgram(program, 0, NULL, words[4], NULL, NULL);
+        print(program, status);
+    } else if (!strcmp(task, "binaries")) {
+        cl_program program = build(from_source(), detail);
+        size_t size;
+        status = clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL);
+        if (status) return print(program, status), 0;
+        const unsigned char *binary = malloc(size);
+        clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL);
+        build(clCreateProgramWithBinary(context, 1, &device, &size, &binary, NULL, NULL), detail);
+    } else if (!strcmp(task, "variable")) {
+        cl_int (*find)(cl_device_id, cl_program, const char *, size_t *, void **) =
+            clGetExtensionFunctionAddressForPlatform(platform, "clGetDeviceGlobalVariablePointerINTEL");
+        cl_program program = build(from_source(), "-cl-std=CL2.0");
+        int *variable;
+        status = find(device, program, "variable", NULL, (void **)&variable);
+        if (!status) *variable += 1;
+        print(program, status);
+    } else if (!strcmp(task, "type")) {
+        cl_program program = from_source();
+        clBuildProgram(program, 0, NULL, "", NULL, NULL);
+        char type[32] = "";
+        clGetKernelArgInfo(clCreateKernel(program, "run", NULL), 0, CL_KERNEL_ARG_TYPE_NAME, sizeof type, type, NULL);
+        printf("{\"type\": \"%s\"}\n", type);
+    } else if (!strcmp(task, "threads")) {
+        for (size_t n = 0; n < 8; n++) pthread_create(threads + n, NULL, build_on_thread, (void *)n);
+        for (size_t n = 0; n < 8; n++) pthread_join(threads[n], NULL);
+        puts("{}");
+    } else if (!strcmp(task, "many")) {
+        long before = heap_after(20, 1);
+        printf("{\"growth\": %ld}\n", heap_after(100000, atoi(detail)) - before);
+    }
+    return 0;
+}

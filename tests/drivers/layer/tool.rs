@@ -1,0 +1,131 @@
+//! `opencl-cache run` and `opencl-cache env`.
+
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+
+use super::*;
+
+const LAYER: &str = "libopencl_cache_layer.so";
+
+fn shell(sandbox: &Sandbox, verb: &str, script: &str) -> Running {
+    Running::start(sandbox.command(TOOL, verb).args(["sh", "-c", script]))
+}
+
+#[test]
+fn run_has_the_streams_and_the_status_of_its_command() {
+    let sandbox = Sandbox::new();
+    for verb in ["run", "run --report --"] {
+        let mut command = shell(&sandbox, verb, "cat; echo oops >&2; exit 7");
+        command.tell("hello");
+        let run = command.finish();
+        assert_eq!((run.status.code(), run.stdout.as_str()), (Some(7), "hello\n"));
+        assert!(run.stderr.starts_with("oops\n"));
+        assert_eq!(run.stderr.contains("never reached the layer"), verb.contains("--report"));
+
+        for signal in [libc::SIGSEGV, libc::SIGPIPE, libc::SIGKILL] {
+            let run = shell(&sandbox, verb, &format!("kill -{signal} $$")).finish();
+            assert_eq!(run.status.signal(), Some(signal));
+        }
+        assert_eq!(sandbox.tool(&format!("{verb} ./missing")).status.code(), Some(127));
+        assert_eq!(sandbox.tool(&format!("{verb} ./k.cl")).status.code(), Some(126));
+        assert_eq!(sandbox.tool(&format!("{verb} echo -v --json")).stdout, "-v --json\n");
+    }
+    assert!(files_under(&sandbox.path("tmp")).is_empty());
+}
+
+#[test]
+fn signals_reach_the_command() {
+    let sandbox = Sandbox::new();
+    let script = "trap 'exit 9' TERM INT HUP USR1; echo $$; while sleep 0.01; do :; done";
+    for verb in ["run", "run --report"] {
+        for number in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGKILL] {
+            let mut command = shell(&sandbox, verb, script);
+            command.next_report();
+            signal(command.id(), number);
+            // This also waits until the command has closed its streams.
+            assert_eq!(command.finish().status.code(), (number != libc::SIGKILL).then_some(9));
+        }
+    }
+}
+
+#[test]
+fn env_prints_what_run_sets() {
+    let sandbox = with_plain_program(Driver::Intel);
+    let layers = std::env::join_paths(["libfixture_layer.so", LAYER].map(fixture)).unwrap();
+    let set = sandbox.tool("env --json").report();
+    assert_eq!(set["OPENCL_LAYERS"], layers.to_str().unwrap());
+    assert_eq!(set["OPENCL_CACHE_WORKER"], TOOL);
+    assert_eq!(sandbox.tool(&format!("run {TOOL} env --json")).report(), set);
+
+    let script = r#"eval "$("$0" env --dir "it's \$here" --namespace app)"; cd ..; work/plain build work/k.cl"#;
+    let run = Running::start(sandbox.command("sh", "-c").args([script, TOOL])).finish();
+    assert_computes(&run.report(), 42);
+    let mut list = sandbox.command(TOOL, "list --json --namespace app --dir");
+    list.arg("it's $here");
+    wait_until("the save", || Running::start(&mut list).finish().reports().len() == 1);
+}
+
+#[test]
+fn the_layer_is_found_or_asked_for() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    let install = "mkdir bin lib && cp \"$0\" bin/ && ln -s bin/opencl-cache linked";
+    assert!(sandbox.command("sh", "-c").args([install, TOOL]).status().unwrap().success());
+    let tool = |sandbox: &Sandbox, arguments| {
+        Running::start(&mut sandbox.command("./linked", arguments)).finish()
+    };
+
+    let (run, env) = (tool(&sandbox, "run ./plain build k.cl"), tool(&sandbox, "env"));
+    assert_computes(&run.report(), 42);
+    assert_eq!((env.status.code(), env.stdout.as_str()), (Some(1), ""));
+    assert!([run, env].iter().all(|run| run.stderr.contains("scripts/install")));
+
+    for place in ["lib", "bin", "elsewhere"] {
+        let layer = format!("{place}/{LAYER}");
+        sandbox.write(&layer, "");
+        if place == "elsewhere" {
+            sandbox.set("OPENCL_CACHE_LAYER", &layer);
+        }
+        let layers = &tool(&sandbox, "env --json").report()["OPENCL_LAYERS"];
+        assert_says(layers, sandbox.work(layer).to_str().unwrap());
+    }
+}
+
+/// Debian's loader, changed so that it never sees the variable that names layers.
+fn loader_without_layers() -> Vec<u8> {
+    let mut loader = fs::read(system_library("libOpenCL.so.1")).unwrap();
+    while let Some(at) = memchr::memmem::find(&loader, b"OPENCL_LAYERS") {
+        loader[at] = b'X';
+    }
+    loader
+}
+
+#[test]
+fn a_loader_without_layers_is_replaced() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    sandbox.c_program("two", include_str!("two_loaders.c"));
+    for name in ["libOpenCL.so", "libOpenCL.so.1"] {
+        sandbox.write(format!("cuda/{name}"), loader_without_layers());
+    }
+    sandbox.set("LD_LIBRARY_PATH", "cuda");
+    assert_hits_when_warm(&sandbox, "./plain build k.cl");
+    assert_hits_when_warm(&sandbox, "./two libOpenCL.so");
+}
+
+#[track_caller]
+fn assert_hits_when_warm(sandbox: &Sandbox, command: &str) {
+    let [cold, warm] = [(); 2].map(|()| under_layer(sandbox, command));
+    assert_eq!((hits(&cold), hits(&warm)), (0, 1), "{warm:#?}");
+    assert_eq!(warm.stderr.lines().count(), 1, "{warm:#?}");
+}
+
+#[test]
+fn with_no_loader_that_has_layers_the_command_runs_all_the_same() {
+    let sandbox = with_plain_program(Driver::Intel);
+    sandbox.write("loader", loader_without_layers());
+    let mounts = format!("mount --bind loader {:?}", system_library("libOpenCL.so.1"));
+    let mut command = sandbox.with_mounts(&mounts, TOOL.as_ref());
+    let run = Running::start(command.args(["run", "./plain", "build", "k.cl"])).finish();
+    assert_computes(&run.report(), 42);
+    assert!(run.stderr.contains("not cached") && run.stderr.contains("ocl-icd"), "{run:#?}");
+    assert_eq!(run.stderr.lines().count(), 1);
+}
