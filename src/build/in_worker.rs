@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::compile::compile;
 use super::compiled::{Compiled, Site};
+use super::link;
 use super::load::prove;
 use super::nvidia::Harvest;
 use super::policy::{Objects, SaveError, SaveResult, save_under_way};
@@ -145,7 +146,12 @@ fn compile_and_save(scope: &Scope<'_>, job: &CompileJob) -> Reply {
         is_worth_it.and(permission).map(|_lock| save_proven(scope, site, &compiled, harvest));
     match status.unwrap_or_else(SaveStatus::from) {
         SaveStatus::NotSaved { reason } => Reply::NotSaved(reason.into()),
-        _ => Reply::Saved,
+        _ => {
+            if job.spec.is_object {
+                link::keep(scope, compiled);
+            }
+            Reply::Saved
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! To the policy a link is one compile. The rules for loading and saving objects are the same as
 //! for programs, and an object counts as proven once it has been linked.
 
+use std::collections::VecDeque;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::compiled::{Compiled, Site};
@@ -16,7 +18,8 @@ use crate::key::{BinaryKind, Inputs};
 use crate::query::Differences;
 use crate::spec::ProgramSpec;
 use crate::store::entry::Metadata;
-use crate::{Mode, Result, SaveStatus};
+use crate::sync::lock;
+use crate::{Context, Mode, Result, SaveStatus};
 
 struct Object {
     handle: ProgramHandle,
@@ -25,6 +28,26 @@ struct Object {
     compile_time: Duration,
     /// The keys and checksum of the entry that it was loaded from.
     loaded: Option<(CrashKeys, u64)>,
+}
+
+/// The objects that this worker has compiled as requests of their own, the latest first.
+static KEPT: Mutex<VecDeque<(CrashKeys, Context, Object)>> = Mutex::new(VecDeque::new());
+const MAX_KEPT: usize = 64;
+
+/// Keeps an object that has just been saved, so that the link which follows need not compile it.
+pub(super) fn keep(scope: &Scope<'_>, Compiled { handle, logs, time, .. }: Compiled) {
+    let object = Object { handle, logs, compile_time: time, loaded: None };
+    let mut kept = lock(&KEPT);
+    kept.push_front((scope.rules.targets[0].keys, scope.request.context.clone(), object));
+    kept.truncate(MAX_KEPT);
+}
+
+fn take_kept(site: Site<'_>, keys: CrashKeys) -> Option<Object> {
+    let mut kept = lock(&KEPT);
+    let place = kept
+        .iter()
+        .position(|(own, context, _)| *own == keys && context.as_raw() == site.context.as_raw())?;
+    kept.remove(place).map(|(.., object)| object)
 }
 
 pub(super) fn link(scope: &Scope<'_>, site: Site<'_>) -> Result<Compiled> {
@@ -74,6 +97,11 @@ fn object(
     inputs: &Inputs,
 ) -> Result<Object> {
     let target = &scope.request.targets[site.targets.start];
+    let keys = target.keys(inputs.digest, BinaryKind::Object);
+    let is_cacheable = target.uncacheable_reason(part, inputs).is_none();
+    if is_cacheable && let Some(object) = take_kept(site, keys) {
+        return Ok(object);
+    }
     // With another device in the context, PoCL's sizes cannot be told apart. A cache buster means
     // that there has been a crash, which may have been in linking loaded objects.
     let is_cached = site.objects != Objects::Ignore
@@ -81,11 +109,10 @@ fn object(
         && site.context.devices().is_ok_and(|devices| devices.len() == 1)
         && !scope.request.spec.needs_argument_names
         && !scope.request.spec.needs_exact_info
-        && target.uncacheable_reason(part, inputs).is_none();
+        && is_cacheable;
     if !is_cached {
         return compile_object(scope, site, part, inputs);
     }
-    let keys = target.keys(inputs.digest, BinaryKind::Object);
     if scope.rules.mode != Mode::Rebuild
         && let Some(object) = load_object(scope, site, part, keys)
     {

@@ -35,6 +35,14 @@ fn source_links_and_binaries_are_cached_on_every_driver() {
 }
 
 #[test]
+fn a_cold_link_compiles_its_part_once() {
+    let sandbox = with_plain_program(Driver::Intel);
+    assert_computes(&under_layer(&sandbox, "./plain link k.cl 5").report(), 42);
+    let calls = sandbox.calls();
+    assert_eq!((calls.count("compile"), calls.count("link")), (1, 1), "{calls:?}");
+}
+
+#[test]
 fn a_link_can_be_built_as_drivers_allow() {
     let sandbox = with_plain_program(Driver::Pocl);
     sandbox.write("k.cl", including("\"v.h\""));
