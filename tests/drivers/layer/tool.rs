@@ -111,6 +111,29 @@ fn a_loader_without_layers_is_replaced() {
     assert_hits_when_warm(&sandbox, "./two libOpenCL.so");
 }
 
+#[test]
+fn the_replacement_of_nvidias_loader_finds_the_same_platforms_in_the_same_order() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    let nvidias =
+        fs::read(installed("nvidia-loader/targets/x86_64-linux/lib/libOpenCL.so.1")).unwrap();
+    for name in ["libOpenCL.so", "libOpenCL.so.1"] {
+        sandbox.write(format!("cuda/{name}"), &nvidias);
+    }
+    sandbox.set("LD_LIBRARY_PATH", "cuda");
+    sandbox.unset("OPENCL_LAYERS").set("OCL_ICD_VENDORS", "vendors/");
+    let mut drivers = [Driver::Pocl, Driver::Rusticl, Driver::Oclgrind].map(Driver::library);
+    for _ in 0..3 {
+        sandbox.set("OCL_ICD_FILENAMES", std::env::join_paths(&drivers[..2]).unwrap());
+        sandbox.write("vendors/again.icd", drivers[0].to_str().unwrap());
+        sandbox.write("vendors/last.icd", drivers[2].to_str().unwrap());
+        let plain = sandbox.tool("devices --json").reports();
+        assert_eq!(plain.len(), 5);
+        assert_eq!(sandbox.tool(&format!("run {TOOL} devices --json")).reports(), plain);
+        drivers.rotate_left(1);
+    }
+    assert!(sandbox.tool("run --report ./plain build k.cl").stderr.contains("compiled in"));
+}
+
 #[track_caller]
 fn assert_hits_when_warm(sandbox: &Sandbox, command: &str) {
     let [cold, warm] = [(); 2].map(|()| under_layer(sandbox, command));

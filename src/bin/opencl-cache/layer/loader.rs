@@ -6,34 +6,80 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
-use std::{env, fs, mem};
+use std::{env, fs, io, mem};
 
 use sha2::{Digest, Sha256};
 
+use super::drivers;
 use super::variables::{Variables, list};
 
 /// Programs ask for the loader by either name, and each may lead to another file.
 const NAMES: [&CStr; 2] = [c"libOpenCL.so.1", c"libOpenCL.so"];
 
 pub fn variables() -> Variables {
-    let Some(lacking) = NAMES.into_iter().filter_map(locate).find(|file| !has_layers(file)) else {
-        return Vec::new();
-    };
-    let Some(loader) = installed_loaders().find(|file| has_layers(file)) else {
+    let mut in_use = NAMES.into_iter().filter_map(locate).map(Loader::read);
+    let Some(lacking) = in_use.find(|loader| !loader.has_layers()) else { return Vec::new() };
+    replacement_for(&lacking).unwrap_or_else(|remedy| {
+        let file = lacking.file.display();
         log::warn!(
-            "programs that use {} are not cached, because that OpenCL loader has no layers. \
-             Install one that has: ocl-icd-libopencl1 on Debian and Ubuntu, or ocl-icd elsewhere",
-            lacking.display()
+            "programs that use {file} are not cached, because that OpenCL loader has no layers. {remedy}"
         );
-        return Vec::new();
-    };
+        Vec::new()
+    })
+}
+
+fn replacement_for(lacking: &Loader) -> Result<Variables, String> {
+    let installed = drivers::libraries_named(Path::new("libOpenCL.so.1"));
+    let loader = installed.map(Loader::read).find(Loader::has_layers).ok_or(
+        "Install one that has: ocl-icd-libopencl1 on Debian and Ubuntu, or ocl-icd elsewhere",
+    )?;
+    let mut variables = Vec::new();
+    if loader.is_ocl_icd() && !lacking.is_ocl_icd() {
+        // Programs must see the same platforms as before, and in the same order.
+        variables.push(("OCL_ICD_PLATFORM_SORT", "none".into()));
+        let wanted = drivers::of_khronos_loader(lacking.has("OCL_ICD_FILENAMES"));
+        if wanted != drivers::of_ocl_icd() {
+            let folder =
+                own_folder(&wanted.concat()).and_then(|folder| drivers::list_in(folder, &wanted));
+            let folder =
+                folder.map_err(|error| format!("Another cannot be given its drivers: {error}"))?;
+            variables.push(("OCL_ICD_VENDORS", folder.into()));
+        }
+    }
     let first_in = |name, path: PathBuf| {
         let others = list(name).into_iter().filter(|other| *other != path);
         Some((name, env::join_paths([path.clone()].into_iter().chain(others)).ok()?))
     };
     // Preloading serves programs that link to the loader, and the folder those that open it.
-    let folder = folder_of_links(&loader).and_then(|folder| first_in("LD_LIBRARY_PATH", folder));
-    first_in("LD_PRELOAD", loader).into_iter().chain(folder).collect()
+    let folder =
+        folder_of_links(&loader.file).and_then(|folder| first_in("LD_LIBRARY_PATH", folder));
+    variables.extend(first_in("LD_PRELOAD", loader.file).into_iter().chain(folder));
+    Ok(variables)
+}
+
+/// Loaders cannot be asked what they do, but they hold the names of the variables that they read.
+struct Loader {
+    file: PathBuf,
+    bytes: Vec<u8>,
+}
+
+impl Loader {
+    fn read(file: PathBuf) -> Self {
+        Self { bytes: fs::read(&file).unwrap_or_default(), file }
+    }
+
+    fn has(&self, name: &str) -> bool {
+        memchr::memmem::find(&self.bytes, name.as_bytes()).is_some()
+    }
+
+    fn has_layers(&self) -> bool {
+        self.has("OPENCL_LAYERS")
+    }
+
+    /// Linux distributions ship ocl-icd. Vendors build theirs from Khronos's code.
+    fn is_ocl_icd(&self) -> bool {
+        self.has("OCL_ICD_PLATFORM_SORT")
+    }
 }
 
 /// The file that a program gets when it opens `name`. Opening a loader starts no driver.
@@ -48,24 +94,18 @@ fn locate(name: &CStr) -> Option<PathBuf> {
     }
 }
 
-/// Loaders cannot be asked, but one that has layers must hold the name of their variable.
-fn has_layers(loader: &Path) -> bool {
-    fs::read(loader).is_ok_and(|bytes| memchr::memmem::find(&bytes, b"OPENCL_LAYERS").is_some())
+/// A folder that is named after what it is to hold. It is never in the cache's folder, to which
+/// other users may be allowed to write.
+fn own_folder(content: &[u8]) -> io::Result<PathBuf> {
+    let parent = dirs::cache_dir().ok_or_else(|| io::Error::other("there is no home folder"))?;
+    let folder =
+        parent.join("opencl-cache-loader").join(hex::encode(&Sha256::digest(content)[..8]));
+    fs::DirBuilder::new().recursive(true).mode(0o755).create(&folder).map(|()| folder)
 }
 
-fn installed_loaders() -> impl Iterator<Item = PathBuf> {
-    let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
-    let system = [&multiarch, "/usr/lib64", "/usr/lib", "/usr/local/lib"].map(PathBuf::from);
-    let folders = list("LD_LIBRARY_PATH").into_iter().chain(system);
-    folders.filter_map(|folder| folder.join("libOpenCL.so.1").canonicalize().ok())
-}
-
-/// A folder that holds nothing but the loader, so that searching it first changes no other
-/// library. It is never in the cache's folder, to which other users may be allowed to write.
+/// A folder that holds nothing but the loader, so that searching it first changes no other library.
 fn folder_of_links(loader: &Path) -> Option<PathBuf> {
-    let digest = hex::encode(&Sha256::digest(loader.as_os_str().as_bytes())[..8]);
-    let folder = dirs::cache_dir()?.join("opencl-cache-loader").join(digest);
-    fs::DirBuilder::new().recursive(true).mode(0o755).create(&folder).ok()?;
+    let folder = own_folder(loader.as_os_str().as_bytes()).ok()?;
     for name in NAMES {
         let link = folder.join(OsStr::from_bytes(name.to_bytes()));
         // It is there already after the first run.

@@ -1,6 +1,8 @@
 //! `run` and `env`: the cache for programs that know nothing of it.
 
 #[cfg(target_os = "linux")]
+mod drivers;
+#[cfg(target_os = "linux")]
 mod loader;
 #[cfg_attr(windows, path = "process_windows.rs")]
 mod process;

@@ -45,7 +45,7 @@ pub fn list(name: &str) -> Vec<PathBuf> {
     setting(name).map(|list| env::split_paths(&list).collect()).unwrap_or_default()
 }
 
-fn setting(name: &str) -> Option<OsString> {
+pub fn setting(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
