@@ -3,6 +3,7 @@
 
 export OPENCL_CACHE_DEV_TOOLS=${OPENCL_CACHE_DEV_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/opencl-cache-dev}
 tools=$OPENCL_CACHE_DEV_TOOLS
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 say() { echo "${0##*/}: $*" >&2; }
 fail() { say "$*"; exit 1; }
@@ -80,4 +81,18 @@ with_dependencies() {
     "${apt[@]}" install -y --download-only --no-install-recommends -t "${suites%% *}" "${@:4}"
     for package in "$state"/archives/*.deb; do dpkg -x "$package" "$root"; done
     rm -r "$state"
+}
+
+# use_rust NAME VERSION TARGET...: puts another Rust first on PATH, with a build folder of its own.
+# It comes from conda-forge, which has it where rustup cannot fetch any, and links with the system's cc.
+use_rust() {
+    local targets=("$(uname -m)-unknown-linux-gnu" "${@:3}") libraries
+    libraries=("${targets[@]/#/rust-std-}")
+    tool "$1" from_conda_forge --no-deps "rust=$2" "${libraries[@]/%/=$2}"
+    export PATH=$tools/$1/bin:$PATH CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}/$1
+}
+
+# The latest version that conda-forge has for all of these.
+use_cross_rust() {
+    use_rust rust-for-others 1.93 x86_64-pc-windows-msvc aarch64-{apple-darwin,linux-android,unknown-linux-gnu}
 }

@@ -122,7 +122,12 @@ static cl_program any_program(void) {
 static void launch(cl_kernel kernel) {
     cl_uint arguments = 0, before = 0, after = 0;
     clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof arguments, &arguments, NULL);
-    if (arguments != 1) return;
+    cl_program program = NULL;
+    cl_build_status status = CL_BUILD_NONE;
+    clGetKernelInfo(kernel, CL_KERNEL_PROGRAM, sizeof program, &program, NULL);
+    clGetProgramBuildInfo(program, devices[0], CL_PROGRAM_BUILD_STATUS, sizeof status, &status, NULL);
+    // PoCL aborts on a device that the program is not built for.
+    if (arguments != 1 || status != CL_BUILD_SUCCESS) return;
     cl_int result = 0;
     cl_mem out = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, 4, &result, NULL);
     clGetKernelInfo(kernel, CL_KERNEL_REFERENCE_COUNT, sizeof before, &before, NULL);
