@@ -36,8 +36,8 @@ static cl_context context;
 static cl_command_queue queue;
 static cl_device_id devices[3];
 static cl_uint device_count;
-static struct { cl_program handle; int references, is_link, is_partial; } programs[4];
-static struct { cl_kernel handle; int references; } kernels[6];
+static struct { cl_program handle; int references, is_link, is_partial, lacks_first; } programs[4];
+static struct { cl_kernel handle; int references, lacks_first; } kernels[6];
 static unsigned long long state;
 
 static unsigned below(unsigned limit) {
@@ -122,12 +122,7 @@ static cl_program any_program(void) {
 static void launch(cl_kernel kernel) {
     cl_uint arguments = 0, before = 0, after = 0;
     clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof arguments, &arguments, NULL);
-    cl_program program = NULL;
-    cl_build_status status = CL_BUILD_NONE;
-    clGetKernelInfo(kernel, CL_KERNEL_PROGRAM, sizeof program, &program, NULL);
-    clGetProgramBuildInfo(program, devices[0], CL_PROGRAM_BUILD_STATUS, sizeof status, &status, NULL);
-    // PoCL aborts on a device that the program is not built for.
-    if (arguments != 1 || status != CL_BUILD_SUCCESS) return;
+    if (arguments != 1) return;
     cl_int result = 0;
     cl_mem out = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, 4, &result, NULL);
     clGetKernelInfo(kernel, CL_KERNEL_REFERENCE_COUNT, sizeof before, &before, NULL);
@@ -178,13 +173,14 @@ static void reload(cl_program program) {
     for (cl_uint n = 0; n < device_count; n++) free(binaries[n]);
 }
 
-static void keep_kernel(cl_kernel kernel) {
+static void keep_kernel(cl_kernel kernel, int lacks_first) {
     if (!kernel) return;
     ASK(0, clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME);
     for (size_t n = 0; n < COUNT(kernels); n++)
         if (!kernels[n].references) {
             kernels[n].handle = kernel;
             kernels[n].references = 1;
+            kernels[n].lacks_first = lacks_first;
             return;
         }
     clReleaseKernel(kernel);
@@ -221,7 +217,7 @@ static void program_step(unsigned place) {
         programs[place].handle = links ? link_some(programs[other].handle) : any_program();
         programs[place].references = programs[place].handle != NULL;
         programs[place].is_link = links;
-        programs[place].is_partial = 0;
+        programs[place].is_partial = programs[place].lacks_first = 0;
     } else if (kind < 7) {
         // OpenCL forbids this, and PoCL may abort.
         if (programs[place].is_link) return;
@@ -229,6 +225,7 @@ static void program_step(unsigned place) {
         printf(compiles ? " compile" : " build");
         Arguments arguments = any_arguments();
         programs[place].is_partial |= arguments.count && arguments.count < device_count;
+        programs[place].lacks_first |= arguments.list && arguments.list != devices;
         const char *options = ANY(OPTIONS), *name = "embedded.h";
         cl_program header = compiles && below(3) ? from_source(ANY(HEADERS)) : NULL;
         status = compiles
@@ -263,14 +260,15 @@ static void program_step(unsigned place) {
     } else if (kind < 38) {
         const char *name = ANY(NAMES);
         printf(" kernel %s", name ? name : "null");
-        keep_kernel(clCreateKernel(program, name, &status));
+        keep_kernel(clCreateKernel(program, name, &status), programs[place].lacks_first);
         printf(" %d", status);
     } else if (!(binary_type(program) & UNLINKED)) { // Intel's runtime would crash.
         cl_kernel made[2] = {0};
         cl_uint room = below(4) ? 2 : below(2), count = 9;
         status = clCreateKernelsInProgram(program, room, room ? made : NULL, &count);
         printf(" kernels %u %d", room, status);
-        if (!status) printf(" %u", count), keep_kernel(made[0]), keep_kernel(made[1]);
+        if (!status) printf(" %u", count);
+        for (int n = 0; n < 2 && !status; n++) keep_kernel(made[n], programs[place].lacks_first);
     }
 }
 
@@ -287,11 +285,12 @@ static void kernel_step(unsigned place) {
         printf(" release %d", clReleaseKernel(kernel));
     } else if (kind < 8) {
         printf(" clone");
-        keep_kernel(clCloneKernel(kernel, &status));
+        keep_kernel(clCloneKernel(kernel, &status), kernels[place].lacks_first);
         printf(" %d", status);
     } else if (kind < 10) {
         printf(" launch");
-        launch(kernel);
+        // PoCL aborts on a device that the program is not built for.
+        if (!kernels[place].lacks_first) launch(kernel);
     } else if (kind < 11) {
         printf(" local argument %d", clSetKernelArg(kernel, 0, 64 << below(3), NULL));
     } else if (kind < 15) {
