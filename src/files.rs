@@ -1,10 +1,14 @@
 //! File operations that must neither hang nor kill the process.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+
+use tempfile::NamedTempFile;
 
 use crate::error::AtPath;
+use crate::sync::poll;
 use crate::{Error, Result, os};
 
 /// Reads a source, header or dependency, in bounded time and memory.
@@ -42,7 +46,33 @@ pub(crate) fn check_write_size(file_size: u64) -> io::Result<()> {
 /// [`std::fs::write`], within the file size limit.
 pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     check_write_size(bytes.len() as u64)?;
-    std::fs::write(path, bytes)
+    fs::write(path, bytes)
+}
+
+/// A new file in `folder`, which is deleted unless it is put in place with [`replace`].
+pub(crate) fn temporary_file(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {
+    // Not tempfile's own way, which on Windows marks the file as temporary for good.
+    let create = |path: &Path| os::careful_options().write(true).create_new(true).open(path);
+    tempfile::Builder::new().prefix(prefix).make_in(folder, create)
+}
+
+/// Renames a file over another. The error is `ResourceBusy` if Windows refuses that because
+/// another program keeps the old one open.
+pub(crate) fn replace(new: &Path, old: &Path) -> io::Result<()> {
+    once_free(|| fs::rename(new, old)).map_err(|error| match os::may_be_in_use(&error) {
+        true => io::Error::new(
+            ErrorKind::ResourceBusy,
+            format!("it may be open in another program: {error}"),
+        ),
+        false => error,
+    })
+}
+
+/// Repeats `action` for a moment if it fails as it does on Windows while a file is being read or
+/// deleted by another process.
+pub(crate) fn once_free<T>(action: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let attempt = || Some(action()).filter(|result| !result.as_ref().is_err_and(os::may_be_in_use));
+    poll(Duration::from_millis(200), attempt).unwrap_or_else(action)
 }
 
 /// Whether a driver would find no file either. Any other error may pass, and proves nothing.

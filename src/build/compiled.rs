@@ -58,6 +58,11 @@ impl Site<'_> {
         options: &str,
         wants_object: bool,
     ) -> Result<ProgramHandle> {
+        if let Code::Il { constants, .. } = &spec.code {
+            self.devices
+                .iter()
+                .try_for_each(|device| device.check_takes_il(!constants.is_empty()))?;
+        }
         let (handle, options) = (create(self.context, spec)?, c_options(options));
         let compiled = if wants_object {
             let embedded = spec.headers.iter().filter(|_| spec.is_object).map(|(name, text)| {

@@ -54,7 +54,12 @@ fn open(job: &Job) -> Result<(Vec<Device>, Context), String> {
 
     let platforms = Platform::all().map_err(|error| format!("has {error}"))?;
     let platforms = platforms.iter().filter(|platform| platform.name() == job.platform);
-    let lists = platforms.flat_map(Platform::devices);
+    // The application's platform does not list an offline device.
+    let may_be_offline = job.devices.iter().any(|device| device.position.is_none());
+    let lists = platforms.map(|platform| {
+        let offline = may_be_offline.then(|| Context::offline_devices(platform));
+        [platform.devices().unwrap_or_default(), offline.unwrap_or_default()].concat()
+    });
     let mut available: Vec<_> = lists.flat_map(|devices| devices.into_iter().enumerate()).collect();
     let mut devices = Vec::new();
     for &DeviceId { position, identity } in &job.devices {

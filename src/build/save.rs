@@ -1,5 +1,6 @@
 //! The save step: from a compiled program to an entry in the folder.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use super::compiled::Compiled;
@@ -12,7 +13,7 @@ use crate::key::History;
 use crate::store::entry::Metadata;
 use crate::store::{Bucket, Entry, KeyLock, LockState};
 use crate::sync::poll;
-use crate::{Reason, ReasonKind, Result, SaveStatus};
+use crate::{Error, Reason, ReasonKind, Result, SaveStatus};
 
 /// The lock that one builder of a key holds, and that the others wait for.
 const BUILD_LOCK: &str = "build";
@@ -114,7 +115,16 @@ pub(super) fn store(scope: &Scope<'_>, entry: &Entry) -> Result<(), SaveError> {
     }
     let dir = scope.dir.clone().map_err(SaveError::Other)?;
     let stored = dir.writer().put(Bucket::Entries, entry.key, entry.bytes());
-    stored.map_err(|error| SaveError::Other(scope.shared.storage_trouble(&error)))
+    // Not trouble with the folder, and so worth no warning.
+    let put_off = "another program has the entry open, so the save is put off";
+    stored.map_err(|error| match is_busy(&error) {
+        true => SaveError::Other(Reason::new(ReasonKind::NotCached, put_off)),
+        false => SaveError::Other(scope.shared.storage_trouble(&error)),
+    })
+}
+
+fn is_busy(error: &Error) -> bool {
+    matches!(error, Error::Io { cause, .. } if cause.kind() == ErrorKind::ResourceBusy)
 }
 
 /// Whether the rules allow a save that no request's policy has asked for.
@@ -144,6 +154,8 @@ fn note_inputs(scope: &Scope<'_>, target: usize) -> Result<(), Reason> {
     let Ok(earlier) = dir.read::<History>(Bucket::History, lineage) else { return Ok(()) };
     let mut history = earlier.unwrap_or_default();
     history.add(scope.rules.targets[target].keys.key, request.facts(target));
-    let written = writer.put_value(Bucket::History, lineage, &history);
-    written.map_err(|error| scope.shared.storage_trouble(&error))
+    match writer.put_value(Bucket::History, lineage, &history) {
+        Err(error) if !is_busy(&error) => Err(scope.shared.storage_trouble(&error)),
+        _ => Ok(()),
+    }
 }

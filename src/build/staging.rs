@@ -103,7 +103,10 @@ fn stage_somewhere(
     let temporary = env::temp_dir();
     (cache.and_then(|cache| fill(cache.scratch(Some(name))).ok()))
         .map_or_else(|| fill(scratch_in(&temporary, Some(name))).at(&temporary), Ok)
-        .or_else(|error: Error| fill(scratch_in(Path::new("/tmp"), Some(name))).map_err(|_| error))
+        .or_else(|error: Error| match cfg!(unix) {
+            true => fill(scratch_in(Path::new("/tmp"), Some(name))).map_err(|_| error),
+            false => Err(error),
+        })
 }
 
 /// Returns the folders to search: that of the headers, then `folders` or links to them.

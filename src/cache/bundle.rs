@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::digest::Key;
 use crate::error::AtPath;
+use crate::files::{replace, temporary_file};
 use crate::store::{Entry, Prebuilt, bundle};
 use crate::{ProgramCache, Result, os};
 
@@ -62,12 +63,15 @@ impl Bundle {
     /// Writes the file, readable by all. An application that is using an older one is unharmed.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).at(path)?;
+        let file = temporary_file(path.parent().unwrap_or(path), ".tmp").at(path)?;
         let mut output = BufWriter::new(file.as_file());
         bundle::write(&self.entries, &mut output).and_then(|()| output.flush()).at(path)?;
         drop(output);
         os::publish(file.as_file()).and_then(|()| file.as_file().sync_all()).at(path)?;
-        file.persist(path).map(drop).map_err(|failure| failure.error).at(path)
+        let mut file = file.into_temp_path();
+        replace(&file, path).at(path)?;
+        file.disable_cleanup(true);
+        Ok(())
     }
 
     fn add(&mut self, entries: Vec<Entry>) -> &mut Self {

@@ -88,6 +88,7 @@ functions! {
     2 clGetDeviceIDs(platform: Handle, kinds: u64, room: u32, ids: *mut Handle, count: *mut u32) -> i32;
     3 clGetDeviceInfo(device: Handle, query: u32, size: usize, value: *mut c_void, written: *mut usize) -> i32;
     4 clCreateContext(properties: *const isize, count: u32, devices: *const Handle, notify: NotifyContext, data: *mut c_void, status: *mut i32) -> Handle;
+    5 clCreateContextFromType(properties: *const isize, kinds: u64, notify: NotifyContext, data: *mut c_void, status: *mut i32) -> Handle;
     6 clRetainContext(context: Handle) -> i32;
     7 clReleaseContext(context: Handle) -> i32;
     8 clGetContextInfo(context: Handle, query: u32, size: usize, value: *mut c_void, written: *mut usize) -> i32;

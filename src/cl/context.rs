@@ -2,8 +2,9 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cl3::context::{CL_CONTEXT_DEVICES, CL_CONTEXT_PLATFORM};
+use cl3::device::CL_DEVICE_TYPE_ALL;
 
-use super::device::{Device, raw_devices};
+use super::device::{Device, Platform, raw_devices};
 use crate::{Error, Result};
 
 /// An OpenCL context.
@@ -48,7 +49,7 @@ impl Context {
             }
         }
 
-        let properties = [CL_CONTEXT_PLATFORM, platform.as_raw().expose_provenance() as isize, 0];
+        let properties = properties(&platform, distinct.iter().any(Device::is_offline));
         let ids = raw_devices(&distinct);
         let count = ids.len() as u32;
         // SAFETY: the properties end in zero, and `ids` holds `count` valid devices.
@@ -62,6 +63,24 @@ impl Context {
             ))
         }
         .map(Self)
+    }
+
+    /// AMD's offline devices, which stand for GPUs that are not there. Only a context lists them.
+    pub(crate) fn offline_devices(platform: &Platform) -> Vec<Device> {
+        let properties = properties(platform, true);
+        // SAFETY: the properties end in zero.
+        let create = || unsafe {
+            create!(clCreateContextFromType(
+                properties.as_ptr(),
+                CL_DEVICE_TYPE_ALL,
+                None,
+                ptr::null_mut()
+            ))
+        };
+        let context = platform.is_amd().then(create).and_then(Result::ok).map(Self);
+        let mut devices = context.and_then(|context| context.devices().ok()).unwrap_or_default();
+        devices.retain(Device::is_offline);
+        devices
     }
 
     /// The devices as the driver lists them. For sub-devices PoCL lists their root.
@@ -87,6 +106,12 @@ impl Context {
     pub fn as_raw(&self) -> *mut c_void {
         self.0
     }
+}
+
+fn properties(platform: &Platform, is_offline: bool) -> [isize; 5] {
+    const OFFLINE_DEVICES_AMD: isize = 0x403F;
+    let next = if is_offline { OFFLINE_DEVICES_AMD } else { 0 };
+    [CL_CONTEXT_PLATFORM, platform.as_raw().expose_provenance() as isize, next, 1, 0]
 }
 
 impl Clone for Context {

@@ -3,9 +3,10 @@ use std::sync::Mutex;
 use std::{fmt, ptr};
 
 use cl3::device::{
-    CL_DEVICE_ADDRESS_BITS, CL_DEVICE_EXTENSIONS, CL_DEVICE_NAME, CL_DEVICE_OPENCL_C_VERSION,
-    CL_DEVICE_PARENT_DEVICE, CL_DEVICE_PLATFORM, CL_DEVICE_PROFILE, CL_DEVICE_TYPE,
-    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_VENDOR, CL_DEVICE_VERSION, CL_DRIVER_VERSION,
+    CL_DEVICE_ADDRESS_BITS, CL_DEVICE_AVAILABLE, CL_DEVICE_EXTENSIONS, CL_DEVICE_IL_VERSION,
+    CL_DEVICE_NAME, CL_DEVICE_OPENCL_C_VERSION, CL_DEVICE_PARENT_DEVICE, CL_DEVICE_PLATFORM,
+    CL_DEVICE_PROFILE, CL_DEVICE_TYPE, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_VENDOR,
+    CL_DEVICE_VERSION, CL_DRIVER_VERSION,
 };
 use cl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
 use cl3::ext::{
@@ -13,7 +14,8 @@ use cl3::ext::{
     CL_DEVICE_IP_VERSION_INTEL,
 };
 use cl3::platform::{
-    CL_PLATFORM_EXTENSIONS, CL_PLATFORM_NAME, CL_PLATFORM_VENDOR, CL_PLATFORM_VERSION,
+    CL_PLATFORM_EXTENSIONS, CL_PLATFORM_NAME, CL_PLATFORM_PROFILE, CL_PLATFORM_VENDOR,
+    CL_PLATFORM_VERSION,
 };
 
 use super::call::Reply;
@@ -88,6 +90,10 @@ impl Platform {
     fn info(&self, name: u32) -> Result<Reply> {
         // SAFETY: the platform is valid, and `query!` passes a buffer of the size that it names.
         unsafe { query!(clGetPlatformInfo(self.0, name)) }
+    }
+
+    pub(super) fn is_amd(&self) -> bool {
+        self.name().starts_with("AMD")
     }
 
     /// Addresses likely to lie in the driver's own library, the likeliest first.
@@ -203,6 +209,27 @@ impl Device {
         self.platform().ok()?.devices().ok()?.iter().position(|device| *device == root)
     }
 
+    /// Whether it is one of AMD's stand-ins for a GPU that is not there, which can only compile.
+    pub(super) fn is_offline(&self) -> bool {
+        self.info(CL_DEVICE_AVAILABLE).and_then(|reply| reply.uint()).is_ok_and(|reply| reply == 0)
+            && self.platform().is_ok_and(|platform| platform.is_amd())
+    }
+
+    /// Refuses IL where the driver may lack the functions for it. A loader calls them regardless.
+    pub(crate) fn check_takes_il(&self, has_constants: bool) -> Result<()> {
+        let version = self.platform()?.info(CL_PLATFORM_VERSION)?.text();
+        let (what, needed) =
+            if has_constants { ("specialization constants", "2.2") } else { ("SPIR-V", "2.1") };
+        let lack = if version.strip_prefix("OpenCL ").is_none_or(|number| number < needed) {
+            format!("that needs OpenCL {needed}, and its driver has {version}")
+        } else if self.text(CL_DEVICE_IL_VERSION).is_empty() {
+            "its driver lists no version of SPIR-V".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!("{} does not take {what}: {lack}", self.name())))
+    }
+
     pub(crate) fn describe(&self) -> Result<Description> {
         let platform = self.platform()?;
         let mut replies = Vec::new();
@@ -219,7 +246,11 @@ impl Device {
             CL_DEVICE_PROFILE,
             CL_DEVICE_ADDRESS_BITS,
         ] {
-            replies.push(self.info(name)?.bytes);
+            // ROCm crashes when an offline device is asked for its profile.
+            let is_fatal = name == CL_DEVICE_PROFILE && self.is_offline();
+            replies.push(
+                if is_fatal { platform.info(CL_PLATFORM_PROFILE) } else { self.info(name) }?.bytes,
+            );
         }
         let extensions = self.info(CL_DEVICE_EXTENSIONS)?;
         if extensions.text().contains("cl_nv_device_attribute_query") {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::facts::{Fact, Topic};
 use super::fingerprint::{content, file_name, fingerprint, unless_absent};
 use super::vendors::{
-    BYSTANDERS, COMPANIONS, Companions, INDIRECT_BYSTANDERS, Vendor, matches_any,
+    BYSTANDERS, COMPANIONS, Companions, INDIRECT_BYSTANDERS, Vendor, matches_any, names_any,
 };
 use crate::error::AtPath;
 use crate::{Error, Result, elf, os};
@@ -34,7 +34,7 @@ impl DriverFiles {
     pub fn find(addresses: &[usize], vendor: &Vendor) -> Result<Self> {
         let is_bystander = |name: &[u8]| matches_any(BYSTANDERS, name);
         let libraries = os::driver_libraries(addresses, is_bystander).unwrap_or_default();
-        let not_found = || Error::unavailable("the driver's library cannot be found");
+        let not_found = || Error::unavailable(os::why_no_driver());
         let driver = &libraries.first().ok_or_else(not_found)?.path;
 
         let mut files = Self { library: driver.clone(), ..Self::default() };
@@ -81,7 +81,7 @@ impl DriverFiles {
 
     fn companions(&self) -> Option<&'static Companions> {
         let driver_name = file_name(&self.library);
-        COMPANIONS.iter().find(|known| driver_name.starts_with(known.driver))
+        COMPANIONS.iter().find(|known| names_any(known.driver, driver_name.as_bytes()))
     }
 
     /// Returns the paths of the libraries among them.

@@ -58,6 +58,7 @@ impl Identity {
             facts: driver.facts.to_vec(),
             implied: Implied {
                 options: Vec::new(),
+                folders: driver.vendor.implied_folders(),
                 headers: driver.vendor.implied_headers,
                 compiles_stray_words: driver.vendor.compiles_stray_words,
             },
@@ -127,7 +128,7 @@ impl Identity {
         let names = [self.driver.platform.as_str(), &file_name(&files.library)];
         let rule = Rule::new(self.driver.vendor, &names, !files.layers.is_empty());
         let is_extra = |name: &OsString| {
-            extra_variables.iter().any(|extra| vendors::matches(extra, name.as_encoded_bytes()))
+            extra_variables.iter().any(|extra| vendors::names_any(extra, name.as_encoded_bytes()))
         };
         let mut variables: Variables = env::vars_os()
             .filter(|(name, value)| rule.counts(name, value) || is_extra(name))

@@ -37,6 +37,9 @@ pub(super) struct Walk {
     folders: Vec<PathBuf>,
     /// Folders that only some drivers would search. They count only where they have the file.
     other_folders: Vec<PathBuf>,
+    /// Folders that a driver may search unasked, after all others. They count only where they
+    /// have a file that no other folder leads to.
+    pub last_folders: Vec<PathBuf>,
     branches: Branches,
     /// For a caller who has no use for the facts of a program that cannot be cached.
     pub stops_in_doubt: bool,
@@ -91,7 +94,7 @@ impl Walk {
 
     /// Follows a header that only some drivers would include, if there is such a file.
     pub fn perhaps_include(&mut self, name: &str) -> Result<()> {
-        let folders = self.folders.iter().chain(&self.other_folders);
+        let folders = self.folders.iter().chain(&self.other_folders).chain(&self.last_folders);
         let candidates: Vec<_> = folders.map(|folder| folder.join(name)).collect();
         if candidates.iter().all(|path| path.metadata().is_err_and(|error| means_absent(&error))) {
             self.paths.extend(candidates);
@@ -154,7 +157,8 @@ impl Walk {
         if !self.searches.is_empty() {
             self.facts.push(Fact::new(Topic::Layout, "", self.layout.finish()));
             // Clang takes a file in place of a folder for a map from names to other files.
-            let mut folders = self.folders[1..].iter().chain(&self.other_folders);
+            let mut folders =
+                self.folders[1..].iter().chain(&self.other_folders).chain(&self.last_folders);
             if let Some(file) = folders.find(|folder| folder.is_file()) {
                 self.uncacheable_reason =
                     Some(format!("the include folder {} is a file", file.display()));
@@ -238,7 +242,7 @@ impl Walk {
             return Ok(());
         }
 
-        let relative = os::path_from_bytes(&search.1);
+        let relative = os::header_path(&search.1);
         let own_folder = includer.folder.as_ref().map(|(folder, _)| folder);
         let candidates: Vec<_> = own_folder
             .into_iter()
@@ -260,6 +264,21 @@ impl Walk {
             };
         }
         self.paths.extend(candidates);
+        for place in 0..self.last_folders.len() {
+            let candidate = self.last_folders[place].join(&relative);
+            let id = candidate.metadata().ok().map(|found| os::file_id(&candidate, &found));
+            let is_counted = id
+                .and_then(|id| self.files.get(&id))
+                .is_some_and(|(file, _)| copies.contains(file));
+            if !is_counted
+                && let Some((file, content)) =
+                    self.visit(&candidate, &relative, includer.depth + 1)?
+            {
+                copies.insert(file);
+                contents.field("last").number(place as u64).field(content.0);
+            }
+            self.paths.push(candidate);
+        }
         let fact = Fact::new(Topic::Header, relative.to_string_lossy(), contents.finish());
         self.facts.push(fact.showing(copies.len().to_string()));
         self.searches.insert(search, self.searches.len());

@@ -13,6 +13,11 @@ use crate::limits::{MAX_FILE, MAX_HEADERS};
 use crate::spec::{Code, ProgramSpec};
 use crate::{Error, Result};
 
+/// Clang looks for its own headers in `include`, if the driver does not say where they are. On
+/// Windows it also tries Unix's folders on the current drive, which on Unix are `Implied`.
+const LAST_FOLDERS: &[&str] =
+    if cfg!(windows) { &["include", "/usr/local/include", "/usr/include"] } else { &["include"] };
+
 pub(crate) struct Inputs {
     pub digest: Digest,
     pub facts: Vec<Fact>,
@@ -36,6 +41,8 @@ pub(crate) struct Inputs {
 #[derive(Default)]
 pub(crate) struct Implied {
     pub options: Vec<String>,
+    /// Further include folders, which count only where they have a header.
+    pub folders: Vec<PathBuf>,
     /// Headers of its own that it looks for in the program's folders first.
     pub headers: &'static [&'static str],
     pub compiles_stray_words: bool,
@@ -214,7 +221,9 @@ fn follow_includes(
         .chain(keyed.folders.iter().map(PathBuf::from))
         .chain(spec.include_dirs.iter().map(PathBuf::from));
     let branches = if reading == Reading::Usual { Branches::Possible } else { Branches::All };
-    let mut walk = Walk::new(folders, other.folders.iter().map(PathBuf::from).collect(), branches);
+    let others = other.folders.iter().map(PathBuf::from).chain(implied.folders.iter().cloned());
+    let mut walk = Walk::new(folders, others.collect(), branches);
+    walk.last_folders = LAST_FOLDERS.iter().map(PathBuf::from).collect();
     walk.stops_in_doubt = reading == Reading::Earlier && !spec.declares_dependencies();
     let scan = |text: &[u8]| Scan::of(text, branches);
 

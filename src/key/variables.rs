@@ -1,10 +1,11 @@
 //! Which environment variables count, and what they stand for.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use super::options::Options;
-use super::vendors::{Vendor, matches_any};
+use super::vendors::{Vendor, matches_any, names_any};
 
 pub(super) type Variables = Vec<(OsString, OsString)>;
 
@@ -24,6 +25,8 @@ pub(super) struct Rule {
     own_words: Vec<String>,
     /// Whether some code that we know nothing of, a driver or a layer, sees the builds.
     has_stranger: bool,
+    /// Whether the vendor's debug switch is set.
+    reads_switches: bool,
 }
 
 impl Rule {
@@ -37,21 +40,26 @@ impl Rule {
             own_words =
                 words.filter(is_telling).chain(["CL", "OCL", "OPENCL"].map(Into::into)).collect();
         }
-        Self { vendor, own_words, has_stranger: has_layers || !vendor.is_known() }
+        let reads_switches =
+            !vendor.debug_switch.is_empty() && env::var_os(vendor.debug_switch).is_some();
+        Self { vendor, own_words, has_stranger: has_layers || !vendor.is_known(), reads_switches }
     }
 
     /// Whether a variable may change the code.
     pub fn counts(&self, name: &OsStr, value: &OsStr) -> bool {
         let name_bytes = name.as_encoded_bytes();
-        let is_listed = matches_any(self.vendor.variables, name_bytes)
-            && !matches_any(self.vendor.ignored_variables, name_bytes);
+        let is_switch = self.reads_switches
+            && name_bytes.first().is_some_and(u8::is_ascii_uppercase)
+            && name_bytes.iter().any(u8::is_ascii_lowercase);
+        let is_listed = (is_switch || names_any(self.vendor.variables, name_bytes))
+            && !names_any(self.vendor.ignored_variables, name_bytes);
         is_listed || self.is_named_after_driver(name) || self.holds_options(name, value)
     }
 
     /// Whether a variable's value may be added to the build options.
     pub fn holds_options(&self, name: &OsStr, value: &OsStr) -> bool {
         let is_dashed = || value.as_encoded_bytes().trim_ascii_start().starts_with(b"-");
-        matches_any(self.vendor.option_variables, name.as_encoded_bytes())
+        names_any(self.vendor.option_variables, name.as_encoded_bytes())
             || (self.has_stranger
                 && is_dashed()
                 && (self.is_named_after_driver(name)
@@ -60,7 +68,7 @@ impl Rule {
 
     fn is_named_after_driver(&self, name: &OsStr) -> bool {
         !self.own_words.is_empty()
-            && !matches_any(NOT_THE_DRIVERS, name.as_encoded_bytes())
+            && !names_any(NOT_THE_DRIVERS, name.as_encoded_bytes())
             && words_of(&name.to_string_lossy()).any(|word| self.own_words.contains(&word))
     }
 }
@@ -140,6 +148,12 @@ mod tests {
         assert_eq!(role("Intel(R) OpenCL", false, "NEO_CACHE_DIR=/a"), (false, false));
         assert_eq!(role("NVIDIA CUDA", false, "EXTRA=-DV=5"), (false, false));
         assert_eq!(role("NVIDIA CUDA", true, "EXTRA=-DV=5"), (true, true));
+    }
+
+    #[test]
+    fn letter_case_counts_as_it_does_on_this_system() {
+        assert_eq!(role("Intel(R) OpenCL", false, "cl_config_a=1"), (cfg!(windows), false));
+        assert_eq!(role("AMD", false, "Amd_Ocl_Build_Options=-w"), (cfg!(windows), cfg!(windows)));
     }
 
     #[test]

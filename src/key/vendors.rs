@@ -3,6 +3,9 @@
 //!
 //! A list is a string of patterns with spaces between them. A final `*` stands for any ending.
 
+use std::path::PathBuf;
+use std::{env, fs};
+
 pub(crate) struct Vendor {
     /// Part of the platform's name or version, in lower case.
     platform: &'static str,
@@ -10,8 +13,14 @@ pub(crate) struct Vendor {
     pub variables: &'static str,
     /// Exceptions from those.
     pub ignored_variables: &'static str,
+    /// While this variable is set, any other with a name in mixed case may be a switch of the driver's.
+    pub debug_switch: &'static str,
     /// Variables that hold build options, and so may name headers.
     pub option_variables: &'static str,
+    /// Variables that list include folders.
+    pub folder_variables: &'static str,
+    /// It runs Clang as a command does, which takes the working directory for its installation.
+    pub searches_clang_installation: bool,
     /// Its compiler may look for headers in `/usr/include`, as Clang does unless told not to.
     pub searches_system_folders: bool,
     /// Headers of its own that it looks for in the program's folders first.
@@ -28,12 +37,16 @@ pub(crate) struct Vendor {
 }
 
 const CLANG_HEADERS: &[&str] = &["opencl-c-base.h", "opencl-c.h"];
+const CLANG_FOLDERS: &str = "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH";
 
 const KNOWN: Vendor = Vendor {
     platform: "",
     variables: "",
     ignored_variables: "",
+    debug_switch: "",
     option_variables: "",
+    folder_variables: "",
+    searches_clang_installation: false,
     searches_system_folders: cfg!(unix),
     implied_headers: &[],
     compiles_stray_words: false,
@@ -44,7 +57,8 @@ const KNOWN: Vendor = Vendor {
 };
 
 /// `variables.rs` has the rule for its variables.
-const UNKNOWN: Vendor = Vendor { implied_headers: CLANG_HEADERS, ..KNOWN };
+const UNKNOWN: Vendor =
+    Vendor { implied_headers: CLANG_HEADERS, folder_variables: CLANG_FOLDERS, ..KNOWN };
 
 const MESA: Vendor = Vendor {
     variables: "ACO_DEBUG AMD_DEBUG CLC_DEBUG CLOVER_* GALLIUM_NOSSE GALLIUM_OVERRIDE_CPU_CAPS \
@@ -75,7 +89,8 @@ const VENDORS: &[Vendor] = &[
         variables: "CL_CONFIG_* DISABLE_INFER_AS ICX_S2O IGC_* NEOReadDebugKeys NEO_* \
             NO_OVERRIDE_CLANG_VERSION OCLBACKEND_PLUGINS ONEAPI_PVC_SEND_WAR_WA \
             OverrideDefaultFP64Settings VOLCANO_* ZET_ENABLE_PROGRAM_DEBUGGING",
-        ignored_variables: "NEO_CACHE_*",
+        ignored_variables: "AUBDump* NEO_CACHE_*",
+        debug_switch: "NEOReadDebugKeys",
         option_variables: "InjectApiBuildOptions InjectInternalBuildOptions NEO_Inject* \
             NEO_OCL_Inject* OPENCL_PROGRAM_COMPILE_OPTIONS",
         keeps_constants: true,
@@ -83,8 +98,11 @@ const VENDORS: &[Vendor] = &[
     },
     Vendor {
         platform: "amd",
-        variables: "AMD_GPU_FORCE_SINGLE_FP_DENORM AMD_OCL_* CL_KHR_FP64 GPU_ENABLE_W* \
-            GPU_MAX_WORKGROUP_SIZE HSA_OVERRIDE_GFX_VERSION HSA_XNACK",
+        variables: "AMD_GPU_FORCE_SINGLE_FP_DENORM AMD_OCL_* CL_AGENT CL_KHR_FP64 GPU_ENABLE_W* \
+            GPU_MAX_WORKGROUP_SIZE HIP_DEVICE_LIB_PATH HSA_DISABLE_IMAGE HSA_OVERRIDE_GFX_VERSION \
+            HSA_XNACK LLVM_PATH",
+        folder_variables: CLANG_FOLDERS,
+        searches_clang_installation: true,
         option_variables: "AMD_COMGR_DRIVER_OPTIONS_APPEND AMD_OCL_BUILD_OPTIONS \
             AMD_OCL_BUILD_OPTIONS_APPEND",
         ..KNOWN
@@ -105,6 +123,19 @@ impl Vendor {
         VENDORS.iter().find(|vendor| platform.contains(vendor.platform)).unwrap_or(&UNKNOWN)
     }
 
+    /// The include folders that it searches unasked, as they are now.
+    pub(super) fn implied_folders(&self) -> Vec<PathBuf> {
+        let lists: Vec<_> =
+            self.folder_variables.split_ascii_whitespace().flat_map(env::var_os).collect();
+        let mut folders: Vec<_> = lists.iter().flat_map(env::split_paths).collect();
+        if self.searches_clang_installation {
+            folders.push("include/gpu-none-llvm".into());
+            let versions = fs::read_dir("lib/clang").into_iter().flatten().flatten();
+            folders.extend(versions.map(|version| version.path().join("include")));
+        }
+        folders
+    }
+
     pub(super) fn is_known(&self) -> bool {
         !self.platform.is_empty()
     }
@@ -112,7 +143,7 @@ impl Vendor {
 
 /// The files that a driver opens by name, so that the dynamic linker does not know of them.
 pub(super) struct Companions {
-    /// The start of the name of the driver's library.
+    /// The name of the driver's library.
     pub driver: &'static str,
     /// Those in the key.
     pub keyed: &'static str,
@@ -121,7 +152,7 @@ pub(super) struct Companions {
     pub attested: &'static str,
     /// The start of the path of a program that it runs on SPIR-V. The entries of modules name it.
     pub translator: &'static str,
-    /// Configuration files in the working directory, which count where they exist.
+    /// Configuration files, most in the working directory, which count where they exist.
     pub local: &'static str,
 }
 
@@ -129,32 +160,40 @@ const NONE: Companions =
     Companions { driver: "", keyed: "", attested: "", translator: "", local: "" };
 
 pub(super) const COMPANIONS: &[Companions] = &[
-    Companions { driver: "libpocl", translator: "../bin/llvm-spirv", ..NONE },
-    Companions { driver: "libintelocl", keyed: "cl.cfg clbltfnshared.rtl", ..NONE },
-    Companions { driver: "intelocl", keyed: "cl.cfg clbltfnshared.rtl common_clang64.dll", ..NONE },
+    Companions { driver: "libpocl*", translator: "../bin/llvm-spirv", ..NONE },
+    Companions { driver: "libintelocl*", keyed: "cl.cfg clbltfnshared.rtl", ..NONE },
     Companions {
-        driver: "libigdrcl",
-        keyed: "libigc.so.1 libigc.so.2 libigdfcl.so.1 libigdfcl.so.2",
-        attested: "libze_intel_gpu.so.1",
-        local: "igdrcl.config neo.config",
+        driver: "intelocl*",
+        keyed: "cl.cfg clbltfnshared.rtl common_clang64.dll",
         ..NONE
     },
     Companions {
-        driver: "igdrcl",
+        driver: "libigdrcl*",
+        keyed: "libigc.so.1 libigc.so.2 libigdfcl.so.1 libigdfcl.so.2",
+        attested: "libze_intel_gpu.so.1",
+        local: "igdrcl.config neo.config /tmp/IntelIGC/debugFlags/Options.txt",
+        ..NONE
+    },
+    Companions {
+        driver: "igdrcl*",
         keyed: "igc64.dll igdfcl64.dll",
         attested: "opencl-clang64.dll",
         local: "igdrcl.config neo.config",
         ..NONE
     },
-    Companions { driver: "libamdocl", keyed: "libamd_comgr.so.2 libamd_comgr.so.3", ..NONE },
-    Companions { driver: "amdocl", keyed: "amd_comgr.dll amd_comgr_2.dll amd_comgr_3.dll", ..NONE },
+    Companions { driver: "libamdocl*", keyed: "libamd_comgr.so.2 libamd_comgr.so.3", ..NONE },
     Companions {
-        driver: "libnvidia-opencl",
+        driver: "amdocl*",
+        keyed: "amd_comgr.dll amd_comgr_2.dll amd_comgr_3.dll",
+        ..NONE
+    },
+    Companions {
+        driver: "libnvidia-opencl*",
         keyed: "libnvidia-nvvm.so.4 libnvidia-ptxjitcompiler.so.1",
         attested: "libnvidia-nvvm70.so.4 libnvidia-gpucomp.so.VERSION",
         ..NONE
     },
-    Companions { driver: "OpenCLOn12", attested: "CLOn12Compiler.dll DXIL.dll", ..NONE },
+    Companions { driver: "OpenCLOn12*", attested: "CLOn12Compiler.dll DXIL.dll", ..NONE },
 ];
 
 /// Libraries that drivers link to and that have no say in their code, so that a routine update of
@@ -168,7 +207,7 @@ pub(super) const INDIRECT_BYSTANDERS: &str = "libatomic.* libbsd.* libedit.* lib
     libiconv.* libicu* liblzma.* libmd.* libreadline.* libtinfo.* libutil.* libxml2.* libz3.*";
 
 /// Whether `name` is `pattern`, in which a final `*` stands for any ending.
-pub(super) fn matches(pattern: &str, name: &[u8]) -> bool {
+fn matches(pattern: &str, name: &[u8]) -> bool {
     match pattern.strip_suffix('*') {
         Some(start) => name.starts_with(start.as_bytes()),
         None => name == pattern.as_bytes(),
@@ -177,4 +216,13 @@ pub(super) fn matches(pattern: &str, name: &[u8]) -> bool {
 
 pub(super) fn matches_any(list: &str, name: &[u8]) -> bool {
     list.split_ascii_whitespace().any(|pattern| matches(pattern, name))
+}
+
+/// The same for the name of a variable or a file, which on Windows has no letter case.
+pub(super) fn names_any(list: &str, name: &[u8]) -> bool {
+    if cfg!(windows) {
+        matches_any(&list.to_ascii_uppercase(), &name.to_ascii_uppercase())
+    } else {
+        matches_any(list, name)
+    }
 }

@@ -5,8 +5,13 @@ compile_error!(
     "cl3 declares OpenCL's functions with the Rust ABI, which works on 64-bit targets only"
 );
 
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
+compile_error!(
+    "opencl-cache supports only Linux, macOS and Windows, because cl3 compiles nowhere else"
+);
+
 #[cfg_attr(unix, path = "unix/mod.rs")]
-#[cfg_attr(windows, path = "windows.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
 
 mod types;

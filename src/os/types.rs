@@ -18,13 +18,19 @@ pub(crate) struct Library {
     pub loaded_head: Vec<u8>,
 }
 
+/// Who else can change a file or folder. The system's administrators do not count.
+pub(crate) struct Access {
+    pub is_writable_by_others: bool,
+    pub is_writable_by_all: bool,
+    pub belongs_to_another_user: bool,
+}
+
 /// What a worker's exit status says about the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     /// Something inside the process ended it.
     Crashed,
     /// Something outside did, which proves nothing.
-    #[cfg_attr(windows, expect(dead_code, reason = "Windows cannot tell"))]
     Killed,
     Unclear,
 }

@@ -152,8 +152,8 @@ impl CacheDir {
     }
 
     pub(super) fn share(&self, path: &Path) {
-        if let Some(model) = self.is_shared.then(|| fs::metadata(&self.root).ok()).flatten() {
-            os::share_like(path, &model);
+        if self.is_shared {
+            os::share_like(path, &self.root);
         }
     }
 
@@ -186,18 +186,23 @@ impl CacheDir {
 
     /// Whoever can write to the folder can run code in the application.
     fn check_trust(&self, path: &Path, metadata: &Metadata) -> Result<()> {
-        let problem = if !metadata.is_dir() {
-            "is not a folder"
-        } else if self.is_shared {
+        let refuse =
+            |problem: &str| Err(Error::unavailable(format!("{} {problem}", path.display())));
+        if !metadata.is_dir() {
+            return refuse("is not a folder");
+        }
+        if self.is_shared {
             return Ok(());
-        } else if os::is_writable_by_others(metadata) {
-            "can be written by other users (chmod go-w it, or allow a shared folder)"
-        } else if os::belongs_to_another_user(metadata) {
-            "belongs to another user (choose your own, or allow a shared folder)"
+        }
+        let access = os::access(path, metadata).at(path)?;
+        if access.is_writable_by_others {
+            let remedy = os::HOW_TO_MAKE_PRIVATE;
+            refuse(&format!("can be written by other users ({remedy}, or allow a shared folder)"))
+        } else if access.belongs_to_another_user {
+            refuse("belongs to another user (choose your own, or allow a shared folder)")
         } else {
-            return Ok(());
-        };
-        Err(Error::unavailable(format!("{} {problem}", path.display())))
+            Ok(())
+        }
     }
 }
 

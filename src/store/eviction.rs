@@ -15,7 +15,7 @@ use super::{Bucket, CacheDir, LockedFile, Slots};
 use crate::Result;
 use crate::digest::{Digest, Key};
 use crate::error::AtPath;
-use crate::files::check_write_size;
+use crate::files::{check_write_size, replace, temporary_file};
 use crate::random::random;
 use crate::sync::poll;
 
@@ -92,7 +92,7 @@ impl Writer<'_> {
         self.make_room(disk_size(bytes.len() as u64));
 
         let (temporary, destination) = (folder.bucket(Bucket::Temporary), folder.bucket(bucket));
-        let create = || tempfile::Builder::new().prefix(FILE_PREFIX).tempfile_in(&temporary);
+        let create = || temporary_file(&temporary, FILE_PREFIX);
         let mut file = folder.creating_in(&temporary, create).at(&temporary)?;
         // Not synced: what a power cut leaves half written fails its checksum.
         if let Err(error) = file.as_file_mut().write_all(bytes) {
@@ -102,7 +102,7 @@ impl Writer<'_> {
         let mut file = file.into_temp_path();
         folder.share(&file);
         folder
-            .creating_in(&destination, || fs::rename(&file, folder.path(bucket, key)))
+            .creating_in(&destination, || replace(&file, &folder.path(bucket, key)))
             .at(&destination)?;
         file.disable_cleanup(true);
         Ok(())

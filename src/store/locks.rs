@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Bucket, CacheDir};
 use crate::digest::Key;
-use crate::files::check_write_size;
+use crate::files::{check_write_size, once_free};
 use crate::os;
 
 /// A locked file that may hold one small value of fixed size.
@@ -85,7 +85,8 @@ pub(crate) enum LockState {
 impl CacheDir {
     /// The lock on one `purpose` of one key. `None` if it is held.
     pub fn try_lock(&self, key: Key, purpose: &str) -> io::Result<Option<KeyLock>> {
-        let file = self.try_lock_file(&self.path(Bucket::Locks, key).with_extension(purpose))?;
+        let path = self.path(Bucket::Locks, key).with_extension(purpose);
+        let file = once_free(|| self.try_lock_file(&path))?;
         Ok(file.filter(|file| !file.is_deleted()).map(KeyLock))
     }
 

@@ -25,7 +25,7 @@ impl Prebuilt {
     ) -> Result<Option<Entry>> {
         if let Self::Path(path) = self {
             let metadata = path.metadata().at(path)?;
-            if os::is_writable_by_all(&metadata) && !may_be_shared {
+            if !may_be_shared && os::access(path, &metadata).at(path)?.is_writable_by_all {
                 return Err(Error::unavailable(format!(
                     "{} can be written by all users",
                     path.display()

@@ -90,6 +90,8 @@ pub(crate) enum Event {
     /// The step has passed this time limit, and the worker ends itself.
     TimedOut(Duration),
     Done(Reply),
+    /// Something in the worker has called `exit`. Only Windows needs to say so.
+    Exiting,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

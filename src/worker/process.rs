@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,9 +13,10 @@ use std::{env, thread};
 use serde::Serialize;
 use tempfile::TempDir;
 
+use super::jobs::Event;
 use super::protocol::{self, Setup};
 use super::supervisor::Input;
-use crate::os::{self, Ending, Invocation};
+use crate::os::{self, Child, Ending, Invocation};
 use crate::store::scratch_in;
 use crate::sync::{lock, poll};
 
@@ -49,7 +50,7 @@ impl Launch {
         let mut environment: Vec<_> = env::vars_os().collect();
         // Some loaders, NVIDIA's among them, cut these lists short in our environment.
         for (name, list) in &mut environment {
-            let whole = match name.to_str() {
+            let whole = match name.to_ascii_uppercase().to_str() {
                 Some("OCL_ICD_FILENAMES") => {
                     env::join_paths(env::split_paths(list).chain(driver.map(Into::into)))
                 }
@@ -76,30 +77,24 @@ pub(super) struct Process {
 
 /// The worker's input.
 #[derive(Clone)]
-pub(super) struct Inbox(Arc<Mutex<ChildStdin>>);
+pub(super) struct Inbox(Arc<Mutex<File>>);
 
 impl Process {
     pub fn spawn(launch: &Launch) -> io::Result<Self> {
         let output = tempfile::tempfile().ok().filter(|_| os::file_size_limit() >= ROOM_FOR_OUTPUT);
         let errors = output.as_ref().map(File::try_clone).transpose()?;
-        let mut command = Command::new(&launch.invocation.executable);
-        command.args(&launch.invocation.arguments).arg(protocol::ARGUMENT);
-        command.envs(launch.environment.iter().cloned());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        command.stderr(errors.map_or_else(Stdio::null, Stdio::from));
-        let mut scratch = None;
+        let (mut environment, mut scratch) = (launch.environment.clone(), None);
         if let Some(variable) = launch.scratch_variable {
-            command.env(variable, scratch.insert(scratch_in(&env::temp_dir(), None)?).path());
+            let folder = scratch.insert(scratch_in(&env::temp_dir(), None)?);
+            environment.push((variable.into(), folder.path().into()));
         }
-        os::prepare_worker(&mut command);
 
         // Listed before and after, because other threads open and close files meanwhile.
         let mut inherited = os::inheritable_files();
-        let mut child = command.spawn()?;
+        let (child, input, replies) =
+            os::spawn_worker(&launch.invocation, protocol::ARGUMENT, &environment, errors)?;
         inherited.extend(os::inheritable_files());
 
-        let pipes = child.stdin.take().zip(child.stdout.take());
-        let (input, replies) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         let child = Arc::new(Mutex::new(child));
         let (sender, heard) = mpsc::channel();
         let listener = Arc::clone(&child);
@@ -146,7 +141,8 @@ impl Process {
         output.seek(SeekFrom::Start(start)).ok()?;
         let mut bytes = Vec::new();
         output.take(LAST_WORDS).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|words| !words.is_empty())
+        Some(String::from_utf8_lossy(&bytes).trim().replace("\r\n", "\n"))
+            .filter(|words| !words.is_empty())
     }
 
     fn was_short_of_room(&mut self) -> bool {
@@ -170,15 +166,20 @@ impl Inbox {
 }
 
 /// Passes on what the worker says, and reaps it even if nobody listens any more.
-fn listen(replies: ChildStdout, child: &Mutex<Child>, sender: &Sender<Input>) {
+fn listen(replies: File, child: &Mutex<Child>, sender: &Sender<Input>) {
     let mut replies = BufReader::new(replies);
-    if let Some(greeting) = protocol::read_greeting(&mut replies) {
+    let greeting = protocol::read_greeting(&mut replies);
+    // An executable that is no worker says no farewell.
+    let mut has_called_exit = greeting.is_none();
+    if let Some(greeting) = greeting {
         let _ = sender.send(Input::Greeting(greeting));
         while let Ok(event) = protocol::read(&mut replies) {
+            has_called_exit |= matches!(event, Event::Exiting);
             let _ = sender.send(Input::Event(event));
         }
     }
-    let exit = end(child, GRACE).map(|status| (os::ending(status), status.to_string()));
+    let exit =
+        end(child, GRACE).map(|status| (os::ending(status, has_called_exit), status.to_string()));
     let _ = sender.send(Input::Exit(exit));
 }
 

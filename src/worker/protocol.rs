@@ -116,10 +116,11 @@ mod tests {
             Event::Compiled(time),
             Event::Extracted,
             Event::TimedOut(time),
+            Event::Exiting,
         ];
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "38bbf793be3b681e");
+        assert_eq!(Digest::of(bytes).short(), "c89630a76b634521");
     }
 }

@@ -58,13 +58,20 @@ pub(crate) fn announce(event: Event) {
     let _ = lock(&server.replies).write_all(&protocol::encode(&event));
 }
 
+/// It waits for no lock, because the other threads have been ended already.
+fn announce_exit() {
+    if let Some(Ok(mut replies)) = SERVER.get().map(|server| server.replies.try_lock()) {
+        let _ = replies.write_all(&protocol::encode(&Event::Exiting));
+    }
+}
+
 /// Does jobs until the application goes or none comes for a while.
 pub(crate) fn serve(work: impl Fn(&Job) -> Reply + Sync) -> ! {
     let Ok((server, jobs)) = connect() else { leave() };
     while let Ok(job) = jobs.recv_timeout(IDLE_LIMIT) {
         *lock(&server.deadline) = Some(Deadline::new(TimeLimit::new(job.settings.timeout)));
         announce(Event::Begun);
-        let reply = with_stack(job.stack_size, || work(&job));
+        let reply = with_stack(job.stack_size, || os::watch_for_exit(announce_exit, || work(&job)));
         *lock(&server.deadline) = None;
         announce(Event::Done(reply));
     }

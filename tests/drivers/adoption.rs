@@ -27,7 +27,7 @@ fn assert_balanced(calls: &Calls) {
 
 #[test]
 fn the_example_runs_cold_then_warm_on_every_driver() {
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         let sandbox = Sandbox::on(driver);
         for origin in ["compiled in", "loaded from disk in"] {
             let output = run_example(&sandbox, "cached_kernel");

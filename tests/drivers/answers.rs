@@ -23,7 +23,7 @@ fn answers(report: &Value, which: usize) -> Vec<(&str, &Value)> {
 #[test]
 fn the_source_builds_answers_are_kept_and_each_difference_is_named() {
     let mut differences = 0;
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         let mut sandbox = Sandbox::on(driver);
         sandbox.write("k.cl", SOURCE);
         let plain = sandbox.set("OPENCL_CACHE_MODE", "off").app("k.cl --answers");

@@ -32,6 +32,25 @@ fn oclgrind() {
     audit(Driver::Oclgrind);
 }
 
+#[test]
+fn intel_gpu() {
+    audit(Driver::IntelGpu);
+}
+
+#[test]
+fn amd() {
+    audit(Driver::Amd);
+}
+
+/// The application's arguments for a driver that launches nothing.
+fn without_gpu(driver: Driver) -> &'static str {
+    match driver {
+        Driver::IntelGpu => "--no-launch",
+        Driver::Amd => "--no-launch --offline gfx1030",
+        _ => "",
+    }
+}
+
 fn audit(driver: Driver) {
     let mut sandbox = Sandbox::on(driver);
     sandbox.unset("OPENCL_LAYERS").write("k.cl", including("\"v.h\""));
@@ -71,7 +90,7 @@ fn record(sandbox: &Sandbox, driver: Driver) -> (BTreeSet<String>, BTreeSet<Path
         "strace",
         "-fyA",
         "--seccomp-bpf",
-        "--trace=/^open",
+        "--trace=/^open|stat|access",
         "-o",
         trace.to_str().unwrap(),
         "-E",
@@ -83,7 +102,12 @@ fn record(sandbox: &Sandbox, driver: Driver) -> (BTreeSet<String>, BTreeSet<Path
         builds.push("k.spv");
     }
     for arguments in builds {
-        assert_computes(&sandbox.start_through(&strace, arguments).finish().report(), 42);
+        let arguments = format!("{arguments} {}", without_gpu(driver));
+        let report = sandbox.start_through(&strace, &arguments).finish().report();
+        assert!(
+            report["results"].as_array().unwrap().iter().all(|result| result == 42),
+            "{report}"
+        );
     }
 
     let variables = fs::read_to_string(sandbox.work("variables")).unwrap();
@@ -93,9 +117,12 @@ fn record(sandbox: &Sandbox, driver: Driver) -> (BTreeSet<String>, BTreeSet<Path
         let folder = before.split(['<', '>']).nth(1).unwrap_or_default();
         let is_input =
             !["O_WRONLY", "O_CREAT", "O_DIRECTORY"].iter().any(|flag| after.contains(flag));
-        is_input.then(|| {
-            sandbox.work(folder).join(after.split('"').next().unwrap()).components().collect()
-        })
+        let name = after.split('"').next().unwrap();
+        let path: PathBuf = sandbox.work(folder).join(name).components().collect();
+        let is_opened = before.split('(').next()?.contains("open");
+        // A folder that a driver only looks for would be searched if it were there.
+        let is_sought = path.starts_with(sandbox.work("")) && after.contains("ENOENT");
+        (is_input && (is_opened || is_sought)).then_some(path)
     };
     let files = fs::read_to_string(trace).unwrap().lines().filter_map(path).collect();
     (variables.lines().map(str::to_owned).collect(), files)
@@ -147,8 +174,8 @@ struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     fn new(sandbox: &'a Sandbox) -> Self {
-        let mut app = sandbox.start("k.cl --interactive");
-        assert_built(&app.next_report(), "disk", 42);
+        let mut app = sandbox.start(&format!("k.cl --interactive {}", without_gpu(sandbox.driver)));
+        assert_eq!(app.next_report()["origin"], "disk");
         let files = [sandbox.stored("history"), sandbox.entries()].concat();
         Self {
             sandbox,
@@ -164,9 +191,12 @@ impl<'a> Judge<'a> {
 
     fn has_variable(&mut self, name: &str) -> bool {
         assert!(!self.misses());
-        self.app.tell(&format!("set {name}=1"));
+        self.app.tell(&format!("set {name}=7"));
         let misses = self.misses();
-        self.app.tell(&format!("unset {name}"));
+        self.app.tell(&match self.sandbox.variable(name) {
+            Some(value) => format!("set {name}={}", value.display()),
+            None => format!("unset {name}"),
+        });
         misses
     }
 

@@ -8,6 +8,7 @@ use crate::support::*;
 
 // The sandbox's devices are 0: basic, 1: pthread, 2: pthread.
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_hit_compiles_nothing_and_equals_the_source_build() {
     let mut sandbox = Sandbox::new();
@@ -36,6 +37,7 @@ fn a_hit_compiles_nothing_and_equals_the_source_build() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn only_the_devices_without_an_entry_compile() {
     let sandbox = Sandbox::new();
@@ -52,6 +54,7 @@ fn only_the_devices_without_an_entry_compile() {
     assert_eq!(sandbox.calls().count("compile"), 1);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn sub_devices_share_their_roots_entry() {
     for (driver, root) in [(Driver::Pocl, 1), (Driver::Intel, 0)] {
@@ -67,12 +70,12 @@ fn sub_devices_share_their_roots_entry() {
 
 #[test]
 fn a_damaged_entry_never_reaches_the_driver_and_is_replaced() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.app("k.cl");
     let damages: [fn(&mut Vec<u8>); 5] = [
         |bytes| bytes.clear(),
         |bytes| bytes.truncate(bytes.len() / 2),
-        |bytes| bytes[4000..].fill(0),
+        |bytes| bytes[500..].fill(0),
         |bytes| bytes[1000] ^= 1,
         |bytes| bytes.push(0),
     ];
@@ -92,7 +95,7 @@ fn a_damaged_entry_never_reaches_the_driver_and_is_replaced() {
 
 #[test]
 fn another_programs_entry_is_not_taken() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.app("k.cl");
     let first = sandbox.entries().remove(0);
     sandbox.write("seven.cl", kernel(7));
@@ -101,6 +104,7 @@ fn another_programs_entry_is_not_taken() {
     assert_built(&sandbox.app("k.cl"), "source", 42);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn source_that_does_not_compile_gives_each_devices_log_and_no_entry() {
     let sandbox = Sandbox::new();
@@ -121,7 +125,7 @@ fn source_that_does_not_compile_gives_each_devices_log_and_no_entry() {
 
 #[test]
 fn the_same_program_comes_back_on_every_driver() {
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         let sandbox = Sandbox::on(driver);
         let others: String = ["m", "z", "a", "q"]
             .map(|name| format!("kernel void {name}(global int *x) {{ *x = 1; }}\n"))
@@ -133,7 +137,7 @@ fn the_same_program_comes_back_on_every_driver() {
         sandbox.write("k.cl", source);
         let cold = sandbox.app("k.cl");
         // rusticl keeps no warnings.
-        assert_says(&cold["log"], if driver == Driver::Rusticl { "" } else { "mind the gap" });
+        assert_says(&cold["log"], if driver.is_mesa() { "" } else { "mind the gap" });
         for _ in 0..2 {
             let warm = sandbox.app("k.cl");
             assert_built(&warm, "disk", 42);
@@ -152,6 +156,7 @@ fn the_same_program_comes_back_on_every_driver() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_request_that_needs_argument_names_always_has_them() {
     for (driver, origin) in [(Driver::Pocl, "disk"), (Driver::Intel, "source")] {
@@ -174,7 +179,7 @@ fn a_request_that_needs_argument_names_always_has_them() {
 
 #[test]
 fn defines_may_hold_spaces_on_every_driver() {
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         let sandbox = Sandbox::on(driver);
         sandbox.write("k.cl", kernel("(T) V"));
         let mut command = sandbox.app_command("k.cl");
@@ -194,7 +199,8 @@ fn floats_arrive_exactly_and_with_their_type() {
         arguments += &format!(" --define F{n}={value}");
         checks += &format!(" && sizeof(F{n}) == {size} && as_{integer}(F{n}) == {bits}ul");
     }
-    for driver in [Driver::Pocl, Driver::Pocl7, Driver::Intel] {
+    // Mesa has no doubles here.
+    for driver in Driver::all().filter(|driver| !driver.is_mesa()) {
         let sandbox = Sandbox::on(driver);
         sandbox.write("k.cl", kernel(format!("({checks}) * (1 / F0) * 84")));
         assert_built(&sandbox.app(&arguments), "source", 42);
@@ -203,7 +209,7 @@ fn floats_arrive_exactly_and_with_their_type() {
 
 #[test]
 fn modes_do_what_they_say() {
-    let mut sandbox = Sandbox::new();
+    let mut sandbox = Sandbox::preferring(Driver::Pocl);
     assert_eq!(sandbox.set("OPENCL_CACHE_MODE", "off").app("k.cl")["reason"], "the cache is off");
     assert!(!sandbox.path("cache").exists());
 
@@ -223,6 +229,7 @@ fn modes_do_what_they_say() {
     assert!(run.stderr.contains("OPENCL_CACHE_MODE=\"sometimes\" is ignored"), "{run:?}");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn spir_v_is_keyed_by_its_specialization_constants() {
     let sandbox = Sandbox::on(Driver::Intel);
@@ -238,7 +245,7 @@ fn spir_v_is_keyed_by_its_specialization_constants() {
 
 #[test]
 fn changing_one_part_of_a_link_recompiles_only_that_one() {
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         let sandbox = Sandbox::on(driver);
         for worker in ["", "--worker"] {
             sandbox.empty_cache();
@@ -264,7 +271,7 @@ fn changing_one_part_of_a_link_recompiles_only_that_one() {
 
 #[test]
 fn a_link_that_fails_says_why() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.write("main.cl", format!("int nowhere(void);\n{}", kernel("nowhere()")));
     for _ in 0..2 {
         assert_eq!(sandbox.app("--link main.cl")["error"], "Build");
@@ -273,7 +280,7 @@ fn a_link_that_fails_says_why() {
 
 #[test]
 fn build_all_keeps_order_and_goes_on_after_a_failure() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.write("bad.cl", "not OpenCL");
     sandbox.write("long.cl", kernel(7) + &"\n".repeat(1000));
     for worker in ["--worker", ""] {

@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn many_cold_processes_or_threads_cause_one_save() {
-    for driver in [Driver::Intel, Driver::Pocl] {
+    for driver in Driver::among([Driver::Intel, Driver::Pocl]) {
         for worker in ["", "--worker"] {
             for (processes, threads) in [(32, 1), (1, 32)] {
                 let sandbox = Sandbox::on(driver);
@@ -18,7 +18,7 @@ fn many_cold_processes_or_threads_cause_one_save() {
                 assert_eq!((reports.len(), calls.count("binaries")), (32, 1), "{case}");
                 reports.iter().for_each(|report| assert_computes(report, 42));
                 // Where saving is slow, those who wait build from the driver's own cache instead.
-                if driver == Driver::Intel || worker.is_empty() {
+                if driver != Driver::Pocl || worker.is_empty() {
                     assert_eq!(calls.count("compile"), 1, "{case}");
                 }
             }
@@ -26,6 +26,7 @@ fn many_cold_processes_or_threads_cause_one_save() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_builder_that_dies_frees_the_others_and_a_stopped_one_is_not_waited_for_long() {
     for (misfortune, patience) in [(libc::SIGKILL, "600"), (libc::SIGSTOP, "1")] {
@@ -41,6 +42,7 @@ fn a_builder_that_dies_frees_the_others_and_a_stopped_one_is_not_waited_for_long
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn without_file_locks_builds_are_still_right() {
     let mut sandbox = Sandbox::on(Driver::Intel);

@@ -1,17 +1,18 @@
 //! Canaries and verdicts.
 
+#[cfg(target_os = "linux")]
 use std::fs;
-
-use serde_json::json;
 
 use crate::support::*;
 
 #[test]
 fn each_founding_crash_kills_two_runs_of_seven() {
+    let several = if Driver::only().is_none() { "0,1" } else { "0" };
     for (fault, context) in
-        [("create:abort", "0"), ("sizes:abort", "0,1"), ("compile:segfault", "0")]
+        [("create:abort", "0"), ("sizes:abort", several), ("compile:segfault", "0")]
     {
-        let mut sandbox = Sandbox::new();
+        let mut sandbox = Sandbox::preferring(Driver::Pocl);
+        let device = sandbox.tool("devices --json").reports().remove(0);
         sandbox.set("FAULT", fault);
         let runs = [(); 7].map(|()| sandbox.run(&format!("k.cl --context {context}")));
         assert_eq!(runs.iter().filter(|run| run.died()).count(), 2, "{fault}");
@@ -19,7 +20,7 @@ fn each_founding_crash_kills_two_runs_of_seven() {
             if fault.starts_with("compile") {
                 assert_eq!(report["error"], "CompilerCrashed");
                 for words in [
-                    "basic",
+                    device["name"].as_str().unwrap(),
                     "crashed or was interrupted",
                     "tried again in ",
                     "OPENCL_CACHE_MODE=rebuild",
@@ -34,8 +35,23 @@ fn each_founding_crash_kills_two_runs_of_seven() {
 }
 
 #[test]
+fn with_a_worker_no_founding_crash_kills_any_run() {
+    for fault in ["create:abort", "sizes:exit", "compile:segfault"] {
+        let mut sandbox = Sandbox::preferring(Driver::Intel);
+        for report in [(); 2].map(|()| sandbox.set("FAULT", fault).app("k.cl --worker")) {
+            if fault.starts_with("compile") {
+                assert_eq!(report["error"], "CompilerCrashed");
+            } else {
+                assert_built(&report, "source", 42);
+            }
+        }
+        assert_eq!(sandbox.verdicts(), 1, "{fault}");
+    }
+}
+
+#[test]
 fn a_real_compiler_crash_is_survived() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.write("k.cl", format!("#pragma clang __debug crash\n{}", kernel(42)));
     assert_eq!([(); 3].map(|()| sandbox.run("k.cl").died()), [true, true, false]);
 
@@ -48,9 +64,10 @@ fn a_real_compiler_crash_is_survived() {
 
 #[test]
 fn a_verdict_shows_the_workers_last_words_and_can_be_lifted() {
-    let mut sandbox = Sandbox::on(Driver::Intel);
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
     let first = sandbox.set("FAULT", "sizes:abort").app("k.cl --worker");
-    assert_says(&first["saved"], "saving a binary crashed (signal: 6");
+    let how = if cfg!(windows) { "exit code: 0xc0000409" } else { "signal: 6" };
+    assert_says(&first["saved"], &format!("saving a binary crashed ({how}"));
     assert_says(&first["saved"], "injected abort in sizes");
 
     assert_says(&sandbox.unset("FAULT").app("k.cl --worker")["saved"], "injected abort in sizes");
@@ -59,6 +76,7 @@ fn a_verdict_shows_the_workers_last_words_and_can_be_lifted() {
     assert_eq!(sandbox.app("k.cl --worker")["saved"], "saved");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn rebuild_and_another_driver_get_a_fresh_try() {
     let mut sandbox = Sandbox::new();
@@ -76,6 +94,7 @@ fn rebuild_and_another_driver_get_a_fresh_try() {
     assert_built(&sandbox.unset("OPENCL_CACHE_MODE").app("k.cl"), "disk", 42);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_verdict_from_markers_lapses_later_each_time() {
     let mut sandbox = Sandbox::new();
@@ -91,6 +110,7 @@ fn a_verdict_from_markers_lapses_later_each_time() {
     assert_eq!(deaths_after("+75h"), [true, false, false]);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn five_interruptions_leave_no_lasting_refusal() {
     for interruption in [libc::SIGINT, libc::SIGKILL] {
@@ -112,7 +132,7 @@ fn five_interruptions_leave_no_lasting_refusal() {
                 } else {
                     assert_eq!(
                         (worker, &app.finish().report()["error"]),
-                        ("", &json!("CompilerCrashed"))
+                        ("", &"CompilerCrashed".into())
                     );
                 }
             }
@@ -126,7 +146,7 @@ fn five_interruptions_leave_no_lasting_refusal() {
 
 #[test]
 fn markers_never_refuse_a_compile_to_a_worker() {
-    let mut sandbox = Sandbox::new();
+    let mut sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.set("FAULT", "compile:abort");
     assert_eq!([(); 3].map(|()| sandbox.run("k.cl").died()), [true, true, false]);
     assert_built(&sandbox.unset("FAULT").app("k.cl --worker"), "source", 42);
@@ -134,7 +154,7 @@ fn markers_never_refuse_a_compile_to_a_worker() {
 
 #[test]
 fn a_live_canary_is_no_crash() {
-    let mut sandbox = Sandbox::new();
+    let mut sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.app("k.cl");
     sandbox.hold("create:hang");
     let held = [(); 2].map(|()| sandbox.start("k.cl"));
@@ -152,7 +172,7 @@ fn a_live_canary_is_no_crash() {
 
 #[test]
 fn one_death_among_many_loading_threads_is_no_verdict() {
-    let mut sandbox = Sandbox::on(Driver::Intel);
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
     (1..=4).for_each(|number| sandbox.write(format!("{number}.cl"), kernel(number)));
     sandbox.run("k.cl 1.cl 2.cl 3.cl 4.cl");
 
@@ -166,7 +186,7 @@ fn one_death_among_many_loading_threads_is_no_verdict() {
 
 #[test]
 fn three_keys_in_three_processes_give_a_verdict_on_the_driver() {
-    let mut sandbox = Sandbox::on(Driver::Intel);
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
     sandbox.set("FAULT", "sizes:abort");
     let deaths = [1, 2, 3, 4].map(|number| {
         sandbox.write("k.cl", kernel(number));
@@ -176,6 +196,7 @@ fn three_keys_in_three_processes_give_a_verdict_on_the_driver() {
     assert_says(&sandbox.app("k.cl")["saved"], "three programs in a row");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_poisoned_driver_cache_is_got_around() {
     for worker in ["--worker", ""] {
@@ -203,7 +224,7 @@ fn a_poisoned_driver_cache_is_got_around() {
 #[test]
 fn the_applications_own_judgement_counts_toward_a_verdict() {
     for judgement in ["--expect 41", "--reject", "--expect 41 --worker"] {
-        let sandbox = Sandbox::new();
+        let sandbox = Sandbox::preferring(Driver::Pocl);
         sandbox.app("k.cl");
         assert_built(&sandbox.app("k.cl --expect 42"), "disk", 42);
         let rejected = sandbox.app(&format!("k.cl {judgement}"));
@@ -230,14 +251,14 @@ fn a_check_leaves_no_trace_in_program_scope_variables() {
 
 #[test]
 fn a_compiler_that_crashes_at_kernel_creation_is_caught_too() {
-    let mut sandbox = Sandbox::new();
+    let mut sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.set("FAULT", "source-kernel:segfault");
     assert_eq!([(); 4].map(|()| sandbox.run("k.cl").died()), [true, true, false, false]);
 }
 
 #[test]
 fn an_uncacheable_program_goes_through_the_worker_every_time() {
-    let mut sandbox = Sandbox::on(Driver::Intel);
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
     sandbox.write("k.cl", format!("constant char built[] = __DATE__;\n{}", kernel(42)));
     assert_built(&sandbox.app("k.cl --worker"), "source", 42);
     assert_says(
@@ -246,6 +267,7 @@ fn an_uncacheable_program_goes_through_the_worker_every_time() {
     );
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_passing_shortage_is_no_lasting_verdict() {
     let mut sandbox = Sandbox::new();
@@ -258,7 +280,7 @@ fn a_passing_shortage_is_no_lasting_verdict() {
 
 #[test]
 fn a_crash_convicts_no_compile_on_another_thread() {
-    let mut sandbox = Sandbox::new();
+    let mut sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.write("bad.cl", "#pragma clang __debug crash");
     let app = sandbox.set("FAULT", "compile:hang").start("k.cl bad.cl --threads 1");
     wait_until("both compiles", || sandbox.peek_calls().count("compile") == 2);
@@ -271,7 +293,7 @@ fn a_crash_convicts_no_compile_on_another_thread() {
 
 #[test]
 fn a_link_that_crashes_on_loaded_objects_is_made_of_fresh_ones() {
-    let mut sandbox = Sandbox::on(Driver::Intel);
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
     assert_built(
         &sandbox.set("FAULT", "link-loaded:segfault").app("--link k.cl --worker"),
         "source",
@@ -282,7 +304,7 @@ fn a_link_that_crashes_on_loaded_objects_is_made_of_fresh_ones() {
 
 #[test]
 fn a_verdict_in_use_is_not_evicted() {
-    let mut sandbox = Sandbox::on(Driver::Intel);
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
     sandbox
         .set("OPENCL_CACHE_MAX_SIZE", "48 KiB")
         .set("FAULT", "compile:abort")
@@ -294,6 +316,7 @@ fn a_verdict_in_use_is_not_evicted() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_marker_that_cannot_be_counted_stands_for_a_verdict_that_lapses() {
     for remedy in ["wait", "retry"] {

@@ -186,3 +186,14 @@ fn specialization_constants_survive_on_a_driver_whose_binaries_lose_them() {
         assert_says(&specialized["reason"], "may lose specialization constants");
     }
 }
+
+#[test]
+fn spir_v_on_an_opencl_1_2_driver_is_an_error() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    let layer = sandbox.c_library("old", include_str!("support/old_driver_layer.c"));
+    sandbox.set("OPENCL_LAYERS", layer).write_spir_v();
+    for worker in ["", "--worker"] {
+        assert_says(&sandbox.app(&format!("k.spv {worker}"))["message"], "does not take SPIR-V");
+    }
+    assert_built(&sandbox.app("k.cl"), "source", 42);
+}

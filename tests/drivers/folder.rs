@@ -1,22 +1,11 @@
 //! Folders that are missing, odd, full, or not ours.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, symlink};
-use std::os::unix::process::CommandExt;
+#[cfg(target_os = "linux")]
+use std::{ffi::OsStr, fs, os::unix::fs::symlink, os::unix::prelude::*};
 
 use crate::support::*;
 
-#[track_caller]
-fn assert_built_with_one_warning(run: &Run, cause: &str) {
-    assert!(
-        run.reports().len() == 2 && run.warnings() == 1 && run.stderr.contains(cause),
-        "{run:#?}"
-    );
-    run.reports().iter().for_each(|report| assert_built(report, "source", 42));
-}
-
+#[cfg(target_os = "linux")]
 #[test]
 fn an_unusable_folder_costs_one_warning() {
     for worker in ["", "--worker"] {
@@ -48,6 +37,7 @@ fn an_unusable_folder_costs_one_warning() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn no_home_costs_one_warning() {
     let mut sandbox = Sandbox::new();
@@ -64,6 +54,7 @@ fn no_home_costs_one_warning() {
     );
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn any_name_will_do_and_the_folder_is_private_and_tagged() {
     let mut sandbox = Sandbox::on(Driver::Intel);
@@ -87,7 +78,7 @@ fn any_name_will_do_and_the_folder_is_private_and_tagged() {
 
 #[test]
 fn a_folder_that_is_deleted_under_the_application_comes_back() {
-    let sandbox = Sandbox::on(Driver::Intel);
+    let sandbox = Sandbox::preferring(Driver::Intel);
     let mut app = sandbox.start("k.cl --interactive");
     app.next_report();
     sandbox.empty_cache();
@@ -95,6 +86,7 @@ fn a_folder_that_is_deleted_under_the_application_comes_back() {
     assert_eq!(app.next_report()["saved"], "saved");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_shared_folder_serves_another_user() {
     let mut sandbox = Sandbox::new();
@@ -111,7 +103,7 @@ fn a_shared_folder_serves_another_user() {
 
 #[test]
 fn the_least_recently_used_go_and_a_namespace_has_its_own_limit() {
-    let mut sandbox = Sandbox::on(Driver::Intel);
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
     assert_built(&sandbox.app("k.cl --namespace mine"), "source", 42);
     sandbox.set("OPENCL_CACHE_MAX_SIZE", "64 KiB");
     for number in 0..10 {
@@ -125,6 +117,7 @@ fn the_least_recently_used_go_and_a_namespace_has_its_own_limit() {
     assert_built(&sandbox.app("k.cl --namespace mine"), "disk", 42);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn only_our_own_files_are_ever_deleted() {
     let mut sandbox = Sandbox::on(Driver::Intel);

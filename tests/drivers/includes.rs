@@ -1,8 +1,6 @@
 //! A hit is never stale, whatever happens to the headers.
 
 use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::PathBuf;
 
 use crate::support::*;
 
@@ -34,7 +32,7 @@ fn every_way_to_reach_a_header_is_tracked() {
         ),
     ];
     for (source, header, arguments) in cases {
-        let sandbox = Sandbox::on(Driver::Intel);
+        let sandbox = Sandbox::preferring(Driver::Intel);
         sandbox.write(
             "inc/outer/o.h",
             b"// caf\xE9\r\n#pragma once\r\n#include \"o.h\"\r\n#include \"../v.h\"",
@@ -44,6 +42,7 @@ fn every_way_to_reach_a_header_is_tracked() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn headers_that_options_and_the_environment_name_are_tracked() {
     let mut sandbox = Sandbox::new();
@@ -68,6 +67,27 @@ fn headers_that_options_and_the_environment_name_are_tracked() {
 }
 
 #[test]
+fn the_folder_that_clang_takes_for_its_own_is_tracked() {
+    for driver in
+        Driver::among([Driver::Intel, Driver::Oclgrind]).filter(|driver| !driver.is_mesa())
+    {
+        let sandbox = Sandbox::on(driver);
+        sandbox.write("k.cl", including("<v.h>"));
+        assert_tracked(&sandbox, "include/v.h", || sandbox.app("k.cl"));
+    }
+}
+
+#[test]
+fn a_folder_named_include_is_otherwise_like_any_other() {
+    let sandbox = Sandbox::preferring(Driver::Intel);
+    sandbox.write("k.cl", including("<v.h>"));
+    sandbox.write("include/v.h", "#define V 1");
+    assert_built(&sandbox.app("k.cl --include-dir include"), "source", 1);
+    fs::rename(sandbox.work("include"), sandbox.work("moved")).unwrap();
+    assert_built(&sandbox.app("k.cl --include-dir moved"), "disk", 1);
+}
+
+#[test]
 fn odd_spellings_hide_no_header() {
     let sandbox = Sandbox::on(Driver::Intel);
     sandbox.write("k.cl", including("<v.h>"));
@@ -79,6 +99,7 @@ fn odd_spellings_hide_no_header() {
     assert_tracked(&sandbox, "w.h", || sandbox.app("k.cl --options=-cl-std=CLC++"));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn what_is_not_fully_understood_is_not_cached() {
     let with_fallback = format!(
@@ -105,6 +126,7 @@ fn what_is_not_fully_understood_is_not_cached() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_link_that_points_elsewhere_during_the_compile_and_back_is_noticed() {
     for worker in ["", "--worker"] {
@@ -114,7 +136,7 @@ fn a_link_that_points_elsewhere_during_the_compile_and_back_is_noticed() {
         sandbox.write("two/v.h", "#define V 2");
         sandbox.set("FAULT", "compile:gate source-kernel:gate");
         let point_at = |folder| {
-            symlink(folder, sandbox.work("new")).unwrap();
+            std::os::unix::fs::symlink(folder, sandbox.work("new")).unwrap();
             fs::rename(sandbox.work("new"), sandbox.work("inc")).unwrap();
         };
         point_at("one");
@@ -132,7 +154,7 @@ fn a_link_that_points_elsewhere_during_the_compile_and_back_is_noticed() {
 
 #[test]
 fn a_header_that_appears_is_a_miss() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::preferring(Driver::Pocl);
     sandbox.write("src/k.cl", format!("#include \"v.h\"\n#if __has_include(\"more.h\")\n#define M 10\n#else\n#define M 0\n#endif\n{}", kernel("V + M")));
     sandbox.write("src/v.h", "#define V 1");
     assert_built(&sandbox.app("src/k.cl"), "source", 1);
@@ -149,7 +171,7 @@ fn a_header_that_appears_is_a_miss() {
 #[test]
 fn an_edit_during_the_compile_is_not_stored_under_the_old_key() {
     for worker in ["", "--worker"] {
-        let mut sandbox = Sandbox::on(Driver::Intel);
+        let mut sandbox = Sandbox::preferring(Driver::Intel);
         sandbox.write("k.cl", including("\"v.h\""));
         sandbox.write("v.h", "#define V 1");
         let app = sandbox.hold("compile:hang").start(&format!("k.cl {worker}"));
@@ -173,7 +195,7 @@ fn what_cannot_be_known_is_cached_only_on_the_callers_word() {
     for (source, reason) in
         [(unresolved, "the driver may define __ENDIAN_LITTLE__"), (dated, "uses __DATE__")]
     {
-        let sandbox = Sandbox::on(Driver::Intel);
+        let sandbox = Sandbox::preferring(Driver::Intel);
         sandbox.write("k.cl", source);
         sandbox.write("gen/1/v.h", "#define V 7");
         for worker in ["", "--worker"] {
@@ -187,7 +209,7 @@ fn what_cannot_be_known_is_cached_only_on_the_callers_word() {
 
 #[test]
 fn odd_paths_and_headers_in_memory_work_on_every_driver_and_survive_a_move() {
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         let mut sandbox = Sandbox::on(driver);
         let cache = sandbox.path("my caché");
         sandbox.set("OPENCL_CACHE_DIR", cache);
@@ -227,6 +249,7 @@ fn odd_paths_and_headers_in_memory_work_on_every_driver_and_survive_a_move() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn random_trees_and_edits_compute_what_an_uncached_build_computes() {
     const FOLDERS: [&str; 5] = [".", "src", "inc", "inc/sub", "lib"];
@@ -280,6 +303,7 @@ fn random_trees_and_edits_compute_what_an_uncached_build_computes() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn editing_one_of_darktables_headers_recompiles_exactly_the_programs_that_reach_it() {
     let sandbox = Sandbox::on(Driver::Intel);
@@ -319,16 +343,17 @@ fn editing_one_of_darktables_headers_recompiles_exactly_the_programs_that_reach_
     assert_eq!(compiled(), expected);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn the_system_folders_are_tracked_where_drivers_search_them() {
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         let sandbox = Sandbox::on(driver);
         // Only from a folder two levels down, such as /usr/include, does this name lead anywhere.
         let name = format!("<../..{}>", sandbox.work("far/v.h").display());
         let host_side =
             "#ifdef HOST\n#include <math.h>\n#include <stdint.h>\n#include <stdio.h>\n#endif";
         sandbox.write("k.cl", format!("{host_side}\n#if __has_include({name})\n#include {name}\n#else\n#define V 0\n#endif\n{}", kernel("V")));
-        if matches!(driver, Driver::Intel | Driver::Rusticl) {
+        if driver == Driver::Intel || driver.is_mesa() {
             assert_tracked(&sandbox, "far/v.h", || sandbox.app("k.cl"));
         } else {
             sandbox.write("far/v.h", "#define V 1");
@@ -337,11 +362,12 @@ fn the_system_folders_are_tracked_where_drivers_search_them() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn hashcats_kernels_can_be_cached() {
     let mut sandbox = Sandbox::on(Driver::Intel);
     let folder = installed("hashcat-data/usr/share/hashcat/OpenCL");
-    let is_kernel = |file: &PathBuf| {
+    let is_kernel = |file: &std::path::PathBuf| {
         file.extension().is_some_and(|ending| ending == "cl")
             && !file.to_str().unwrap().contains("/inc_")
     };

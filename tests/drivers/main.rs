@@ -1,29 +1,39 @@
-//! Tests on real drivers, with real processes. `scripts/with-opencl` installs what they need.
-#![cfg(target_os = "linux")]
+//! Tests on real drivers, with real processes. `scripts/with-opencl` installs what they need, and
+//! `scripts/with-wine` does so for Windows. macOS has no layers, through which faults are injected.
+#![cfg(any(target_os = "linux", windows))]
 
-mod adoption;
-mod answers;
-mod audit;
 mod building;
 mod concurrency;
 mod crashes;
-mod driver_cache;
-mod drivers;
-mod fault_table;
 mod folder;
 mod includes;
-mod io_errors;
-mod layer;
-mod never_worse;
-mod pool;
 mod prebuilt;
-mod protection;
-#[cfg(feature = "remote")]
-mod remote;
-mod saving;
-mod spellings;
-mod stress;
 mod support;
 mod tool;
-mod worker_limits;
-mod workers;
+#[cfg(windows)]
+mod windows;
+
+/// These need Unix's signals, permissions or tools, or a driver that only Linux has.
+#[cfg(target_os = "linux")]
+#[path = "."]
+mod linux {
+    mod adoption;
+    mod answers;
+    mod audit;
+    mod driver_cache;
+    mod drivers;
+    mod fault_table;
+    mod gpus;
+    mod io_errors;
+    mod layer;
+    mod never_worse;
+    mod pool;
+    mod protection;
+    #[cfg(feature = "remote")]
+    mod remote;
+    mod saving;
+    mod spellings;
+    mod stress;
+    mod worker_limits;
+    mod workers;
+}

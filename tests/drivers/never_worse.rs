@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn what_only_the_host_includes_is_no_input() {
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         let sandbox = Sandbox::on(driver);
         sandbox.write("k.cl", including("\"shared.h\""));
         let host_side = "#ifndef __OPENCL_VERSION__\n#include <boost/compute.hpp>\n#endif";
@@ -51,7 +51,7 @@ fn past_a_limit_a_program_is_built_once_and_not_cached() {
 
 #[test]
 fn a_program_without_kernels_is_compiled_at_most_once() {
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         for worker in ["", "--worker"] {
             let sandbox = Sandbox::on(driver);
             let arguments = format!("none.cl --no-launch {worker}");

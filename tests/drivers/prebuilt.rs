@@ -5,7 +5,10 @@ use std::fs;
 use crate::support::*;
 
 fn bundled() -> Sandbox {
-    let mut sandbox = Sandbox::new();
+    with_bundle(Sandbox::preferring(Driver::Pocl))
+}
+
+fn with_bundle(mut sandbox: Sandbox) -> Sandbox {
     sandbox.app("k.cl");
     assert_eq!(sandbox.tool("bundle --json --output k.bundle").report()["entries"], 1);
     sandbox.empty_cache();
@@ -14,6 +17,7 @@ fn bundled() -> Sandbox {
     sandbox
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_bundle_serves_another_user_in_another_folder_with_a_read_only_home() {
     let maker = Sandbox::new();
@@ -47,9 +51,10 @@ fn a_bundle_serves_another_user_in_another_folder_with_a_read_only_home() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn bundles_and_folders_merge_and_embed() {
-    let mut sandbox = bundled();
+    let mut sandbox = with_bundle(Sandbox::new());
     sandbox.set("OCL_ICD_VENDORS", Driver::Intel.library()).app("k.cl");
     fs::rename(sandbox.path("cache"), sandbox.work("intel")).unwrap();
     assert_built(
@@ -98,7 +103,7 @@ fn a_damaged_or_foreign_bundle_is_a_warning_and_a_source_build() {
         whole[..whole.len() - 1].to_vec(),
         flipped(16),
         flipped(40),
-        flipped(2000),
+        flipped(500),
         Vec::new(),
         kernel(1).into_bytes(),
     ] {

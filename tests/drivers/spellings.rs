@@ -12,7 +12,8 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use crate::support::*;
 
 /// Each has every header, so that a driver finds one wherever it looks.
-const FOLDERS: &[&str] = &[".", "src", "inc", "inc/sub", "my headers", "it's", "=inc", "120", "1"];
+const FOLDERS: &[&str] =
+    &[".", "src", "inc", "inc/sub", "my headers", "it's", "=inc", "120", "1", "include"];
 const HEADERS: &[&str] = &["a.h", "b.h", "c.h", "d e.h", "a120.h", "a100.h", "3d.h"];
 /// A header that the working directory and the source's folder lack, so that options decide.
 const FAR_HEADER: &str = "far.h";

@@ -8,7 +8,8 @@ use crate::support::*;
 
 #[test]
 fn build_prints_the_promised_fields_and_waits_for_its_saves() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::preferring(Driver::Pocl);
+    sandbox.write("k.cl", kernel(42));
     let cold = sandbox.tool("build k.cl --options=-DTILE=16 --json").report();
     assert_eq!(
         cold.as_object().unwrap().keys().collect::<Vec<_>>(),
@@ -16,7 +17,7 @@ fn build_prints_the_promised_fields_and_waits_for_its_saves() {
     );
     assert_eq!(
         (&cold["file"], &cold["origin"], &cold["kernels"]),
-        (&json!("k.cl"), &json!("source"), &json!(["run", "another"]))
+        (&json!("k.cl"), &json!("source"), &json!(["run"]))
     );
 
     let warm = sandbox.tool("build k.cl --options -DTILE=16 --json --in-process --jobs 1").report();
@@ -36,6 +37,7 @@ fn build_prints_the_promised_fields_and_waits_for_its_saves() {
     );
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn devices_are_chosen_by_number_name_or_all() {
     let sandbox = Sandbox::new();
@@ -59,15 +61,13 @@ fn devices_are_chosen_by_number_name_or_all() {
 
 #[test]
 fn failures_name_their_cause_and_set_the_exit_status() {
-    let sandbox = Sandbox::on(Driver::Intel);
+    let sandbox = Sandbox::preferring(Driver::Intel);
     sandbox.write("bad.cl", kernel("undeclared_name"));
     sandbox.write("empty.cl", "");
     sandbox.write("wide.cl", b"\xFF\xFEk\0e\0");
     let run = sandbox.tool("build --json bad.cl empty.cl wide.cl missing.cl k.cl");
     assert_eq!((run.status.code(), run.reports().len()), (Some(1), 1));
-    for cause in
-        ["undeclared_name", "empty.cl is empty", "may be UTF-16", "missing.cl: No such file"]
-    {
+    for cause in ["undeclared_name", "empty.cl is empty", "may be UTF-16", "missing.cl: "] {
         assert!(run.stderr.contains(cause), "{cause}: {run:?}");
     }
     for usage in ["", "build", "build k.cl --jobs 0", "prune --max-size lots", "bundle"] {
@@ -77,7 +77,7 @@ fn failures_name_their_cause_and_set_the_exit_status() {
 
 #[test]
 fn upkeep_verbs_report_what_they_did() {
-    let sandbox = Sandbox::on(Driver::Intel);
+    let sandbox = Sandbox::preferring(Driver::Intel);
     (1..=3).for_each(|number| sandbox.write(format!("{number}.cl"), kernel(number)));
     sandbox.tool("build 1.cl 2.cl 3.cl");
     sandbox.tool("build 1.cl");
@@ -95,7 +95,7 @@ fn upkeep_verbs_report_what_they_did() {
         (Some(1), vec![json!({ "sound": 2, "damaged": 1 })])
     );
 
-    fs::File::open(&sandbox.entries()[0]).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    set_modified(&sandbox.entries()[0], std::time::UNIX_EPOCH);
     sandbox.stored("records").iter().for_each(|record| fs::remove_file(record).unwrap());
     assert_eq!(sandbox.tool("prune --older-than 30d --json").report()["entries"], 1);
     assert_eq!(sandbox.tool("clear --json").report()["entries"], 1);
@@ -103,6 +103,7 @@ fn upkeep_verbs_report_what_they_did() {
     assert_eq!((&stats["bytes"], &stats["hits"]), (&json!(0), &json!(0)));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn names_stay_text_and_a_closed_pipe_is_no_failure() {
     let sandbox = Sandbox::on(Driver::Intel);

@@ -5,6 +5,8 @@ mod layer;
 mod maintenance;
 mod output;
 mod programs;
+#[cfg(windows)]
+mod wildcards;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -22,6 +24,8 @@ type Outcome = Result<bool, Box<dyn std::error::Error>>;
 fn main() -> ExitCode {
     opencl_cache::init();
     let Arguments { verb, common } = Arguments::parse();
+    #[cfg(windows)]
+    let verb = wildcards::expanded(verb);
     start_log(common.verbose);
     let is_success = run(verb, &common).unwrap_or_else(|error| {
         complain(format!("error: {error}"));

@@ -48,14 +48,10 @@ impl Output {
 /// Writes to standard error, keeping the lines and tabs of a compiler's log.
 pub fn complain(message: impl Display) {
     // There is nowhere left to report a failure of this.
-    let _ = writeln!(
-        io::stderr(),
-        "{}",
-        plain(&message.to_string().replace("\r\n", "\n"), &['\n', '\t'])
-    );
+    let _ = writeln!(io::stderr(), "{}", plain(&message.to_string(), &['\n', '\t']));
 }
 
-/// Escapes all that a terminal would act on, except `kept`.
+/// Escapes all that a terminal would act on, except `kept`. Windows's line ends count as `\n`.
 pub fn plain(text: &str, kept: &[char]) -> String {
     let is_active =
         |c: char| c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
@@ -66,7 +62,7 @@ pub fn plain(text: &str, kept: &[char]) -> String {
             c.to_string()
         }
     };
-    text.chars().map(escape).collect()
+    text.replace("\r\n", "\n").chars().map(escape).collect()
 }
 
 pub fn milliseconds(time: Duration) -> f64 {

@@ -5,7 +5,7 @@ use super::state::Build;
 use super::target::{Round, Target, TargetState};
 use crate::crash::Step;
 use crate::key::BinaryKind;
-use crate::{Mode, Origin, Reason, ReasonKind};
+use crate::{Mode, Origin, Reason, ReasonKind, SaveStatus};
 
 pub(super) fn look(build: &mut Build<'_>, index: usize, round: Round, kind: BinaryKind) {
     let target = &build.targets[index];
@@ -34,8 +34,11 @@ pub(super) fn look(build: &mut Build<'_>, index: usize, round: Round, kind: Bina
 
 fn may_search(build: &Build<'_>, index: usize, round: Round) -> Result<(), Option<Reason>> {
     build.rules.targets[index].cacheable()?;
+    let is_saved = matches!(build.targets[index].save_status, Some(SaveStatus::Saved));
     match round {
         Round::AfterRejection => Err(None),
+        // The old entry is still there if it could not be deleted.
+        Round::AfterCompile if build.rules.mode == Mode::Rebuild && !is_saved => Err(None),
         Round::AfterCompile => Ok(()),
         _ if build.rules.mode == Mode::Rebuild => {
             Err(Some(Reason::new(ReasonKind::Setting, "the mode is rebuild")))

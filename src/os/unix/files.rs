@@ -8,6 +8,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{StatFs, Timespec, Timestamps, UTIME_NOW};
 use rustix::process::{Resource, geteuid, getrlimit};
 
+use crate::os::Access;
+
+pub(crate) const HOW_TO_MAKE_PRIVATE: &str = "chmod go-w it";
+
 /// Options that neither follow a link nor wait on a pipe, and create private files.
 pub(crate) fn careful_options() -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -20,7 +24,8 @@ pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
 }
 
 /// Opens a new file or folder to those whom `model`, a folder, is open to, whatever the umask.
-pub(crate) fn share_like(path: &Path, model: &Metadata) {
+pub(crate) fn share_like(path: &Path, model: &Path) {
+    let Ok(model) = fs::metadata(model) else { return };
     let mask = if path.is_dir() { 0o2777 } else { 0o666 };
     // Fails for what another user made, who has shared it already.
     let _ = fs::set_permissions(path, Permissions::from_mode(model.mode() & mask));
@@ -31,16 +36,17 @@ pub(crate) fn publish(file: &File) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(0o644))
 }
 
-pub(crate) fn is_writable_by_others(metadata: &Metadata) -> bool {
-    metadata.mode() & 0o022 != 0
+pub(crate) fn access(_: &Path, metadata: &Metadata) -> io::Result<Access> {
+    Ok(Access {
+        is_writable_by_others: metadata.mode() & 0o022 != 0,
+        is_writable_by_all: metadata.mode() & 0o002 != 0,
+        belongs_to_another_user: metadata.uid() != 0 && metadata.uid() != geteuid().as_raw(),
+    })
 }
 
-pub(crate) fn is_writable_by_all(metadata: &Metadata) -> bool {
-    metadata.mode() & 0o002 != 0
-}
-
-pub(crate) fn belongs_to_another_user(metadata: &Metadata) -> bool {
-    metadata.uid() != 0 && metadata.uid() != geteuid().as_raw()
+/// Here a file can be replaced while other processes have it open.
+pub(crate) fn may_be_in_use(_: &io::Error) -> bool {
+    false
 }
 
 /// The size past which a write kills the process: `ulimit -f`.
@@ -75,7 +81,7 @@ pub(crate) fn is_on_network(path: &Path) -> bool {
     rustix::fs::statfs(path).map_or(true, |status| is_network_type(&status))
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(not(target_os = "macos"))]
 fn is_network_type(status: &StatFs) -> bool {
     const NETWORK_TYPES: [u32; 14] = [
         0x0000_6969, // NFS
@@ -96,7 +102,7 @@ fn is_network_type(status: &StatFs) -> bool {
     NETWORK_TYPES.contains(&(status.f_type as u32))
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(target_os = "macos")]
 fn is_network_type(status: &StatFs) -> bool {
     status.f_flags & libc::MNT_LOCAL as u32 == 0
 }
@@ -105,7 +111,12 @@ pub(crate) fn host_name() -> Vec<u8> {
     rustix::system::uname().nodename().to_bytes().to_vec()
 }
 
-pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+/// What a compiler joins to each include folder, for the name in an `#include`.
+pub(crate) fn header_path(name: &[u8]) -> PathBuf {
+    path_from_bytes(name)
+}
+
+pub(super) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
 

@@ -7,7 +7,8 @@ use std::{env, ptr, slice};
 
 use libc::{Elf64_Phdr, dl_phdr_info};
 
-use crate::os::{Library, path_from_bytes};
+use super::path_from_bytes;
+use crate::os::Library;
 
 const DT_NEEDED: usize = 1;
 const DT_HASH: usize = 4;

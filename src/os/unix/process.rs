@@ -1,20 +1,21 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{self, Path};
-use std::process::{Command, ExitStatus};
+pub(crate) use std::process::Child;
+use std::process::{Command, ExitStatus, Stdio};
 use std::{env, io};
 
 use crate::os::{Ending, Invocation, OpenFile};
 
 /// Whether the environment comes from someone with fewer rights than the process has.
 pub(crate) fn is_set_uid() -> bool {
-    #[cfg(target_os = "linux")]
+    #[cfg(not(target_os = "macos"))]
     // SAFETY: `getauxval` has no preconditions.
     return unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(target_os = "macos")]
     // SAFETY: `issetugid` has no preconditions.
     return unsafe { libc::issetugid() } != 0;
 }
@@ -32,7 +33,7 @@ pub(crate) fn own_invocation() -> io::Result<Invocation> {
 /// arguments from the program. Returns those.
 fn loader_arguments() -> io::Result<Vec<OsString>> {
     // SAFETY: `getauxval` has no preconditions. The kernel sets this if it started the linker.
-    #[cfg(target_os = "linux")]
+    #[cfg(not(target_os = "macos"))]
     if unsafe { libc::getauxval(libc::AT_BASE) } != 0 {
         return Ok(Vec::new());
     }
@@ -47,8 +48,29 @@ fn loader_arguments() -> io::Result<Vec<OsString>> {
     Ok(arguments)
 }
 
-/// The worker detaches itself, so that starting it needs no `fork` of a large process.
-pub(crate) fn prepare_worker(_: &mut Command) {}
+/// Returns the worker, its input and its output. The worker detaches itself, so that starting it
+/// needs no `fork` of a large process.
+pub(crate) fn spawn_worker(
+    invocation: &Invocation,
+    argument: &str,
+    environment: &[(OsString, OsString)],
+    errors: Option<File>,
+) -> io::Result<(Child, File, File)> {
+    let (their_input, input) = io::pipe()?;
+    let (output, their_output) = io::pipe()?;
+    // macOS sends `SIGPIPE` to any thread of the process, so blocking it in one is no help.
+    #[cfg(target_os = "macos")]
+    {
+        const F_SETNOSIGPIPE: libc::c_int = 73;
+        // SAFETY: the descriptor is ours, and this command takes one number.
+        unsafe { libc::fcntl(input.as_raw_fd(), F_SETNOSIGPIPE, 1) };
+    }
+    let mut command = Command::new(&invocation.executable);
+    command.args(&invocation.arguments).arg(argument).envs(environment.iter().cloned());
+    command.stdin(their_input).stdout(their_output);
+    let child = command.stderr(errors.map_or_else(Stdio::null, Stdio::from)).spawn()?;
+    Ok((child, OwnedFd::from(input).into(), OwnedFd::from(output).into()))
+}
 
 /// Cuts a new worker loose from the application's terminal and signals. Returns the pipes that
 /// were its standard input and output, out of reach of a driver that prints.
@@ -102,7 +124,12 @@ pub(crate) fn exit_now() -> ! {
     unsafe { libc::_exit(0) }
 }
 
-pub(crate) fn ending(status: ExitStatus) -> Ending {
+/// Here the exit status says whether a worker has called `exit`.
+pub(crate) fn watch_for_exit<T>(_: fn(), work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+pub(crate) fn ending(status: ExitStatus, _: bool) -> Ending {
     use libc::{
         SIGBUS, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ,
     };
@@ -110,6 +137,8 @@ pub(crate) fn ending(status: ExitStatus) -> Ending {
         (Some(SIGHUP | SIGINT | SIGKILL | SIGQUIT | SIGTERM | SIGUSR1 | SIGUSR2), _) => {
             Ending::Killed
         }
+        // On macOS this is as ordinary a crash as `SIGSEGV`.
+        (Some(SIGBUS), _) if cfg!(target_os = "macos") => Ending::Crashed,
         // A limit or a full disk ends a compiler like this, and may have passed by tomorrow.
         (Some(SIGBUS | SIGXCPU | SIGXFSZ), _) | (_, Some(1..)) => Ending::Unclear,
         _ => Ending::Crashed,

@@ -18,7 +18,7 @@ pub(crate) fn memory_size() -> u64 {
 }
 
 /// The size of this thread's stack, or 0 if the system does not say.
-#[cfg(target_os = "linux")]
+#[cfg(not(target_os = "macos"))]
 pub(crate) fn stack_size() -> usize {
     // SAFETY: the attributes are read and destroyed only if the first call has initialised them.
     unsafe {
@@ -31,7 +31,7 @@ pub(crate) fn stack_size() -> usize {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(target_os = "macos")]
 pub(crate) fn stack_size() -> usize {
     // SAFETY: a thread may always ask about itself.
     unsafe { libc::pthread_get_stacksize_np(libc::pthread_self()) }
@@ -59,6 +59,6 @@ fn descendants_ticks(process: &Path) -> u64 {
 
 /// Only Linux has a priority per thread. A process could not raise its own again.
 pub(crate) fn lower_thread_priority() {
-    #[cfg(target_os = "linux")]
+    #[cfg(not(target_os = "macos"))]
     let _ = rustix::process::nice(10);
 }

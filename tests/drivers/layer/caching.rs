@@ -25,7 +25,7 @@ fn assert_cached(sandbox: &Sandbox, arguments: &str, results: &[i32]) {
 
 #[test]
 fn source_links_and_binaries_are_cached_on_every_driver() {
-    for driver in Driver::ALL {
+    for driver in Driver::all() {
         let sandbox = with_plain_program(driver);
         assert_cached(&sandbox, "binaries k.cl", &[42, 42]);
         sandbox.write("k.cl", including("\"v.h\""));

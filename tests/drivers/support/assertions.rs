@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::Sandbox;
+use super::{Run, Sandbox, set_modified};
 
 /// Checks a report's origin, and the result on every device.
 #[track_caller]
@@ -40,6 +40,16 @@ pub fn assert_tracked(sandbox: &Sandbox, path: &str, run: impl Fn() -> Value) {
     // The same size and the same time.
     let modified = fs::metadata(sandbox.work(path)).unwrap().modified().unwrap();
     sandbox.write(path, "#define V 2\n");
-    fs::File::open(sandbox.work(path)).unwrap().set_modified(modified).unwrap();
+    set_modified(&sandbox.work(path), modified);
     assert_built(&run(), "source", 2);
+}
+
+/// For an application that has built two programs.
+#[track_caller]
+pub fn assert_built_with_one_warning(run: &Run, cause: &str) {
+    assert!(
+        run.reports().len() == 2 && run.warnings() == 1 && run.stderr.contains(cause),
+        "{run:#?}"
+    );
+    run.reports().iter().for_each(|report| assert_built(report, "source", 42));
 }

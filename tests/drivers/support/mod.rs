@@ -1,13 +1,18 @@
 //! What the tests share.
+#![cfg_attr(windows, allow(dead_code, reason = "fewer tests run there"))]
 
 mod assertions;
 mod calls;
+#[cfg(target_os = "linux")]
+mod linux;
 mod processes;
 mod programs;
 mod sandbox;
 
 pub use assertions::*;
 pub use calls::*;
+#[cfg(target_os = "linux")]
+pub use linux::*;
 pub use processes::*;
 pub use programs::*;
 pub use sandbox::*;

@@ -1,10 +1,9 @@
 //! Starting, watching and signalling processes.
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdout, Command, ExitStatus};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use serde_json::Value;
 
@@ -94,9 +93,10 @@ impl Run {
         reports.remove(0)
     }
 
-    /// By a signal, or by a driver's `exit(0)`.
+    /// By a signal, by one of Windows's exceptions, or by a driver's `exit(0)`.
     pub fn died(&self) -> bool {
-        self.status.signal().is_some() || (self.status.success() && self.reports().is_empty())
+        self.status.code().is_none_or(|code| code < 0)
+            || (self.status.success() && self.reports().is_empty())
     }
 
     pub fn warnings(&self) -> usize {
@@ -119,36 +119,4 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
-}
-
-/// For processes that a test has started, itself or through its application.
-pub fn signal(process: u32, signal: i32) {
-    // SAFETY: `kill` has no preconditions.
-    unsafe { libc::kill(process as i32, signal) };
-}
-
-/// Ends a process as a crash would. LLVM's handler swallows the first signal that comes from outside.
-pub fn crash(process: u32) {
-    wait_until("the process to die", || {
-        signal(process, libc::SIGABRT);
-        !is_running(process)
-    });
-}
-
-/// A field of `/proc/PID/status`, while there is such a process.
-pub fn process_status(process: u32, field: &str) -> Option<String> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    status
-        .lines()
-        .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
-}
-
-/// An orphan may stay a zombie where the container's first process reaps none.
-pub fn is_running(process: u32) -> bool {
-    process_status(process, "State").is_some_and(|state| !state.starts_with('Z'))
-}
-
-pub fn is_root() -> bool {
-    // SAFETY: `geteuid` has no preconditions.
-    unsafe { libc::geteuid() == 0 }
 }

@@ -10,8 +10,15 @@ pub const TOOL: &str = env!("CARGO_BIN_EXE_opencl-cache");
 /// A file that one of the packages in `tests/fixtures` builds.
 pub fn fixture(name: &str) -> PathBuf {
     static BUILD: Once = Once::new();
-    BUILD.call_once(build_workspace);
+    // Under Wine there is no Cargo to call, so `scripts/check-windows` builds them first.
+    if cfg!(unix) {
+        BUILD.call_once(build_workspace);
+    }
     Path::new(TOOL).with_file_name(name)
+}
+
+pub fn library(name: &str) -> PathBuf {
+    fixture(&format!("{}{name}{}", env::consts::DLL_PREFIX, env::consts::DLL_SUFFIX))
 }
 
 pub fn example(name: &str) -> PathBuf {
@@ -61,10 +68,30 @@ pub enum Driver {
     Oclgrind,
     /// rusticl from Debian 13.
     Mesa25,
+    /// It compiles and loads with no GPU, but launches nothing.
+    IntelGpu,
+    /// ROCm, whose offline devices compile and load but launch nothing.
+    Amd,
 }
 
 impl Driver {
-    pub const ALL: [Self; 4] = [Self::Pocl, Self::Pocl7, Self::Intel, Self::Rusticl];
+    /// The driver that this run uses wherever a test leaves the choice.
+    pub fn only() -> Option<Self> {
+        let mesa = env::var_os("MESA_25").map(|_| Self::Mesa25);
+        if cfg!(windows) { Some(Self::Intel) } else { mesa }
+    }
+
+    pub fn among(drivers: impl Into<Vec<Self>>) -> impl Iterator<Item = Self> {
+        Self::only().map_or(drivers.into(), |only| vec![only]).into_iter()
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::among([Self::Pocl, Self::Pocl7, Self::Intel, Self::Rusticl])
+    }
+
+    pub fn is_mesa(self) -> bool {
+        matches!(self, Self::Rusticl | Self::Mesa25)
+    }
 
     pub fn library(self) -> PathBuf {
         match self {
@@ -74,14 +101,18 @@ impl Driver {
             Self::Rusticl => system_library("libRusticlOpenCL.so.1"),
             Self::Oclgrind => installed("/usr/lib/oclgrind/liboclgrind-rt-icd.so"),
             Self::Mesa25 => installed("mesa25/usr/lib/x86_64-linux-gnu/libRusticlOpenCL.so.1"),
+            Self::IntelGpu => {
+                installed("intel-gpu/usr/lib/x86_64-linux-gnu/intel-opencl/libigdrcl.so")
+            }
+            Self::Amd => installed("amd/usr/lib/x86_64-linux-gnu/libamdocl64.so"),
         }
     }
 
     /// The words before a program's path, for a driver that needs a newer C library than ours.
     pub fn launcher(self) -> Vec<PathBuf> {
-        let libraries = self.library().with_file_name("");
         match self {
-            Self::Mesa25 => {
+            Self::Mesa25 | Self::Amd => {
+                let libraries = self.library().with_file_name("");
                 vec![libraries.join("ld-linux-x86-64.so.2"), "--library-path".into(), libraries]
             }
             _ => Vec::new(),

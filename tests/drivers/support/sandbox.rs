@@ -5,18 +5,17 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::SystemTime;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::*;
 
-const NOBODY: u32 = 65534;
-
 /// Folders and an environment of one test's own. Processes start in `work`.
 pub struct Sandbox {
     root: TempDir,
-    driver: Driver,
+    pub driver: Driver,
     environment: BTreeMap<String, OsString>,
 }
 
@@ -26,10 +25,17 @@ impl Sandbox {
         Self::on(Driver::Pocl)
     }
 
+    /// For a test that holds on any driver.
+    pub fn preferring(driver: Driver) -> Self {
+        Self::on(Driver::only().unwrap_or(driver))
+    }
+
     pub fn on(driver: Driver) -> Self {
         let root = tempfile::Builder::new().prefix("oclc").tempdir().unwrap();
         let mut sandbox = Self { root, driver, environment: BTreeMap::new() };
-        for (name, folder) in [("HOME", "home"), ("TMPDIR", "tmp")] {
+        for (name, folder) in
+            [("HOME", "home"), (if cfg!(windows) { "TMP" } else { "TMPDIR" }, "tmp")]
+        {
             fs::create_dir(sandbox.path(folder)).unwrap();
             sandbox.set(name, sandbox.path(folder));
         }
@@ -38,13 +44,10 @@ impl Sandbox {
         {
             sandbox.set(name, sandbox.path(path));
         }
-        sandbox.set("PATH", "/usr/bin:/bin").set("OCL_ICD_VENDORS", driver.library());
-        sandbox.set("RUSTICL_ENABLE", "llvmpipe").set(
-            "POCL_DEVICES",
-            if driver == Driver::Pocl7 { "cpu" } else { "basic pthread pthread" },
-        );
+        #[cfg(target_os = "linux")]
+        sandbox.choose_driver();
         sandbox
-            .set("OPENCL_LAYERS", fixture("libfixture_layer.so"))
+            .set("OPENCL_LAYERS", library("fixture_layer"))
             .set("AWS_EC2_METADATA_DISABLED", "true");
         sandbox.write("k.cl", kernel(42) + "kernel void another(void) {}\n");
         sandbox
@@ -69,24 +72,24 @@ impl Sandbox {
         self
     }
 
+    pub fn variable(&self, name: &str) -> Option<&OsString> {
+        self.environment.get(name)
+    }
+
     pub fn unset(&mut self, name: &str) -> &mut Self {
         self.environment.remove(name);
         self
     }
 
-    /// Moves the clock of later processes.
-    pub fn let_time_pass(&mut self, offset: &str) {
-        self.set("LD_PRELOAD", system_library("faketime/libfaketimeMT.so.1"));
-        self.set("FAKETIME", offset)
-            .set("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-            .set("NO_FAKE_STAT", "1");
-    }
-
     /// `arguments` are split at spaces.
     pub fn command(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
         let mut command = Command::new(program);
+        // Windows's own libraries need its variables.
+        let is_kept =
+            |name: &OsString| cfg!(windows) && !name.to_string_lossy().starts_with("OPENCL_CACHE");
         command
             .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| is_kept(name)))
             .envs(&self.environment)
             .current_dir(self.path("work"))
             .args(arguments.split_whitespace());
@@ -128,51 +131,6 @@ impl Sandbox {
 
     pub fn tool(&self, arguments: &str) -> Run {
         Running::start(&mut self.opencl_command(TOOL.as_ref(), arguments)).finish()
-    }
-
-    /// A shell script to name as worker. It adds a line to `starts`, and then runs `body`.
-    pub fn worker_script(&self, body: &str) -> PathBuf {
-        // Written by another process: a descriptor of ours could leak into a fork and make it busy.
-        let write = "printf '%s\\n' '#!/bin/sh' 'echo >> starts' \"$0\" > worker; chmod +x worker";
-        assert!(self.command("sh", "-c").args([write, body]).status().unwrap().success());
-        self.work("worker")
-    }
-
-    /// Compiles a shared library from C, to preload.
-    pub fn c_library(&self, name: &str, source: &str) -> PathBuf {
-        self.write(format!("{name}.c"), source);
-        let mut compiler = self.command("cc", &format!("-shared -fPIC {name}.c -o {name}.so"));
-        assert!(compiler.status().unwrap().success());
-        self.work(format!("{name}.so"))
-    }
-
-    /// Compiles a program from C, with OpenCL if it calls that.
-    pub fn c_program(&self, name: &str, source: &str) -> PathBuf {
-        self.write(format!("{name}.c"), source);
-        let mut compiler =
-            self.command("cc", &format!("{name}.c -o {name} -Wl,--as-needed -lOpenCL"));
-        assert!(compiler.status().unwrap().success());
-        self.work(name)
-    }
-
-    /// Assembles `k.spv`, whose kernel writes specialization constant 1, by default 42.
-    pub fn write_spir_v(&self) {
-        self.write("k.spvasm", include_str!("constant.spvasm"));
-        let mut assembler = self.command("spirv-as", "--target-env spv1.0 k.spvasm -o k.spv");
-        assert!(assembler.status().unwrap().success());
-    }
-
-    /// Names the tool as worker, behind a script that first runs `commands`.
-    pub fn before_each_worker(&mut self, commands: &str) -> &mut Self {
-        let script = self.worker_script(&format!("{commands}\nexec '{TOOL}' \"$@\""));
-        self.set("OPENCL_CACHE_WORKER", script)
-    }
-
-    /// Starts the application through another program, such as `taskset`.
-    pub fn start_through(&self, wrapper: &[&str], arguments: &str) -> Running {
-        let mut command = self.command(wrapper[0], "");
-        command.args(&wrapper[1..]).arg(fixture("fixture-app")).args(arguments.split_whitespace());
-        Running::start(&mut command)
     }
 
     /// Turns `fault` on until [`release`](Self::release).
@@ -225,56 +183,10 @@ impl Sandbox {
     pub fn empty_cache(&self) {
         let _ = fs::remove_dir_all(&self.environment["OPENCL_CACHE_DIR"]);
     }
-
-    /// Lets processes that run as another user at the sandbox and its layer. Returns the
-    /// application, copied to where they can start it.
-    pub fn open_to_all(&mut self) -> PathBuf {
-        for name in ["fixture-app", "libfixture_layer.so"] {
-            fs::copy(fixture(name), self.path(name)).unwrap();
-        }
-        self.set("OPENCL_LAYERS", self.path("libfixture_layer.so"));
-        chmod(self.root.path(), 0o777);
-        chmod(&self.path("tmp"), 0o777);
-        self.path("fixture-app")
-    }
-
-    /// Runs as a user whom permissions bind, which root is not.
-    pub fn run_unprivileged(&self, program: &Path, arguments: &str) -> Run {
-        use std::os::unix::process::CommandExt;
-        let mut command = self.command(program, arguments);
-        if is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        Running::start(&mut command).finish()
-    }
-
-    /// Starts `program` where the cache's parent folder, `disk`, is a file system of `size`. It is
-    /// mounted in a namespace of that process's own.
-    pub fn on_small_disk(&mut self, size: &str, program: &Path) -> Command {
-        fs::create_dir_all(self.path("disk")).unwrap();
-        self.set("OPENCL_CACHE_DIR", self.path("disk/cache"));
-        let disk = self.path("disk");
-        self.with_mounts(
-            &format!("mount -t tmpfs -o size={size} none '{}'", disk.display()),
-            program,
-        )
-    }
-
-    /// Runs the application after `mounts`, a shell command that only it sees the effect of.
-    pub fn run_with_mounts(&self, mounts: &str, arguments: &[&str]) -> Run {
-        Running::start(self.with_mounts(mounts, &fixture("fixture-app")).args(arguments)).finish()
-    }
-
-    pub fn with_mounts(&self, mounts: &str, program: &Path) -> Command {
-        let mut command =
-            self.command("unshare", if is_root() { "--mount" } else { "--mount --map-root-user" });
-        command.args(["sh", "-c", &format!("{mounts} && exec \"$0\" \"$@\"")]).arg(program);
-        command
-    }
 }
 
-pub fn chmod(path: &Path, mode: u32) {
-    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+pub fn set_modified(path: &Path, time: SystemTime) {
+    fs::File::options().write(true).open(path).unwrap().set_modified(time).unwrap();
 }
 
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {

@@ -73,6 +73,10 @@ fn run_and_report(mut command: Command, report: NamedTempFile) -> io::Error {
 /// The layer writes an empty line when a loader starts it, and then one line for each program.
 fn report_lines(written: &str) -> Vec<&str> {
     match written.trim() {
+        _ if written.is_empty() && cfg!(windows) => vec![
+            "the command never reached the layer: it did not use OpenCL, or its OpenCL loader has \
+             no layers, or it runs as administrator and so takes layers from the registry alone",
+        ],
         _ if written.is_empty() => vec![
             "the command never reached the layer: it did not use OpenCL, or its OpenCL loader has \
              no layers, or it cleared its environment",

@@ -1,0 +1,35 @@
+// An OpenCL layer that makes a driver seem to have OpenCL 1.2, and so no function for IL.
+#include <string.h>
+
+enum { GET_PLATFORM_INFO = 1, CREATE_PROGRAM_WITH_IL = 138, PLATFORM_VERSION = 0x0901 };
+static void *table[512];
+static int (*next)(void *, unsigned, size_t, char *, size_t *);
+
+static int platform_info(void *platform, unsigned query, size_t room, char *reply, size_t *written) {
+    int status = next(platform, query, room, reply, written);
+    if (!status && reply && query == PLATFORM_VERSION) memcpy(reply, "OpenCL 1.2", 10);
+    return status;
+}
+
+// A loader would take a null pointer in a layer's table to mean the driver's own function.
+static void call_null(void) {
+    void (*volatile function)(void) = NULL;
+    function();
+}
+
+int clGetLayerInfo(unsigned query, size_t size, unsigned *version, size_t *written) {
+    if (query != 0x4240) return -30;
+    if (version) *version = 100;
+    if (written) *written = sizeof *version;
+    return 0;
+}
+
+int clInitLayer(unsigned length, void **driver, unsigned *our_length, void ***ours) {
+    memcpy(table, driver, length * sizeof *table);
+    next = table[GET_PLATFORM_INFO];
+    table[GET_PLATFORM_INFO] = platform_info;
+    table[CREATE_PROGRAM_WITH_IL] = call_null;
+    *our_length = length;
+    *ours = table;
+    return 0;
+}
