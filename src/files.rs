@@ -21,9 +21,30 @@ pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
     }
     let name = path.display().to_string();
     check_size(&name, metadata.len(), limit)?;
-    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
-    File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).at(path)?;
+    let file = File::open(path).at(path)?;
+    let mut bytes = read_up_to(&file, metadata.len() + 1).at(path)?;
+    // It has grown since, or is one of the system's files that state no size.
+    if bytes.len() as u64 > metadata.len() {
+        file.take(limit).read_to_end(&mut bytes).at(path)?;
+    }
     check_size(&name, bytes.len() as u64, limit)?;
+    Ok(bytes)
+}
+
+/// As a rule in one system call, where `read_to_end` would feel its way with several.
+pub(crate) fn read_up_to(mut file: &File, length: u64) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut filled) = (Vec::new(), 0);
+    bytes.try_reserve_exact(length as usize)?;
+    bytes.resize(length as usize, 0);
+    while filled < bytes.len() {
+        match file.read(&mut bytes[filled..]) {
+            Ok(0) => break,
+            Ok(count) => filled += count,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    bytes.truncate(filled);
     Ok(bytes)
 }
 

@@ -21,11 +21,6 @@ pub(super) fn look_up(
 ) -> Result<Lookup, Reason> {
     let keys = scope.rules.targets[search.target].keys_of(search.kind);
     let mut history = scope.history(keys)?;
-    if history.own == Default::default()
-        && let Some(earlier) = earlier_keys(scope, search)
-    {
-        history.own = scope.history(earlier)?.own;
-    }
     let (local, mut miss) = match local_entry(scope, search, keys) {
         Ok(entry) => (entry, None),
         Err(miss) => (None, Some(miss)),
@@ -40,10 +35,18 @@ pub(super) fn look_up(
                 accepted.map_err(|reason| miss = miss.take().or(reason.map(Miss::Absent))).ok()
             })
     };
-    *found = first_of(local, keys.key).or_else(|| {
-        let earlier = (search.sources != Sources::None).then(|| earlier_keys(scope, search))??;
-        first_of(local_entry(scope, search, earlier).ok().flatten(), earlier.key)
-    });
+    *found = first_of(local, keys.key);
+    // Only now, because working out the earlier key means reading the headers again.
+    if found.is_none()
+        && let Some(earlier) = earlier_keys(scope, search)
+    {
+        if history.own == Default::default() {
+            history.own = scope.history(earlier)?.own;
+        }
+        if search.sources != Sources::None {
+            *found = first_of(local_entry(scope, search, earlier).ok().flatten(), earlier.key);
+        }
+    }
 
     let needs_explaining = search.explains && search.sources != Sources::None && found.is_none();
     let miss = miss.or_else(|| {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::facts::{Fact, Topic};
 use super::fingerprint::{content, file_name, fingerprint, unless_absent};
 use super::vendors::{
-    BYSTANDERS, COMPANIONS, Companions, INDIRECT_BYSTANDERS, Vendor, matches_any, names_any,
+    BYSTANDERS, COMPANIONS, Companions, INDIRECT_BYSTANDERS, Names, Vendor, matches_any,
 };
 use crate::error::AtPath;
 use crate::{Error, Result, elf, os};
@@ -81,7 +81,7 @@ impl DriverFiles {
 
     fn companions(&self) -> Option<&'static Companions> {
         let driver_name = file_name(&self.library);
-        COMPANIONS.iter().find(|known| names_any(known.driver, driver_name.as_bytes()))
+        COMPANIONS.iter().find(|known| Names::of(known.driver).has(driver_name.as_bytes()))
     }
 
     /// Returns the paths of the libraries among them.

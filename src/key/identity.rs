@@ -10,7 +10,7 @@ use super::facts::{self, Fact, Topic};
 use super::fingerprint::{file_name, named_content};
 use super::inputs::Implied;
 use super::variables::{Rule, Variables, possible_paths, settings_in};
-use super::vendors::{self, Vendor};
+use super::vendors::{Names, Vendor};
 use crate::digest::{Digest, Hasher};
 use crate::error::AtPath;
 use crate::files::{means_absent, read_file};
@@ -47,6 +47,9 @@ struct Driver {
     files: OnceLock<DriverFiles>,
     /// Its variables as we first saw them.
     first_variables: OnceLock<Variables>,
+    /// The configuration file that was read last, with its digest and settings. It is read for
+    /// every program, and comparing is quicker than hashing.
+    configuration: Mutex<Option<(Vec<u8>, Digest, Variables)>>,
 }
 
 impl Identity {
@@ -128,7 +131,7 @@ impl Identity {
         let names = [self.driver.platform.as_str(), &file_name(&files.library)];
         let rule = Rule::new(self.driver.vendor, &names, !files.layers.is_empty());
         let is_extra = |name: &OsString| {
-            extra_variables.iter().any(|extra| vendors::names_any(extra, name.as_encoded_bytes()))
+            extra_variables.iter().any(|extra| Names::of(extra).has(name.as_encoded_bytes()))
         };
         let mut variables: Variables = env::vars_os()
             .filter(|(name, value)| rule.counts(name, value) || is_extra(name))
@@ -167,8 +170,13 @@ impl Identity {
             self.paths.push(path.clone());
             let digest = match read_file(path, MAX_FILE) {
                 Ok(bytes) => {
-                    settings.append(&mut settings_in(&bytes));
-                    Digest::of(bytes)
+                    let mut seen = lock(&self.driver.configuration);
+                    seen.take_if(|(known, ..)| *known != bytes);
+                    let (_, digest, found) = seen.get_or_insert_with(|| {
+                        (bytes.clone(), Digest::of(&bytes), settings_in(&bytes))
+                    });
+                    settings.extend_from_slice(found);
+                    *digest
                 }
                 Err(Error::Io { path, cause }) if !means_absent(&cause) => {
                     return Err(Error::Io { path, cause });
@@ -218,6 +226,7 @@ impl Driver {
             addresses: description.driver_addresses,
             files: OnceLock::new(),
             first_variables: OnceLock::new(),
+            configuration: Mutex::new(None),
             device,
             name,
             version,

@@ -6,6 +6,7 @@
 //! An error means that the walk was cut short, as at a limit, so that its facts are not all.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -56,6 +57,7 @@ pub(super) struct Walk {
     layout: Hasher,
     /// One file can be reached through several folders, and then includes from each.
     headers: HashMap<(FileId, FileId), usize>,
+    tried: HashMap<OsString, Option<(FileId, FileId)>>,
     files: HashMap<FileId, (usize, Digest)>,
     searches: HashMap<(Option<FileId>, Vec<u8>), usize>,
     named: VecDeque<(Rc<Includer>, Vec<u8>)>,
@@ -107,6 +109,11 @@ impl Walk {
     /// until nothing is new.
     pub fn follow(&mut self) -> Result<()> {
         let mut macros = Macros::default();
+        if !self.named.is_empty() || !self.computed.is_empty() {
+            self.paths.extend_from_slice(&self.last_folders);
+            self.last_folders
+                .retain(|folder| !folder.metadata().is_err_and(|error| means_absent(&error)));
+        }
         let (mut resolved, mut followed) = (0, HashSet::new());
         loop {
             while let Some((includer, name)) = self.named.pop_front() {
@@ -287,6 +294,27 @@ impl Walk {
 
     /// The number and content of the file at `path`, which is scanned if it is new.
     fn visit(&mut self, path: &Path, name: &Path, depth: usize) -> Result<Option<(usize, Digest)>> {
+        let found = match self.tried.get(path.as_os_str()) {
+            Some(&found) => found,
+            None => {
+                let found = self.try_path(path, name, depth)?;
+                *self.tried.entry(path.into()).or_insert(found)
+            }
+        };
+        let Some((file_id, folder_id)) = found else { return Ok(None) };
+        // `#pragma once` tells one file under two names from two files with one content.
+        let (header, file) = (self.headers[&(file_id, folder_id)], self.files[&file_id]);
+        self.layout.number(header as u64).number(file.0 as u64);
+        Ok(Some(file))
+    }
+
+    /// The file at `path`, and the folder that it is reached through.
+    fn try_path(
+        &mut self,
+        path: &Path,
+        name: &Path,
+        depth: usize,
+    ) -> Result<Option<(FileId, FileId)>> {
         let metadata = match fs::metadata(path) {
             Ok(metadata) if !metadata.is_dir() => metadata,
             Err(error) if !means_absent(&error) => return Err(error).at(path),
@@ -322,10 +350,7 @@ impl Walk {
                 Scan::of(&text, self.branches),
             )?;
         }
-        // `#pragma once` tells one file under two names from two files with one content.
-        let (header, file) = (self.headers[&(file_id, folder_id)], self.files[&file_id]);
-        self.layout.number(header as u64).number(file.0 as u64);
-        Ok(Some(file))
+        Ok(Some((file_id, folder_id)))
     }
 
     /// `metadata` is from before the read, so that no write can fall between the two unnoticed.

@@ -1,7 +1,9 @@
 //! The macros that a driver may have defined before the program begins. The audit in
 //! `tests/drivers/audit.rs` checks these lists against real drivers' headers.
 
-use super::vendors::matches_any;
+use std::sync::LazyLock;
+
+use super::vendors::{matches, matches_any};
 
 /// The beginnings of names that belong to drivers.
 const RESERVED: &str = "__* CL_* CLK_* DBL_* FLT_* POCL_* cl_APPLE_* cl_amd_* cl_arm_* cl_ext_* \
@@ -19,12 +21,19 @@ const PREDEFINED: &str = "_* ATOMIC_* CHAR_BIT CHAR_MAX CHAR_MIN CLANG_* CLK_* C
 
 /// Whether a name that the program never defines must be taken for a driver's macro.
 pub(super) fn is_reserved(name: &[u8]) -> bool {
-    matches_any(RESERVED, name)
+    may_begin_a_macro(name) && matches_any(RESERVED, name)
 }
 
 /// Whether a driver may define a name, even if the program does too.
 pub(super) fn may_be_predefined(name: &[u8]) -> bool {
     // A lone underscore is common in file names, and so is one before a small letter.
     let is_ordinary = matches!(name, [b'_'] | [b'_', b'a'..=b'z' | b'0'..=b'9', ..]);
-    !is_ordinary && matches_any(PREDEFINED, name)
+    // Split once, because this is asked for every token of an include.
+    static PATTERNS: LazyLock<Vec<&str>> =
+        LazyLock::new(|| PREDEFINED.split_ascii_whitespace().collect());
+    may_begin_a_macro(name) && !is_ordinary && PATTERNS.iter().any(|pattern| matches(pattern, name))
+}
+
+fn may_begin_a_macro(token: &[u8]) -> bool {
+    matches!(token, [b'_' | b'A'..=b'Z' | b'a'..=b'z', ..])
 }

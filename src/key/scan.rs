@@ -102,15 +102,26 @@ struct Scanner<'a> {
     has_apostrophe_in_number: bool,
 }
 
-/// The bytes at which something of interest may begin.
-const STOPS: [bool; 256] = {
-    let (mut stops, bytes, mut i) = ([false; 256], b"/\"'#%_", 0);
-    while i < bytes.len() {
-        stops[bytes[i] as usize] = true;
-        i += 1;
+/// The first place at which something of interest may begin.
+fn next_stop(text: &[u8]) -> Option<usize> {
+    const BLOCK: usize = 16;
+    // Without branches, so that the compiler tests a whole block at once.
+    let is_stop = |byte: u8, next: u8| {
+        (byte == b'/')
+            | (byte == b'"')
+            | (byte == b'\'')
+            | (byte == b'#')
+            | (byte == b'%')
+            | ((byte == b'_') & (next == b'_'))
+    };
+    let mut start = 0;
+    while let Some(block) = text[start..].first_chunk::<{ BLOCK + 1 }>()
+        && !(0..BLOCK).fold(false, |any, at| any | is_stop(block[at], block[at + 1]))
+    {
+        start += BLOCK;
     }
-    stops
-};
+    (start..text.len()).find(|&at| is_stop(text[at], text.get(at + 1).copied().unwrap_or(0)))
+}
 
 impl<'a> Scanner<'a> {
     fn read(text: &'a [u8], branches: Branches, apostrophe: Apostrophe) -> Self {
@@ -141,7 +152,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn run(&mut self) {
-        while let Some(skipped) = self.rest().iter().position(|&byte| STOPS[usize::from(byte)]) {
+        while let Some(skipped) = next_stop(self.rest()) {
             self.at += skipped;
             match self.rest() {
                 [b'#', ..] => self.directive(1),

@@ -51,6 +51,7 @@ pub(super) fn join_spliced_lines(text: &[u8]) -> Cow<'_, [u8]> {
             [b'\r' | b'\n', ..] => 1,
             _ => continue,
         };
+        joined.reserve_exact(text.len() - copied);
         joined.extend_from_slice(&text[copied..backslash]);
         copied = backslash + 1 + blanks + line_break;
     }

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use super::options::Options;
-use super::vendors::{Vendor, matches_any, names_any};
+use super::vendors::{Names, Vendor, matches_any};
 
 pub(super) type Variables = Vec<(OsString, OsString)>;
 
@@ -21,6 +21,8 @@ const NO_INPUT_WORDS: &str = "CACHE DUMP LOG* TBB TEMP* TMP* TRACE*";
 /// The rule for one driver.
 pub(super) struct Rule {
     vendor: &'static Vendor,
+    variables: Names<'static>,
+    option_variables: Names<'static>,
     /// For a driver that the table does not know: the words in its names, in upper case.
     own_words: Vec<String>,
     /// Whether some code that we know nothing of, a driver or a layer, sees the builds.
@@ -42,7 +44,14 @@ impl Rule {
         }
         let reads_switches =
             !vendor.debug_switch.is_empty() && env::var_os(vendor.debug_switch).is_some();
-        Self { vendor, own_words, has_stranger: has_layers || !vendor.is_known(), reads_switches }
+        Self {
+            vendor,
+            variables: Names::of(vendor.variables),
+            option_variables: Names::of(vendor.option_variables),
+            own_words,
+            has_stranger: has_layers || !vendor.is_known(),
+            reads_switches,
+        }
     }
 
     /// Whether a variable may change the code.
@@ -51,15 +60,15 @@ impl Rule {
         let is_switch = self.reads_switches
             && name_bytes.first().is_some_and(u8::is_ascii_uppercase)
             && name_bytes.iter().any(u8::is_ascii_lowercase);
-        let is_listed = (is_switch || names_any(self.vendor.variables, name_bytes))
-            && !names_any(self.vendor.ignored_variables, name_bytes);
+        let is_listed = (is_switch || self.variables.has(name_bytes))
+            && !Names::of(self.vendor.ignored_variables).has(name_bytes);
         is_listed || self.is_named_after_driver(name) || self.holds_options(name, value)
     }
 
     /// Whether a variable's value may be added to the build options.
     pub fn holds_options(&self, name: &OsStr, value: &OsStr) -> bool {
         let is_dashed = || value.as_encoded_bytes().trim_ascii_start().starts_with(b"-");
-        names_any(self.vendor.option_variables, name.as_encoded_bytes())
+        self.option_variables.has(name.as_encoded_bytes())
             || (self.has_stranger
                 && is_dashed()
                 && (self.is_named_after_driver(name)
@@ -68,7 +77,7 @@ impl Rule {
 
     fn is_named_after_driver(&self, name: &OsStr) -> bool {
         !self.own_words.is_empty()
-            && !names_any(NOT_THE_DRIVERS, name.as_encoded_bytes())
+            && !Names::of(NOT_THE_DRIVERS).has(name.as_encoded_bytes())
             && words_of(&name.to_string_lossy()).any(|word| self.own_words.contains(&word))
     }
 }
@@ -96,12 +105,12 @@ pub(super) fn possible_paths(name: &OsStr, value: &OsStr) -> Vec<PathBuf> {
 
 /// The `NAME = VALUE` lines of a configuration file, which a driver takes like variables.
 pub(super) fn settings_in(text: &[u8]) -> Variables {
-    let setting = |line: &str| {
-        let (name, value) =
-            line.split_once('=').filter(|_| !line.trim_start().starts_with(['#', '/']))?;
-        Some((name.trim().into(), value.trim().into()))
+    let setting = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line);
+        line.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()))
     };
-    String::from_utf8_lossy(text).lines().filter_map(setting).collect()
+    let is_comment = |line: &[u8]| matches!(line.trim_ascii_start(), [b'#' | b'/', ..]);
+    text.split(|&byte| byte == b'\n').filter(|line| !is_comment(line)).filter_map(setting).collect()
 }
 
 fn are_opencl_options(text: &str) -> bool {

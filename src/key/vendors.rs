@@ -207,10 +207,12 @@ pub(super) const INDIRECT_BYSTANDERS: &str = "libatomic.* libbsd.* libedit.* lib
     libiconv.* libicu* liblzma.* libmd.* libreadline.* libtinfo.* libutil.* libxml2.* libz3.*";
 
 /// Whether `name` is `pattern`, in which a final `*` stands for any ending.
-fn matches(pattern: &str, name: &[u8]) -> bool {
-    match pattern.strip_suffix('*') {
-        Some(start) => name.starts_with(start.as_bytes()),
-        None => name == pattern.as_bytes(),
+pub(super) fn matches(pattern: &str, name: &[u8]) -> bool {
+    match pattern.as_bytes() {
+        // Most comparisons end here.
+        [first, _, ..] if name.first() != Some(first) => false,
+        [start @ .., b'*'] => name.starts_with(start),
+        whole => name == whole,
     }
 }
 
@@ -218,11 +220,18 @@ pub(super) fn matches_any(list: &str, name: &[u8]) -> bool {
     list.split_ascii_whitespace().any(|pattern| matches(pattern, name))
 }
 
-/// The same for the name of a variable or a file, which on Windows has no letter case.
-pub(super) fn names_any(list: &str, name: &[u8]) -> bool {
-    if cfg!(windows) {
-        matches_any(&list.to_ascii_uppercase(), &name.to_ascii_uppercase())
-    } else {
-        matches_any(list, name)
+/// A list of names of variables or files, which on Windows have no letter case.
+pub(super) struct Names<'a>(Vec<&'a str>);
+
+impl<'a> Names<'a> {
+    pub fn of(list: &'a str) -> Self {
+        Self(list.split_ascii_whitespace().collect())
+    }
+
+    pub fn has(&self, name: &[u8]) -> bool {
+        self.0.iter().any(|pattern| match cfg!(windows) {
+            true => matches(&pattern.to_ascii_uppercase(), &name.to_ascii_uppercase()),
+            false => matches(pattern, name),
+        })
     }
 }

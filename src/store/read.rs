@@ -2,7 +2,7 @@
 //! says nothing about the file: the next try may succeed.
 
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use super::frame::{self, Damage, Stored};
 use super::{Bucket, CacheDir, Entry};
 use crate::digest::Key;
 use crate::error::AtPath;
+use crate::files::read_up_to;
 use crate::limits::MAX_BINARY;
 use crate::{Error, Result, os};
 
@@ -49,7 +50,7 @@ impl CacheDir {
         let path = self.path(bucket, key);
         let read = || {
             let Some((file, metadata)) = open(&path)? else { return Ok(None) };
-            Ok(Some(frame::decode(key, &read_all(&file, &metadata).at(&path)?)?.value))
+            Ok(Some(frame::decode(key, &read_up_to(&file, metadata.len()).at(&path)?)?.value))
         };
         ignore_damage(read())
     }
@@ -73,7 +74,7 @@ impl CacheDir {
             os::touch(&file, &path);
         }
         if metadata.len() < MAP_FROM {
-            return Ok(Some(Entry::verify(key, read_all(&file, &metadata).at(&path)?)?));
+            return Ok(Some(Entry::verify(key, read_up_to(&file, metadata.len()).at(&path)?)?));
         }
         // The file itself is not mapped: if `cp` shortened it, reading the map would raise SIGBUS.
         let length = metadata.len() as usize;
@@ -108,11 +109,4 @@ fn open(path: &Path) -> Result<Option<(File, Metadata)>, ReadError> {
         return Err(Damage::NotAFile.into());
     }
     Ok(Some((file, metadata)))
-}
-
-fn read_all(file: &File, metadata: &Metadata) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(metadata.len() as usize)?;
-    file.take(metadata.len()).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -33,7 +33,10 @@ struct Server {
 
 /// True before `init` is reached as well, so that a worker never starts one of its own.
 pub(crate) fn is_started_as_worker() -> bool {
-    env::args_os().nth(1).is_some_and(|argument| argument == protocol::ARGUMENT)
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        env::args_os().nth(1).is_some_and(|argument| argument == protocol::ARGUMENT)
+    });
+    *ANSWER
 }
 
 pub(crate) fn is_worker() -> bool {
