@@ -128,6 +128,12 @@ fn populate(stage: &Path, spec: &ProgramSpec, folders: &[PathBuf]) -> io::Result
             }
             let path = root.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&root))?;
+            // As with `A.h` and `a.h`, where letter case does not count.
+            if fs::read(&path).is_ok_and(|other| other != *text) {
+                return Err(io::Error::other(format!(
+                    "the header {name} is the same file as another here"
+                )));
+            }
             write_file(&path, text)?;
         }
         stand_ins.push(root);

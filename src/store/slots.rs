@@ -1,7 +1,7 @@
 //! A folder of numbered, locked files. Each user takes the first free one, so nobody waits.
 
 use std::fs::DirEntry;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use super::dir::children;
@@ -32,7 +32,14 @@ impl<'a> Slots<'a> {
             return Err(io::Error::other("its folder is a link"));
         }
         for number in 0..MAX_SLOTS {
-            let file = self.dir.try_lock_file(&self.folder.join(number.to_string()))?;
+            let path = self.folder.join(number.to_string());
+            let file = match self.dir.try_lock_file(&path) {
+                // In a shared folder, it may be another user's.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied && path.is_file() => {
+                    continue;
+                }
+                file => file?,
+            };
             if let Some(slot) = Slot::new(file, number).filter(&mut accept) {
                 return Ok(slot);
             }

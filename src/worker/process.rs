@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use serde::Serialize;
@@ -70,6 +70,7 @@ pub(super) struct Process {
     pub inbox: Inbox,
     child: Arc<Mutex<Child>>,
     heard: Receiver<Input>,
+    dead_since: Option<Instant>,
     /// A file and not a pipe, so that a worker which outlives us can go on writing.
     output: Option<File>,
     _scratch: Option<TempDir>,
@@ -105,7 +106,7 @@ impl Process {
 
         let inbox = Inbox(Arc::new(Mutex::new(input)));
         inbox.send(&Setup { inherited, scratch: scratch.as_ref().map(|dir| dir.path().into()) });
-        Ok(Self { inbox, child, heard, output, _scratch: scratch })
+        Ok(Self { inbox, child, heard, dead_since: None, output, _scratch: scratch })
     }
 
     /// What happens next, within `wait`.
@@ -115,9 +116,17 @@ impl Process {
                 Input::Exit(Some((Ending::Unclear, status)))
             }
             Ok(input) => input,
-            Err(RecvTimeoutError::Timeout) => Input::Nothing,
+            Err(RecvTimeoutError::Timeout) => self.unheard_exit().unwrap_or(Input::Nothing),
             Err(RecvTimeoutError::Disconnected) => Input::Exit(None),
         }
+    }
+
+    /// The pipe does not close with the worker if a process that the application started at the
+    /// same moment has inherited it.
+    fn unheard_exit(&mut self) -> Option<Input> {
+        let status = lock(&self.child).try_wait().ok()??;
+        let is_overdue = self.dead_since.get_or_insert_with(Instant::now).elapsed() > GRACE;
+        is_overdue.then(|| Input::Exit(Some((os::ending(status, true), status.to_string()))))
     }
 
     pub fn is_alive(&self) -> bool {

@@ -58,6 +58,15 @@ fn variables_have_no_letter_case() {
 }
 
 #[test]
+fn headers_in_memory_that_differ_only_in_letter_case_are_refused() {
+    let sandbox = sandbox();
+    sandbox.write("k.cl", including("<V.h>"));
+    let report =
+        sandbox.app_with(&["k.cl", "--header=V.h=#define V 1", "--header=v.h=#define V 2"]);
+    assert_says(&report["message"], "the same file as another");
+}
+
+#[test]
 fn paths_from_canonicalize_work_everywhere() {
     let mut sandbox = sandbox();
     let root = sandbox.work("").canonicalize().unwrap();

@@ -150,6 +150,15 @@ fn a_worker_killed_from_outside_proves_nothing() {
 }
 
 #[test]
+fn a_workers_crash_is_seen_although_another_process_holds_its_pipe() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    sandbox.before_each_worker("(while [ -e hold ]; do sleep 0.1; done) &").hold("sizes:abort");
+    assert_built(&sandbox.app("k.cl"), "source", 42);
+    assert_eq!(sandbox.verdicts(), 1);
+    sandbox.release();
+}
+
+#[test]
 fn a_stopped_worker_is_given_up_on() {
     let mut sandbox = Sandbox::on(Driver::Intel);
     let app = sandbox

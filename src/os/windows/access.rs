@@ -30,6 +30,7 @@ use crate::sync::get_or_try_init;
 pub(crate) const HOW_TO_MAKE_PRIVATE: &str =
     "take their right away, choose a folder in your profile";
 
+const OWNER: &str = "S-1-3-4";
 const EVERYONE: &str = "S-1-1-0";
 /// Everyone, and then those who are interactive, anonymous, authenticated, users or guests.
 const ALL_USERS: [&str; 6] =
@@ -40,7 +41,7 @@ const TRUSTED: [&str; 5] = [
     "S-1-5-32-544",
     "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478464",
     "S-1-3-0",
-    "S-1-3-4",
+    OWNER,
 ];
 /// Packaged applications. A right of theirs counts only together with their user's.
 const PACKAGES: &str = "S-1-15-";
@@ -98,8 +99,10 @@ pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
     {
         create_private_folder(parent)?;
     }
-    // P: nothing is inherited. OICI: this passes on to files and folders. FA: all rights.
-    let text = wide(format!("D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)(A;OICI;FA;;;{})", this_user()?));
+    // P: nothing is inherited. OICI: this passes on to files and folders. FA: all rights. The owner is
+    // named too, because a file server may know this user by another SID.
+    let grants = ["SY", "BA", OWNER, this_user()?].map(|who| format!("(A;OICI;FA;;;{who})"));
+    let text = wide(format!("D:P{}", grants.concat()));
     let name = long_name(path)?;
     let mut attributes = SECURITY_ATTRIBUTES {
         nLength: size_of::<SECURITY_ATTRIBUTES>() as u32,

@@ -1,10 +1,10 @@
 //! A worker's own start and end.
 
 use std::env;
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::fs::File;
 use std::io;
-use std::os::windows::io::{AsHandle, AsRawHandle};
+use std::os::windows::io::{AsHandle, AsRawHandle, IntoRawHandle};
 use std::process::ExitStatus;
 use std::ptr;
 use std::sync::LazyLock;
@@ -13,7 +13,7 @@ use windows_sys::Win32::Foundation::{
     DBG_TERMINATE_PROCESS, STATUS_COMMITMENT_LIMIT, STATUS_CONTROL_C_EXIT,
     STATUS_DLL_INIT_FAILED_LOGOFF, STATUS_FATAL_APP_EXIT, STATUS_IN_PAGE_ERROR, STATUS_NO_MEMORY,
 };
-use windows_sys::Win32::System::Console::{STD_OUTPUT_HANDLE, SetStdHandle};
+use windows_sys::Win32::System::Console::{STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetStdHandle};
 use windows_sys::Win32::System::Diagnostics::Debug::{
     SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SetErrorMode,
 };
@@ -40,16 +40,24 @@ pub(crate) fn release_files(_: &[OpenFile]) -> io::Result<()> {
     Ok(())
 }
 
+/// Returns the pipes that were the worker's standard input and output, out of reach of a driver
+/// that prints. One that only looked at its input would wait for our own read of that pipe.
 pub(crate) fn detach_worker() -> io::Result<(File, File)> {
     unsafe extern "C" {
+        fn _open(path: *const c_char, flags: i32, ...) -> i32;
         fn _dup2(from: i32, to: i32) -> i32;
     }
     let requests = io::stdin().as_handle().try_clone_to_owned()?;
     let replies = io::stdout().as_handle().try_clone_to_owned()?;
-    // SAFETY: standard error stays open for the life of the process. Standard output is moved
-    // for the C runtime first, which closes the old handle, and then for Win32.
+    let nothing = File::open("NUL")?.into_raw_handle();
+    // SAFETY: standard error and `nothing` stay open for the life of the process. The streams are
+    // moved for the C runtime first, which closes the old handles, and then for Win32.
     unsafe {
+        if let opened @ 0.. = _open(c"NUL".as_ptr(), 0) {
+            _dup2(opened, 0);
+        }
         _dup2(2, 1);
+        SetStdHandle(STD_INPUT_HANDLE, nothing);
         SetStdHandle(STD_OUTPUT_HANDLE, io::stderr().as_raw_handle());
         SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
     }

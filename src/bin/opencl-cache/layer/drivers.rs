@@ -14,8 +14,8 @@ use super::variables::{list, setting};
 type Driver = Vec<u8>;
 
 /// It takes a library once, by however many names it is listed.
-pub fn of_khronos_loader(reads_file_names: bool) -> Vec<Driver> {
-    let named = list("OCL_ICD_FILENAMES").into_iter().filter(|_| reads_file_names);
+pub fn of_khronos_loader(with_named: bool) -> Vec<Driver> {
+    let named = list("OCL_ICD_FILENAMES").into_iter().filter(|_| with_named);
     let named = named.map(|name| line(name.as_os_str().as_bytes()));
     let mut seen = HashSet::new();
     let is_new = |driver: &Driver| {
@@ -33,7 +33,7 @@ pub fn libraries_named(name: &Path) -> impl Iterator<Item = PathBuf> {
     folders.filter_map(move |folder| folder.join(name).canonicalize().ok())
 }
 
-/// With its sorting of platforms switched off. It does not read `OCL_ICD_FILENAMES`.
+/// Those in its folder, with its sorting of platforms switched off.
 pub fn of_ocl_icd() -> Vec<Driver> {
     let folder = setting("OCL_ICD_VENDORS").map_or("/etc/OpenCL/vendors".into(), PathBuf::from);
     icd_files(&folder).into_iter().flat_map(fs::read).map(|text| line(&text)).collect()

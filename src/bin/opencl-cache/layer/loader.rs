@@ -17,9 +17,12 @@ use super::variables::{Variables, list};
 const NAMES: [&CStr; 2] = [c"libOpenCL.so.1", c"libOpenCL.so"];
 
 pub fn variables() -> Variables {
-    let mut in_use = NAMES.into_iter().filter_map(locate).map(Loader::read);
-    let Some(lacking) = in_use.find(|loader| !loader.has_layers()) else { return Vec::new() };
-    replacement_for(&lacking).unwrap_or_else(|remedy| {
+    let in_use: Vec<_> = NAMES.into_iter().filter_map(locate).map(Loader::read).collect();
+    // Most programs use the first. A loader of another kind would show them other platforms.
+    let is_lacking =
+        |loader: &&Loader| !loader.has_layers() && loader.is_ocl_icd() == in_use[0].is_ocl_icd();
+    let Some(lacking) = in_use.iter().find(is_lacking) else { return Vec::new() };
+    replacement_for(lacking).unwrap_or_else(|remedy| {
         let file = lacking.file.display();
         log::warn!(
             "programs that use {file} are not cached, because that OpenCL loader has no layers. {remedy}"
@@ -37,7 +40,9 @@ fn replacement_for(lacking: &Loader) -> Result<Variables, String> {
     if loader.is_ocl_icd() && !lacking.is_ocl_icd() {
         // Programs must see the same platforms as before, and in the same order.
         variables.push(("OCL_ICD_PLATFORM_SORT", "none".into()));
-        let wanted = drivers::of_khronos_loader(lacking.has("OCL_ICD_FILENAMES"));
+        // Only the latest versions of ocl-icd read this variable.
+        let would_miss_named = lacking.has("OCL_ICD_FILENAMES") && !loader.has("OCL_ICD_FILENAMES");
+        let wanted = drivers::of_khronos_loader(would_miss_named);
         if wanted != drivers::of_ocl_icd() {
             let folder =
                 own_folder(&wanted.concat()).and_then(|folder| drivers::list_in(folder, &wanted));
