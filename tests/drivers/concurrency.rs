@@ -4,9 +4,11 @@ use crate::support::*;
 
 #[test]
 fn many_cold_processes_or_threads_cause_one_save() {
+    // Wine takes a second to start each process.
+    let crowd = if cfg!(windows) { 12 } else { 32 };
     for driver in Driver::among([Driver::Intel, Driver::Pocl]) {
         for worker in ["", "--worker"] {
-            for (processes, threads) in [(32, 1), (1, 32)] {
+            for (processes, threads) in [(crowd, 1), (1, crowd)] {
                 let sandbox = Sandbox::on(driver);
                 let apps: Vec<_> = (0..processes)
                     .map(|_| sandbox.start(&format!("k.cl --threads {threads} {worker}")))
@@ -15,7 +17,7 @@ fn many_cold_processes_or_threads_cause_one_save() {
                     apps.into_iter().flat_map(|app| app.finish().reports()).collect();
                 let (calls, case) =
                     (sandbox.calls(), format!("{driver:?} {worker} {processes}x{threads}"));
-                assert_eq!((reports.len(), calls.count("binaries")), (32, 1), "{case}");
+                assert_eq!((reports.len(), calls.count("binaries")), (crowd, 1), "{case}");
                 reports.iter().for_each(|report| assert_computes(report, 42));
                 // Where saving is slow, those who wait build from the driver's own cache instead.
                 if driver != Driver::Pocl || worker.is_empty() {
