@@ -114,6 +114,11 @@ impl Settings {
         }
     }
 
+    /// The mode of a request that asks for `wanted`, or for none.
+    pub fn mode_for(&self, wanted: Option<Mode>) -> Mode {
+        if self.is_forced_off { Mode::Off } else { wanted.unwrap_or(self.mode) }
+    }
+
     /// Leaves out the remote store, whose URL may hold a password.
     pub fn fmt_as(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(name)

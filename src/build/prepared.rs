@@ -77,8 +77,7 @@ impl Prepared {
         let first = targets.first().ok_or_else(|| Error::invalid("the request names no device"))?;
         let vendor = first.identity.vendor();
 
-        let mode =
-            if settings.is_forced_off { Mode::Off } else { request.mode.unwrap_or(settings.mode) };
+        let mode = settings.mode_for(request.mode);
         let inputs = match mode {
             Mode::Off => Inputs::untracked(&spec),
             _ => Inputs::gather(&spec, &first.identity.implied, &settings.salt)?,

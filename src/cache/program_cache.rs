@@ -84,8 +84,7 @@ impl ProgramCache {
 
     /// The mode that the settings and the environment have given this cache.
     pub fn mode(&self) -> Mode {
-        let settings = &self.shared.settings;
-        if settings.is_forced_off { Mode::Off } else { settings.mode }
+        self.shared.settings.mode_for(None)
     }
 
     /// Waits for the saves and uploads that are under way in the background.

@@ -1,7 +1,6 @@
 //! What makes two devices, on one machine or two, produce and accept the same binary.
 
 use std::env;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -130,11 +129,9 @@ impl Identity {
     fn complete(&mut self, files: &DriverFiles, extra_variables: &[String]) -> Result<()> {
         let names = [self.driver.platform.as_str(), &file_name(&files.library)];
         let rule = Rule::new(self.driver.vendor, &names, !files.layers.is_empty());
-        let is_extra = |name: &OsString| {
-            extra_variables.iter().any(|extra| Names::of(extra).has(name.as_encoded_bytes()))
-        };
+        let extra = Names(extra_variables.iter().map(String::as_str).collect());
         let mut variables: Variables = env::vars_os()
-            .filter(|(name, value)| rule.counts(name, value) || is_extra(name))
+            .filter(|(name, value)| rule.counts(name, value) || extra.has(name.as_encoded_bytes()))
             .collect();
         variables.sort();
         self.own_variables =

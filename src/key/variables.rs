@@ -20,8 +20,8 @@ const NO_INPUT_WORDS: &str = "CACHE DUMP LOG* TBB TEMP* TMP* TRACE*";
 
 /// The rule for one driver.
 pub(super) struct Rule {
-    vendor: &'static Vendor,
     variables: Names<'static>,
+    ignored_variables: Names<'static>,
     option_variables: Names<'static>,
     /// For a driver that the table does not know: the words in its names, in upper case.
     own_words: Vec<String>,
@@ -45,8 +45,8 @@ impl Rule {
         let reads_switches =
             !vendor.debug_switch.is_empty() && env::var_os(vendor.debug_switch).is_some();
         Self {
-            vendor,
             variables: Names::of(vendor.variables),
+            ignored_variables: Names::of(vendor.ignored_variables),
             option_variables: Names::of(vendor.option_variables),
             own_words,
             has_stranger: has_layers || !vendor.is_known(),
@@ -61,7 +61,7 @@ impl Rule {
             && name_bytes.first().is_some_and(u8::is_ascii_uppercase)
             && name_bytes.iter().any(u8::is_ascii_lowercase);
         let is_listed = (is_switch || self.variables.has(name_bytes))
-            && !Names::of(self.vendor.ignored_variables).has(name_bytes);
+            && !self.ignored_variables.has(name_bytes);
         is_listed || self.is_named_after_driver(name) || self.holds_options(name, value)
     }
 
@@ -77,8 +77,8 @@ impl Rule {
 
     fn is_named_after_driver(&self, name: &OsStr) -> bool {
         !self.own_words.is_empty()
-            && !Names::of(NOT_THE_DRIVERS).has(name.as_encoded_bytes())
             && words_of(&name.to_string_lossy()).any(|word| self.own_words.contains(&word))
+            && !Names::of(NOT_THE_DRIVERS).has(name.as_encoded_bytes())
     }
 }
 

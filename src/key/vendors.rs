@@ -221,7 +221,7 @@ pub(super) fn matches_any(list: &str, name: &[u8]) -> bool {
 }
 
 /// A list of names of variables or files, which on Windows have no letter case.
-pub(super) struct Names<'a>(Vec<&'a str>);
+pub(super) struct Names<'a>(pub Vec<&'a str>);
 
 impl<'a> Names<'a> {
     pub fn of(list: &'a str) -> Self {

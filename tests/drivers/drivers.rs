@@ -161,7 +161,7 @@ fn another_layer_is_an_input() {
     for worker in ["", "--worker"] {
         let mut sandbox = Sandbox::on(Driver::Intel);
         sandbox.write("k.cl", kernel_of_optional("V"));
-        let layer = sandbox.c_library("appending", include_str!("support/appending_layer.c"));
+        let layer = sandbox.c_layer("appending", include_str!("support/appending_layer.c"));
         let arguments = format!("k.cl {worker}");
         for origin in ["source", "disk"] {
             sandbox.set("OPENCL_LAYERS", &layer);
@@ -190,7 +190,7 @@ fn specialization_constants_survive_on_a_driver_whose_binaries_lose_them() {
 #[test]
 fn spir_v_on_an_opencl_1_2_driver_is_an_error() {
     let mut sandbox = Sandbox::on(Driver::Intel);
-    let layer = sandbox.c_library("old", include_str!("support/old_driver_layer.c"));
+    let layer = sandbox.c_layer("old", include_str!("support/old_driver_layer.c"));
     sandbox.set("OPENCL_LAYERS", layer).write_spir_v();
     for worker in ["", "--worker"] {
         assert_says(&sandbox.app(&format!("k.spv {worker}"))["message"], "does not take SPIR-V");

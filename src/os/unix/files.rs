@@ -81,7 +81,7 @@ pub(crate) fn is_on_network(path: &Path) -> bool {
     rustix::fs::statfs(path).map_or(true, |status| is_network_type(&status))
 }
 
-#[cfg(not(target_os = "macos"))]
+#[cfg(target_os = "linux")]
 fn is_network_type(status: &StatFs) -> bool {
     const NETWORK_TYPES: [u32; 14] = [
         0x0000_6969, // NFS

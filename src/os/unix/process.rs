@@ -12,7 +12,7 @@ use crate::os::{Ending, Invocation, OpenFile};
 
 /// Whether the environment comes from someone with fewer rights than the process has.
 pub(crate) fn is_set_uid() -> bool {
-    #[cfg(not(target_os = "macos"))]
+    #[cfg(target_os = "linux")]
     // SAFETY: `getauxval` has no preconditions.
     return unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     #[cfg(target_os = "macos")]
@@ -33,7 +33,7 @@ pub(crate) fn own_invocation() -> io::Result<Invocation> {
 /// arguments from the program. Returns those.
 fn loader_arguments() -> io::Result<Vec<OsString>> {
     // SAFETY: `getauxval` has no preconditions. The kernel sets this if it started the linker.
-    #[cfg(not(target_os = "macos"))]
+    #[cfg(target_os = "linux")]
     if unsafe { libc::getauxval(libc::AT_BASE) } != 0 {
         return Ok(Vec::new());
     }

@@ -18,7 +18,7 @@ pub(crate) fn memory_size() -> u64 {
 }
 
 /// The size of this thread's stack, or 0 if the system does not say.
-#[cfg(not(target_os = "macos"))]
+#[cfg(target_os = "linux")]
 pub(crate) fn stack_size() -> usize {
     // SAFETY: the attributes are read and destroyed only if the first call has initialised them.
     unsafe {
@@ -59,6 +59,6 @@ fn descendants_ticks(process: &Path) -> u64 {
 
 /// Only Linux has a priority per thread. A process could not raise its own again.
 pub(crate) fn lower_thread_priority() {
-    #[cfg(not(target_os = "macos"))]
+    #[cfg(target_os = "linux")]
     let _ = rustix::process::nice(10);
 }

@@ -46,6 +46,11 @@ impl Sandbox {
         self.work(format!("{name}.so"))
     }
 
+    /// Compiles an OpenCL layer from C that defines the `install` of `layer.c`.
+    pub fn c_layer(&self, name: &str, source: &str) -> PathBuf {
+        self.c_library(name, &[include_str!("layer.c"), source].concat())
+    }
+
     /// Compiles a program from C, with OpenCL if it calls that.
     pub fn c_program(&self, name: &str, source: &str) -> PathBuf {
         self.write(format!("{name}.c"), source);

@@ -1,8 +1,6 @@
 // An OpenCL layer that makes a driver seem to have OpenCL 1.2, and so no function for IL.
-#include <string.h>
 
 enum { GET_PLATFORM_INFO = 1, CREATE_PROGRAM_WITH_IL = 138, PLATFORM_VERSION = 0x0901 };
-static void *table[512];
 static int (*next)(void *, unsigned, size_t, char *, size_t *);
 
 static int platform_info(void *platform, unsigned query, size_t room, char *reply, size_t *written) {
@@ -17,19 +15,8 @@ static void call_null(void) {
     function();
 }
 
-int clGetLayerInfo(unsigned query, size_t size, unsigned *version, size_t *written) {
-    if (query != 0x4240) return -30;
-    if (version) *version = 100;
-    if (written) *written = sizeof *version;
-    return 0;
-}
-
-int clInitLayer(unsigned length, void **driver, unsigned *our_length, void ***ours) {
-    memcpy(table, driver, length * sizeof *table);
+static void install(void **table) {
     next = table[GET_PLATFORM_INFO];
     table[GET_PLATFORM_INFO] = platform_info;
     table[CREATE_PROGRAM_WITH_IL] = call_null;
-    *our_length = length;
-    *ours = table;
-    return 0;
 }

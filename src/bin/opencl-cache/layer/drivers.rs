@@ -14,7 +14,7 @@ use super::variables::{list, setting};
 type Driver = Vec<u8>;
 
 /// It takes a library once, by however many names it is listed.
-pub fn of_khronos_loader(with_named: bool) -> Vec<Driver> {
+pub fn of_khronos_loader(in_folder: &[Driver], with_named: bool) -> Vec<Driver> {
     let named = list("OCL_ICD_FILENAMES").into_iter().filter(|_| with_named);
     let named = named.map(|name| line(name.as_os_str().as_bytes()));
     let mut seen = HashSet::new();
@@ -22,7 +22,7 @@ pub fn of_khronos_loader(with_named: bool) -> Vec<Driver> {
         let name = Path::new(OsStr::from_bytes(driver.trim_ascii()));
         seen.insert(libraries_named(name).next().unwrap_or(name.to_owned()))
     };
-    named.chain(of_ocl_icd()).filter(is_new).collect()
+    named.chain(in_folder.iter().cloned()).filter(is_new).collect()
 }
 
 /// The files that the dynamic linker may take for `name`, the likeliest first.

@@ -42,8 +42,9 @@ fn replacement_for(lacking: &Loader) -> Result<Variables, String> {
         variables.push(("OCL_ICD_PLATFORM_SORT", "none".into()));
         // Only the latest versions of ocl-icd read this variable.
         let would_miss_named = lacking.has("OCL_ICD_FILENAMES") && !loader.has("OCL_ICD_FILENAMES");
-        let wanted = drivers::of_khronos_loader(would_miss_named);
-        if wanted != drivers::of_ocl_icd() {
+        let in_folder = drivers::of_ocl_icd();
+        let wanted = drivers::of_khronos_loader(&in_folder, would_miss_named);
+        if wanted != in_folder {
             let folder =
                 own_folder(&wanted.concat()).and_then(|folder| drivers::list_in(folder, &wanted));
             let folder =
