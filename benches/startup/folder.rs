@@ -1,15 +1,16 @@
 //! What the cache's own work costs as the folder, or a program's headers, grow.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use opencl_cache::{Context, ProgramCache, Request, SaveStatus};
 
 use crate::Result;
-use crate::kernels::Program;
+use crate::kernels::Application;
 use crate::rig::{Rig, Samples, Table};
 use crate::sample::milliseconds;
+use crate::work::BUILD;
 
 fn tiny(number: usize) -> String {
     format!("kernel void run(global float *data) {{ *data = {number}; }}")
@@ -60,6 +61,7 @@ pub fn scale(rig: &Rig<'_>) -> Result<Table> {
     let context = Context::new(std::slice::from_ref(&rig.device))?;
     let file = rig.folder()?.join("tiny.cl");
     fs::write(&file, tiny(0))?;
+    let application = Application { name: String::new(), files: vec![file.clone()], work: BUILD };
     let (drivers, sizes) = (rig.folder()?, [100, 100_000]);
     let random_name = || (0..64).map(|_| fastrand::digit(16)).collect::<String>();
 
@@ -79,41 +81,43 @@ pub fn scale(rig: &Rig<'_>) -> Result<Table> {
             .build();
         cache.prune(None)?;
         let program = cache.build(&context, Request::file(&file).defer_save())?;
-        let mut total = 0.0;
+        let (mut total, mut longest) = (0.0, 0.0_f64);
         for _ in 0..STORES {
             let started = Instant::now();
             assert_eq!(program.save(), SaveStatus::Saved);
             total += milliseconds(started);
+            longest = longest.max(milliseconds(started));
             // As if it had been another program's.
             fs::rename(&sole_entry, entries.join(random_name()))?;
         }
-        stores.push(Samples(vec![total / STORES as f64]));
-        rig.measure(rig.own("flush")?, &[&file], false, &folder, &drivers)?;
+        stores.push([total / STORES as f64, longest].map(|time| Samples(vec![time])));
+        rig.measure(rig.own("flush")?, &application, &folder, &drivers)?;
         folders.push(folder);
     }
 
     let mut hits = [Samples::default(), Samples::default()];
     for _ in 0..5 * rig.arguments.samples {
         for (folder, hits) in folders.iter().zip(&mut hits) {
-            let sample = rig.measure(rig.own("cached")?, &[&file], false, folder, &drivers)?;
+            let sample = rig.measure(rig.own("cached")?, &application, folder, &drivers)?;
             assert_eq!(sample["origin"], "disk");
             hits.add(&sample["ready"]);
         }
     }
-    let rows = sizes
-        .iter()
-        .zip(hits)
-        .zip(stores)
-        .map(|((size, hits), stores)| (vec![size.to_string()], vec![hits, stores]));
-    Ok(Table { headings: &["entries", "hit, ms", "mean store, ms"], rows: rows.collect() })
+    let rows =
+        sizes.iter().zip(hits).zip(stores).map(|((size, hits), [mean, longest])| {
+            (vec![size.to_string()], vec![hits, mean, longest])
+        });
+    Ok(Table {
+        headings: &["entries", "hit, ms", "mean store, ms", "longest store, ms"],
+        rows: rows.collect(),
+    })
 }
 
 /// One program that includes all of `programs`, from one copy of their folder and from ten.
-pub fn scan(rig: &Rig<'_>, programs: &[Program]) -> Result<Table> {
+pub fn scan(rig: &Rig<'_>, programs: &[PathBuf]) -> Result<Table> {
     let context = Context::new(std::slice::from_ref(&rig.device))?;
     let cache = ProgramCache::builder().dir(rig.folder()?).build();
-    let originals =
-        programs.first().and_then(|program| program.file.parent()).unwrap_or(Path::new("."));
+    let originals = programs.first().and_then(|program| program.parent()).unwrap_or(Path::new("."));
 
     let mut rows = Vec::new();
     for copies in [1, 10] {
@@ -123,9 +127,8 @@ pub fn scan(rig: &Rig<'_>, programs: &[Program]) -> Result<Table> {
             for file in fs::read_dir(originals)?.flatten().filter(|file| file.path().is_file()) {
                 bytes += fs::copy(file.path(), root.join(copy.to_string()).join(file.file_name()))?;
             }
-            source.extend(
-                programs.iter().map(|program| format!("#include \"{copy}/{}\"\n", program.name)),
-            );
+            let names = programs.iter().flat_map(|program| program.file_name());
+            source.extend(names.map(|name| format!("#include \"{copy}/{}\"\n", name.display())));
         }
         let mut samples = Samples::default();
         for _ in 0..rig.arguments.samples {

@@ -1,47 +1,75 @@
-//! The programs to measure.
+//! The applications to measure.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
+use crate::Result;
 use crate::rig::Rig;
-use crate::{Arguments, Result};
+use crate::work::{BUILD, DEVELOP, LAUNCH};
 
-pub struct Program {
+/// The programs that an application builds, and what it does with each.
+pub struct Application {
     pub name: String,
-    pub file: PathBuf,
-    /// Ours have a kernel `run(global float *)`, for 256 work-items in groups of 64.
-    pub launches: bool,
+    pub files: Vec<PathBuf>,
+    pub work: &'static str,
 }
 
-pub fn programs(arguments: &Arguments, rig: &Rig<'_>) -> Result<Vec<Program>> {
+/// One for each file in `--kernels`, or else those that `--only` names.
+pub fn applications(rig: &Rig<'_>) -> Result<Vec<Application>> {
+    if !rig.arguments.kernels.is_empty() {
+        let building = |file: PathBuf| Application {
+            name: file.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            files: vec![file],
+            work: BUILD,
+        };
+        return Ok(real_files(rig)?.into_iter().map(building).collect());
+    }
+    let write = |source: String| -> Result<PathBuf> {
+        let file = rig.folder()?.join("program.cl");
+        fs::write(&file, source)?;
+        Ok(file)
+    };
+    let application = |name: &String| {
+        let tiny = |number| write(filter_chain(0).replace("0.5f", &format!("{number}.5f")));
+        let (files, work) = match name.as_str() {
+            "tiny" => (vec![tiny(0)?], LAUNCH),
+            "twelve" => ((0..12).map(tiny).collect::<Result<_>>()?, LAUNCH),
+            "medium" => (vec![write(filter_chain(8))?], LAUNCH),
+            "large" => (vec![write(filter_chain(48))?], LAUNCH),
+            "darktable" => (vec![darktable(rig)?.join("basic.cl")], DEVELOP),
+            _ => return Err(format!("there is no application {name}").into()),
+        };
+        Ok(Application { name: name.clone(), files, work })
+    };
+    rig.arguments.only.iter().map(application).collect()
+}
+
+/// The programs in `--kernels`, or else darktable's.
+pub fn real_files(rig: &Rig<'_>) -> Result<Vec<PathBuf>> {
+    let given = &rig.arguments.kernels;
     let mut files = Vec::new();
-    for path in &arguments.kernels {
-        match fs::read_dir(path) {
+    for path in if given.is_empty() { vec![darktable(rig)?] } else { given.clone() } {
+        let path = std::path::absolute(path)?;
+        match fs::read_dir(&path) {
             Ok(folder) => files.extend(
                 folder
                     .flatten()
                     .map(|file| file.path())
                     .filter(|file| file.extension().is_some_and(|ending| ending == "cl")),
             ),
-            Err(_) => files.push(path.clone()),
+            Err(_) => files.push(path),
         }
     }
     files.sort();
-    let launches = arguments.kernels.is_empty();
-    if launches {
-        let folder = rig.folder()?;
-        for (name, stages) in [("tiny", 0), ("medium", 8), ("large", 48)] {
-            if arguments.sizes.iter().any(|size| size == name) {
-                files.push(folder.join(format!("{name}.cl")));
-                fs::write(&files[files.len() - 1], filter_chain(stages))?;
-            }
-        }
-    }
-    let program = |file: PathBuf| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Program { name, file: std::path::absolute(file)?, launches })
-    };
-    files.into_iter().map(program).collect()
+    Ok(files)
+}
+
+fn darktable(rig: &Rig<'_>) -> Result<PathBuf> {
+    let installed = env::var_os("OPENCL_CACHE_DEV_TOOLS")
+        .map(|tools| Path::new(&tools).join("darktable/usr/share/darktable/kernels"));
+    let folder = rig.arguments.darktable.clone().or(installed);
+    let missing = "darktable's kernels are missing; scripts/with-opencl cargo bench installs them";
+    Ok(std::path::absolute(folder.ok_or(missing)?)?)
 }
 
 /// Stages that each smooth a tile in local memory and pass it through a curve of their own.

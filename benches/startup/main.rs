@@ -5,9 +5,12 @@ mod folder;
 mod kernels;
 mod native;
 mod parallel;
+mod peers;
+mod remote;
 mod rig;
 mod sample;
 mod start;
+mod work;
 
 use std::path::PathBuf;
 use std::{env, fs};
@@ -21,18 +24,21 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Parser)]
 struct Arguments {
-    #[arg(default_value = "start")]
+    #[arg(default_values = ["start", "parallel", "scale"])]
     suites: Vec<Suite>,
     /// Part of the device's name [default: the first device]
     #[arg(long, default_value = "")]
     device: String,
-    /// A .cl file or a folder of them, instead of our own kernels. May be repeated
+    /// Our applications to measure. There is also `medium`
+    #[arg(long, value_delimiter = ',', default_value = "tiny,twelve,large,darktable")]
+    only: Vec<String>,
+    /// A .cl file or a folder of them, to build instead. May be repeated
     #[arg(long, value_name = "PATH")]
     kernels: Vec<PathBuf>,
-    /// Only these of our own kernels
-    #[arg(long, value_delimiter = ',', default_value = "tiny,medium,large")]
-    sizes: Vec<String>,
-    /// Per case. A slow case stops at three
+    /// The folder of darktable's kernels [default: the one from scripts/with-opencl]
+    #[arg(long)]
+    darktable: Option<PathBuf>,
+    /// Per case. A slow case stops at five
     #[arg(long, default_value_t = 21)]
     samples: usize,
     /// Leave out the cases whose name has this in it. May be repeated
@@ -57,7 +63,7 @@ struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
-    /// Cold against warm, beside the floor and the peers
+    /// Cold, warm and fresh machines, beside the floor and the peers
     Start,
     /// Many programs, one after another and at once
     Parallel,
@@ -74,25 +80,24 @@ enum Suite {
 }
 
 fn main() -> Result<()> {
-    opencl_cache::init();
     if env::args_os().nth(1).is_some_and(|argument| argument == sample::ARGUMENT) {
         return sample::take(&env::args().skip(2).collect::<Vec<_>>());
     }
+    opencl_cache::init();
     let arguments = Arguments::parse();
     let rig = Rig::new(&arguments)?;
-    let programs = kernels::programs(&arguments, &rig)?;
 
     let mut text = format!("# {}\n", rig.title);
     let mut results = serde_json::Map::new();
     for suite in &arguments.suites {
         let table = match suite {
-            Suite::Start => start::run(&rig, &programs)?,
-            Suite::Parallel => parallel::run(&rig, &programs)?,
+            Suite::Start => start::run(&rig, &kernels::applications(&rig)?)?,
+            Suite::Parallel => parallel::run(&rig, kernels::real_files(&rig)?)?,
             Suite::Misses => folder::misses(&rig)?,
             Suite::Scale => folder::scale(&rig)?,
-            Suite::Scan => folder::scan(&rig, &programs)?,
+            Suite::Scan => folder::scan(&rig, &kernels::real_files(&rig)?)?,
             Suite::Native => native::run(&rig)?,
-            Suite::Remote => start::remote(&rig, &programs)?,
+            Suite::Remote => remote::run(&rig, &kernels::applications(&rig)?)?,
         };
         let name =
             suite.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();

@@ -12,8 +12,10 @@ use opencl3::types::{CL_BLOCKING, cl_image_desc, cl_image_format};
 use serde_json::json;
 
 use crate::Result;
+use crate::kernels::Application;
 use crate::rig::{Rig, Samples, Table};
 use crate::sample::milliseconds;
+use crate::work::BUILD;
 
 const ITEMS: usize = 1024;
 const OPTIONS: [&str; 6] = [
@@ -31,13 +33,13 @@ struct Settings(i8, i32, f32, i64);
 pub fn run(rig: &Rig<'_>) -> Result<Table> {
     let (own, file) = (rig.folder()?, rig.folder()?.join("features.cl"));
     fs::write(&file, include_str!("features.cl"))?;
+    let application = Application { name: String::new(), files: vec![file], work: BUILD };
     let mut rows = Vec::new();
     for options in OPTIONS {
         let take = |way| {
             rig.measure(
                 rig.own(&format!("features {way} {options}"))?,
-                &[&file],
-                true,
+                &application,
                 &own,
                 &rig.folder()?,
             )

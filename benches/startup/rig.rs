@@ -1,15 +1,18 @@
 //! What all suites share: the device, scratch folders, new processes, and tables of medians.
 
 use std::ffi::OsString;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::Instant;
 use std::{env, fmt, fs};
 
 use opencl_cache::Device;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Arguments, Result, sample};
+use crate::kernels::Application;
+use crate::{Arguments, Result, sample, work};
 
 const DRIVER_LIST: &str = "OCL_ICD_FILENAMES";
 
@@ -48,29 +51,42 @@ impl<'a> Rig<'a> {
         Ok(command)
     }
 
-    /// Runs one sample, with the contender's cache in `own` and the driver's in `drivers`.
+    /// Runs one sample, with the contender's cache in `own` and the driver's in `drivers`. To its
+    /// line it adds `whole`, the time from starting the process until that line arrived.
     pub fn measure(
         &self,
         mut command: Command,
-        files: &[&Path],
-        launches: bool,
+        application: &Application,
         own: &Path,
         drivers: &Path,
     ) -> Result<Value> {
-        command.arg(self.device.name()).arg(if launches { "launch" } else { "build" }).args(files);
+        command.arg(self.device.name()).arg(application.work).args(&application.files);
         command.envs(["OPENCL_CACHE_DIR", "HOME", "XDG_CACHE_HOME"].map(|name| (name, own)));
         command.envs(
             ["POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "NEO_CACHE_DIR"]
                 .map(|name| (name, drivers)),
         );
+        command.env("SAMPLE_STAGES", work::STAGES);
         command.envs(self.drivers.iter().map(|list| (DRIVER_LIST, list)));
         command.envs(self.arguments.jobs.map(|jobs| (sample::JOBS, jobs.to_string())));
-        let output = command.output()?;
-        let stdout = String::from_utf8_lossy(&output.stdout);
-        let (printed, line) = stdout.trim_end().rsplit_once('\n').unwrap_or(("", &stdout));
-        let mut sample: Value = serde_json::from_str(line)
-            .map_err(|_| format!("a sample failed: {}", String::from_utf8_lossy(&output.stderr)))?;
-        sample["printed"] = json!(printed);
+        let errors = self.scratch.path().join("errors");
+        command.stdout(Stdio::piped()).stderr(fs::File::create(&errors)?);
+
+        let started = Instant::now();
+        let mut child = command.spawn()?;
+        let (mut sample, mut printed) = (None, Vec::new());
+        for line in BufReader::new(child.stdout.take().ok_or("no output")?).lines() {
+            let (line, whole) = (line?, sample::milliseconds(started));
+            match serde_json::from_str::<Value>(&line) {
+                Ok(value) => sample.insert(value)["whole"] = json!(whole),
+                Err(_) => printed.push(line),
+            }
+        }
+        child.wait()?;
+        let failure =
+            || format!("a sample failed: {}", fs::read_to_string(errors).unwrap_or_default());
+        let mut sample = sample.ok_or_else(failure)?;
+        sample["printed"] = json!(printed.join("\n"));
         Ok(sample)
     }
 }

@@ -1,19 +1,19 @@
-//! One sample, in a process of its own: `WAY DEVICE launch|build FILE...`.
+//! One sample, in a process of its own: `WAY DEVICE WORK FILE...`.
 //!
-//! The clock starts when the context exists. The peers in `peers/` follow the same plan.
+//! It builds each file in turn and does the work with it, and then prints one line at once. The
+//! peers in `peers/` follow the same plan.
 
 use std::path::Path;
 use std::time::Instant;
-use std::{env, fs, ptr};
+use std::{env, fs};
 
 use opencl_cache::{Builder, Context, Device, ProgramCache, Request};
-use opencl3::command_queue::CommandQueue;
-use opencl3::kernel::{ExecuteKernel, Kernel};
-use opencl3::memory::{Buffer, CL_MEM_READ_WRITE};
+use opencl3::kernel::Kernel;
 use opencl3::program::Program;
 use serde_json::json;
 
 use crate::Result;
+use crate::work::Runner;
 
 pub const ARGUMENT: &str = "--sample";
 
@@ -31,112 +31,86 @@ pub fn milliseconds(since: Instant) -> f64 {
 }
 
 pub fn take(arguments: &[String]) -> Result<()> {
-    let [way, name, launch, files @ ..] = arguments else { return Err("too few arguments".into()) };
-    let started = Instant::now();
+    let [way, name, work, files @ ..] = arguments else { return Err("too few arguments".into()) };
+    if !way.contains("library") {
+        opencl_cache::init();
+    }
     let context = Context::new(&[device(name)?])?;
-    let mut sample = json!({ "context": milliseconds(started) });
-    let bare_context = opencl3::context::Context::try_from(&context)?;
-    let queue = CommandQueue::create_default(&bare_context, 0)?;
-
-    let file = Path::new(&files[0]);
-    if let Some(way) = way.strip_prefix("features ") {
-        return crate::native::sample(&context, &queue, file, way);
+    let mut runner = Runner::new(&context, work)?;
+    let files: Vec<_> = files.iter().map(Path::new).collect();
+    match way.split_once(' ').unwrap_or((way, "")) {
+        ("features", way) => crate::native::sample(&context, &runner.queue, files[0], way),
+        ("source" | "floor" | "save-for-floor", _) => without_cache(way, &files, &mut runner),
+        _ => with_cache(way, &context, &files, &mut runner),
     }
-    let options = |file: &Path| format!("-I {}", file.parent().unwrap_or(file).display());
-    let from_source = |file: &Path| -> Result<Program> {
-        Ok(Program::create_and_build_from_source(
-            &bare_context,
-            &String::from_utf8_lossy(&fs::read(file)?),
-            &options(file),
-        )?)
-    };
-    let saved = Path::new(&env::var_os("HOME").ok_or("no HOME")?).join("binary");
-    let binary = if way == "floor" { fs::read(&saved)? } else { Vec::new() };
+}
 
-    let started = Instant::now();
-    let mut finish = |kernel: &dyn Fn() -> Result<Kernel>| -> Result<()> {
-        sample["ready"] = json!(milliseconds(started));
-        sample["memory"] = json!(peak_memory());
-        if launch == "launch" {
-            let kernel = kernel()?;
-            sample["value"] = json!(run(&bare_context, &queue, &kernel, 256)?);
-            sample["result"] = json!(milliseconds(started));
-        }
-        Ok(())
-    };
-    match way.as_str() {
-        "source" | "floor" | "save-for-floor" => {
-            let programs = match way.as_str() {
-                "floor" => vec![Program::create_and_build_from_binary(
-                    &bare_context,
-                    &[&binary],
-                    &options(file),
-                )?],
-                _ => files.iter().map(|file| from_source(file.as_ref())).collect::<Result<_>>()?,
-            };
-            if way == "save-for-floor" {
-                fs::write(saved, &programs[0].get_binaries()?[0])?;
+fn without_cache(way: &str, files: &[&Path], runner: &mut Runner) -> Result<()> {
+    let (mut ready, mut programs) = (0.0, Vec::new());
+    for (number, file) in files.iter().enumerate() {
+        let saved = Path::new(&env::var_os("HOME").ok_or("no HOME")?).join(number.to_string());
+        let binary = (way == "floor").then(|| fs::read(&saved)).transpose()?;
+        let options = format!("-I {}", file.parent().unwrap_or(file).display());
+
+        let started = Instant::now();
+        let program = match &binary {
+            Some(binary) => {
+                Program::create_and_build_from_binary(&runner.context, &[binary], &options)?
             }
-            finish(&|| Ok(Kernel::create(&programs[0], "run")?))?;
-        }
-        _ => {
-            // A save in the background would disturb the next sample.
-            let builder = ProgramCache::builder()
-                .native_code(way.contains("native"))
-                .worker_may_outlive(false);
-            let builder = env::var(JOBS)
-                .into_iter()
-                .flat_map(|jobs| jobs.parse())
-                .fold(builder, Builder::jobs);
-            let cache =
-                if way.contains("in-process") { builder.no_worker() } else { builder }.build();
-            let request = |file| {
-                if way.contains("unsaved") {
-                    Request::file(file).defer_save()
-                } else {
-                    Request::file(file)
-                }
-            };
-            let programs = match files {
-                [_, _, ..] if !way.contains("serial") => {
-                    cache.build_all(&context, files.iter().map(request))
-                }
-                _ => files.iter().map(|file| cache.build(&context, request(file))).collect(),
-            };
-            let programs = programs.into_iter().collect::<opencl_cache::Result<Vec<_>>>()?;
-            finish(&|| Ok(programs[0].kernel("run")?.into()))?;
-            sample["origin"] = json!(programs[0].report().origin().name());
-            if way.contains("flush") {
-                cache.flush();
-                if way.contains("after-launch") {
-                    programs[0].save();
-                    cache.flush();
-                }
+            None => {
+                let source = fs::read(file)?;
+                let source = String::from_utf8_lossy(&source);
+                Program::create_and_build_from_source(&runner.context, &source, &options)?
             }
+        };
+        ready += milliseconds(started);
+        if way == "save-for-floor" {
+            fs::write(saved, &program.get_binaries()?[0])?;
         }
+        runner.run(&|name| Ok(Kernel::create(&program, name)?))?;
+        programs.push(program);
     }
-    println!("{sample}");
+    println!("{}", json!({ "ready": ready, "value": runner.value, "memory": peak_memory() }));
     Ok(())
 }
 
-fn run(
-    context: &opencl3::context::Context,
-    queue: &CommandQueue,
-    kernel: &Kernel,
-    items: usize,
-) -> Result<f32> {
-    let mut values = vec![0.0; items];
-    // SAFETY: the kernel's one argument is a buffer with a float for each work-item.
-    unsafe {
-        let buffer = Buffer::<f32>::create(context, CL_MEM_READ_WRITE, items, ptr::null_mut())?;
-        ExecuteKernel::new(kernel)
-            .set_arg(&buffer)
-            .set_global_work_size(items)
-            .set_local_work_size(64)
-            .enqueue_nd_range(queue)?;
-        queue.enqueue_read_buffer(&buffer, opencl3::types::CL_BLOCKING, 0, &mut values, &[])?;
+fn with_cache(way: &str, context: &Context, files: &[&Path], runner: &mut Runner) -> Result<()> {
+    let new_cache = || {
+        // A save in the background would disturb the next sample.
+        let builder = ProgramCache::builder().worker_may_outlive(false);
+        let jobs = env::var(JOBS).into_iter().flat_map(|jobs| jobs.parse());
+        let builder = jobs.fold(builder, Builder::jobs);
+        let builder = if way.contains("ptx") { builder.native_code(false) } else { builder };
+        if way.contains("in-process") { builder.no_worker() } else { builder }.build()
+    };
+    let request = |file| match way.contains("unsaved") {
+        true => Request::file(file).defer_save(),
+        false => Request::file(file),
+    };
+
+    let (mut ready, mut cache, mut programs) = (0.0, None, Vec::new());
+    for batch in files.chunks(if way.contains("at-once") { files.len() } else { 1 }) {
+        let started = Instant::now();
+        cache.take_if(|_| way.contains("cache-each"));
+        let cache = cache.get_or_insert_with(new_cache);
+        let built = match batch {
+            [file] => vec![cache.build(context, request(file))],
+            _ => cache.build_all(context, batch.iter().map(request)),
+        };
+        ready += milliseconds(started);
+        for program in built {
+            let program = program?;
+            runner.run(&|name| Ok(program.kernel(name)?.into()))?;
+            programs.push(program);
+        }
     }
-    Ok(values[items - 1])
+    let origin = programs[0].report().origin().name();
+    let (value, memory) = (runner.value, peak_memory());
+    println!("{}", json!({ "ready": ready, "value": value, "memory": memory, "origin": origin }));
+    if let Some(cache) = cache.filter(|_| way.contains("flush")) {
+        cache.flush();
+    }
+    Ok(())
 }
 
 /// In MiB, on Linux.

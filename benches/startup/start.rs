@@ -1,246 +1,186 @@
-//! Cold against warm, beside the floor and the peers.
+//! Whole starts on a cold, a warm and a fresh machine, beside the floor and the peers.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
-use crate::kernels::Program;
+use opencl_cache::Bundle;
+use serde_json::Value;
+
+use self::Machine::{Cold, Fresh, FreshWithBundle, Warm};
+use crate::kernels::Application;
+use crate::peers::Peers;
 use crate::rig::{Rig, Samples, Table};
 use crate::{Result, chart};
 
-/// A case that has taken this long stops at three samples.
-const SLOW: Duration = Duration::from_secs(4);
+/// A case that has taken this long stops at five samples.
+const SLOW: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
-    Warm,
-    /// The contender's cache is filled and the driver's is empty, as on a fresh machine.
-    Fresh,
+enum Machine {
+    /// Every cache is empty.
     Cold,
+    /// The application has run here before.
+    Warm,
+    /// The contender's cache is filled and the driver's is empty, as in a new container.
+    Fresh,
+    /// Every cache is empty, and there is a bundle from one run on another machine.
+    FreshWithBundle,
 }
 
-/// Its name, how its cache is filled, how it is measured, and in which states.
-type Contender = (&'static str, &'static str, &'static str, &'static [State]);
+/// Its name, how it is measured, how its cache is filled, and on which machines it is measured.
+type Contender = (&'static str, &'static str, &'static str, &'static [Machine]);
 
-const FILLED: &[State] = &[State::Warm, State::Fresh];
-const CONTENDERS: [Contender; 10] = [
-    ("no cache", "", "source", &[State::Cold]),
-    ("the driver's own cache", "source", "source", &[State::Warm]),
-    ("floor", "save-for-floor", "floor", FILLED),
-    ("Boost.Compute", "boost", "boost", FILLED),
-    ("PyOpenCL", "python", "python", FILLED),
-    ("opencl-cache", "flush", "cached", FILLED),
-    ("opencl-cache, saved after launch", "flush after-launch", "cached", &[State::Fresh]),
-    ("opencl-cache, native code", "flush native", "native", &[State::Fresh]),
-    ("opencl-cache, miss with a worker", "", "cached", &[State::Cold]),
-    ("opencl-cache, miss and save in process", "", "in-process", &[State::Cold]),
+const CONTENDERS: [Contender; 12] = [
+    ("no cache", "source", "", &[Cold]),
+    ("the driver's own cache", "source", "source", &[Warm]),
+    ("floor", "floor", "save-for-floor", &[Warm, Fresh]),
+    ("Boost.Compute", "boost", "boost", &[Cold, Warm, Fresh]),
+    ("PyOpenCL", "python", "python", &[Cold, Warm, Fresh]),
+    ("opencl-cache", "cached", "flush", &[Cold, Warm, Fresh]),
+    ("opencl-cache, a bundle", "cached", "flush", &[FreshWithBundle]),
+    ("opencl-cache, a bundle, no worker", "in-process", "flush", &[FreshWithBundle]),
+    ("opencl-cache, PTX only", "ptx", "ptx flush", &[Cold, Fresh]),
+    ("opencl-cache, a cache each", "cache-each", "", &[Cold]),
+    ("opencl-cache, auto-init", "library", "", &[Cold]),
+    ("opencl-cache, no worker", "in-process", "", &[Cold]),
 ];
 
 struct Case {
     name: &'static str,
     way: &'static str,
-    state: State,
-    own: PathBuf,
-    drivers: PathBuf,
+    machine: Machine,
+    /// The contender's cache and the driver's, as they are after two runs.
+    filled: (PathBuf, PathBuf),
     spent: Duration,
-    /// Ready, first result, peak memory, context.
-    samples: [Samples; 4],
+    /// Those of [`FIELDS`].
+    samples: [Samples; 3],
 }
 
-pub fn run(rig: &Rig<'_>, programs: &[Program]) -> Result<Table> {
+const FIELDS: [&str; 3] = ["whole", "ready", "memory"];
+
+pub fn run(rig: &Rig<'_>, applications: &[Application]) -> Result<Table> {
     let peers = Peers::find(rig)?;
     let mut rows = Vec::new();
-    for program in programs {
-        eprintln!("measuring {}", program.name);
-        let measure = |way: &str, own: &Path, drivers: &Path| {
-            rig.measure(peers.command(rig, way)?, &[&program.file], program.launches, own, drivers)
-        };
-
-        let mut cases = Vec::new();
-        for &(name, filling, way, states) in
-            CONTENDERS.iter().filter(|contender| applies(contender, rig, &peers, program))
-        {
-            let (own, drivers) = (rig.folder()?, rig.folder()?);
-            if !filling.is_empty() {
-                measure(filling, &own, &drivers)?;
-                measure(way, &own, &drivers)?;
-            }
-            let case = |&state| Case {
-                name,
-                way,
-                state,
-                own: own.clone(),
-                drivers: drivers.clone(),
-                spent: Duration::ZERO,
-                samples: Default::default(),
-            };
-            cases.extend(states.iter().map(case));
-        }
-
-        // In turns, so that a slow moment of the machine falls on all alike.
+    for application in applications {
+        eprintln!("measuring {}", application.name);
+        let mut cases = prepare(rig, &peers, application)?;
         let mut expected = None;
-        for state in [State::Warm, State::Fresh, State::Cold] {
+        for machine in ["cold", "warm", "fresh"] {
+            // In turns, so that a slow moment of the machine falls on all alike.
             for round in 0..rig.arguments.samples {
-                let allowance = if state == State::Warm { 5 * SLOW } else { SLOW };
-                for case in cases
-                    .iter_mut()
-                    .filter(|case| case.state == state && (round < 3 || case.spent < allowance))
-                {
-                    let (empty_own, empty_drivers, started) =
-                        (rig.folder()?, rig.folder()?, Instant::now());
-                    let own = if state == State::Cold { &empty_own } else { &case.own };
-                    let sample = measure(
-                        case.way,
-                        own,
-                        if state == State::Warm { &case.drivers } else { &empty_drivers },
-                    )?;
-                    case.spent += started.elapsed();
-
-                    let value = sample["value"].as_f64().map(|value| value as f32);
-                    if *expected.get_or_insert(value) != value
-                        || (state != State::Cold && sample["origin"] == "source")
-                    {
-                        return Err(format!(
-                            "{} missed, or computed another result: {sample}",
-                            case.name
-                        )
-                        .into());
-                    }
-                    for (samples, field) in
-                        case.samples.iter_mut().zip(["ready", "result", "memory", "context"])
-                    {
-                        samples.add(&sample[field]);
+                let is_due = |case: &&mut Case| {
+                    case.machine.name() == machine && (round < 5 || case.spent < SLOW)
+                };
+                for case in cases.iter_mut().filter(is_due) {
+                    let sample = case.measure(rig, &peers, application)?;
+                    let value = sample["value"].as_f64().ok_or("no result")? as f32;
+                    let has_missed = case.machine != Cold && sample["origin"] == "source";
+                    if *expected.get_or_insert(value) != value || has_missed {
+                        let problem = "missed, or computed another result";
+                        return Err(format!("{} {problem}: {sample}", case.name).into());
                     }
                 }
             }
         }
 
-        cases.sort_by_key(|case| case.state as u8);
-        let charted =
-            cases.iter().filter(|case| case.state == State::Warm || case.name == "no cache");
-        let mut bars: Vec<_> =
-            charted.filter_map(|case| Some((case.name, case.samples[0].median()?))).collect();
-        bars.sort_by(|a, b| b.1.total_cmp(&a.1));
-        fs::write(
-            rig.arguments.out.join(format!("{}.svg", program.name)),
-            chart::draw(&program.name, &rig.title, &bars),
-        )?;
+        cases.sort_by_key(|case| case.machine as u8);
+        let bar = |case: &Case| Some((case.machine.name(), case.name, case.samples[0].median()?));
+        let bars: Vec<_> = cases.iter().filter(|case| case.name != "floor").flat_map(bar).collect();
+        let svg = chart::draw(&application.name, &rig.title, &bars);
+        fs::write(rig.arguments.out.join(format!("{}.svg", application.name)), svg)?;
         for case in cases {
-            let drivers = if case.state == State::Warm { "warm" } else { "empty" };
-            rows.push((
-                vec![program.name.clone(), case.name.to_owned(), drivers.to_owned()],
-                case.samples.into(),
-            ));
+            let labels = [application.name.as_str(), case.machine.name(), case.name];
+            rows.push((labels.map(str::to_owned).into(), case.samples.into()));
         }
     }
-    Ok(Table {
-        headings: &[
-            "program",
-            "way",
-            "driver's cache",
-            "ready, ms",
-            "first result, ms",
-            "peak memory, MiB",
-            "context, ms",
-        ],
-        rows,
-    })
+    let headings =
+        &["application", "machine", "way", "whole start, ms", "building, ms", "peak memory, MiB"];
+    Ok(Table { headings, rows })
 }
 
-/// Needs the feature `remote`, and a store and a signing key in the environment.
-pub fn remote(rig: &Rig<'_>, programs: &[Program]) -> Result<Table> {
-    let mut rows = Vec::new();
-    for program in programs {
-        let drivers = rig.folder()?;
-        let ready = |way: &str, own: &Path, is_online: bool, origin: Option<&str>| -> Result<_> {
-            let mut command = rig.own(way)?;
-            if !is_online {
-                command.env_remove("OPENCL_CACHE_REMOTE");
-            }
-            let sample = rig.measure(command, &[&program.file], false, own, &drivers)?;
-            if origin.is_some_and(|origin| sample["origin"] != origin) {
-                return Err(format!("expected a hit from {origin:?}: {sample}").into());
-            }
-            Ok(sample["ready"].clone())
+/// Fills the cache of each contender that applies.
+fn prepare(rig: &Rig<'_>, peers: &Peers, application: &Application) -> Result<Vec<Case>> {
+    let mut cases = Vec::<Case>::new();
+    let mut known = Vec::<(&str, (PathBuf, PathBuf))>::new();
+    for (name, way, filling, machines) in CONTENDERS {
+        let is_wanted = |machine: &&Machine| {
+            let label = format!("{} {name}", machine.name());
+            !rig.arguments.skip.iter().any(|skipped| label.contains(skipped))
         };
-        let filled = rig.folder()?;
-        ready("in-process flush", &filled, true, None)?;
-        for (name, way) in [("in process", "in-process"), ("with a worker", "cached")] {
-            let [mut local, mut remote] = [Samples::default(), Samples::default()];
-            for _ in 0..rig.arguments.samples {
-                // Without its proof, an entry is loaded as for the first time.
-                let _ = fs::remove_dir_all(filled.join("opencl-cache-v1/records"));
-                local.add(&ready(way, &filled, false, Some("disk"))?);
-                remote.add(&ready(way, &rig.folder()?, true, Some("remote"))?);
-            }
-            rows.push((vec![program.name.clone(), name.to_owned()], vec![local, remote]));
+        let machines = machines.iter().filter(|_| applies(way, rig, peers, application));
+        for &machine in machines.filter(is_wanted) {
+            let filling = if machine == Cold { "" } else { filling };
+            let earlier = known.iter().find(|(known, _)| *known == filling);
+            let filled = match earlier {
+                Some((_, filled)) => filled.clone(),
+                None => fill(rig, peers, application, [filling, way])?,
+            };
+            known.push((filling, filled.clone()));
+            let (spent, samples) = Default::default();
+            cases.push(Case { name, way, machine, filled, spent, samples });
         }
     }
-    Ok(Table {
-        headings: &["program", "proof", "first load from disk, ms", "remote hit, ms"],
-        rows,
-    })
+    Ok(cases)
 }
 
-fn applies(
-    &(name, filling, way, _): &Contender,
+fn fill(
     rig: &Rig<'_>,
     peers: &Peers,
-    program: &Program,
-) -> bool {
-    let is_wanted = !rig.arguments.skip.iter().any(|skipped| name.contains(skipped));
-    is_wanted
-        && match (filling, way) {
-            (_, "boost") => peers.boost.is_some(),
-            (_, "python") => peers.python.is_some(),
-            (_, "native") => rig.platform.contains("NVIDIA"),
-            ("flush after-launch", _) => program.launches && rig.platform.contains("Portable"),
-            _ => true,
+    application: &Application,
+    [filling, way]: [&str; 2],
+) -> Result<(PathBuf, PathBuf)> {
+    let (own, drivers) = (rig.folder()?, rig.folder()?);
+    if !filling.is_empty() {
+        rig.measure(peers.command(rig, filling)?, application, &own, &drivers)?;
+        if filling == "flush" {
+            Bundle::new().add_path(&own)?.write(own.with_extension("bundle"))?;
         }
-}
-
-struct Peers {
-    boost: Option<PathBuf>,
-    python: Option<PathBuf>,
-}
-
-impl Peers {
-    fn find(rig: &Rig<'_>) -> Result<Self> {
-        let works = |name: &str, command: &mut Command| {
-            let works = command.output().is_ok_and(|output| output.status.success());
-            if !works {
-                eprintln!("{name} is left out; scripts/with-opencl cargo bench installs it");
-            }
-            works
-        };
-        let folder = rig.folder()?;
-        fs::write(folder.join("boost.cpp"), include_str!("peers/boost.cpp"))?;
-        let flags = "-O2 -w boost.cpp -o boost -lOpenCL -lboost_filesystem".split(' ');
-        let build = || {
-            works("Boost.Compute", Command::new("c++").args(flags).current_dir(&folder))
-                .then(|| folder.join("boost"))
-        };
-
-        let installed = env::var_os("OPENCL_CACHE_DEV_TOOLS")
-            .map(|tools| Path::new(&tools).join("python/bin/python"));
-        let python = rig.arguments.python.clone().or(installed).unwrap_or_else(|| "python3".into());
-        let has_pyopencl = works("PyOpenCL", Command::new(&python).args(["-c", "import pyopencl"]));
-        Ok(Self {
-            boost: rig.arguments.boost.clone().or_else(build),
-            python: has_pyopencl.then_some(python),
-        })
+        rig.measure(peers.command(rig, way)?, application, &own, &drivers)?;
     }
+    Ok((own, drivers))
+}
 
-    fn command(&self, rig: &Rig<'_>, way: &str) -> Result<Command> {
-        match (way, &self.boost, &self.python) {
-            ("boost", Some(boost), _) => Ok(Command::new(boost)),
-            ("python", _, Some(python)) => {
-                let mut command = Command::new(python);
-                command.args(["-c", include_str!("peers/with_pyopencl.py")]);
-                Ok(command)
-            }
-            _ => rig.own(way),
+fn applies(way: &str, rig: &Rig<'_>, peers: &Peers, application: &Application) -> bool {
+    match way {
+        "boost" => peers.boost.is_some(),
+        "python" => peers.python.is_some(),
+        "ptx" => rig.platform.contains("NVIDIA"),
+        "cache-each" => application.files.len() > 1,
+        "library" => cfg!(feature = "auto-init"),
+        _ => true,
+    }
+}
+
+impl Case {
+    fn measure(
+        &mut self,
+        rig: &Rig<'_>,
+        peers: &Peers,
+        application: &Application,
+    ) -> Result<Value> {
+        let (started, empty) = (Instant::now(), (rig.folder()?, rig.folder()?));
+        let own = if matches!(self.machine, Warm | Fresh) { &self.filled.0 } else { &empty.0 };
+        let drivers = if self.machine == Warm { &self.filled.1 } else { &empty.1 };
+        let mut command = peers.command(rig, self.way)?;
+        if self.machine == FreshWithBundle {
+            command.env("OPENCL_CACHE_PREBUILT", self.filled.0.with_extension("bundle"));
+        }
+        let sample = rig.measure(command, application, own, drivers)?;
+        self.spent += started.elapsed();
+        for (samples, field) in self.samples.iter_mut().zip(FIELDS) {
+            samples.add(&sample[field]);
+        }
+        Ok(sample)
+    }
+}
+
+impl Machine {
+    fn name(self) -> &'static str {
+        match self {
+            Cold => "cold",
+            Warm => "warm",
+            Fresh | FreshWithBundle => "fresh",
         }
     }
 }
