@@ -8,10 +8,10 @@ use std::{env, fmt};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::Mode;
 use crate::files::absolute;
 use crate::os::{self, Invocation};
-use crate::store::Prebuilt;
+use crate::store::{CacheDir, Prebuilt};
+use crate::{Error, Mode};
 
 /// Serialised for a worker, which is sent only what it needs: no secret of the remote store.
 #[derive(Clone, Serialize, Deserialize)]
@@ -69,7 +69,7 @@ impl Default for Settings {
             worker_may_outlive: true,
             jobs: None,
             prebuilt: Vec::new(),
-            keeps_native_code: false,
+            keeps_native_code: true,
             min_compile_time: Duration::ZERO,
             salt: Vec::new(),
             key_variables: Vec::new(),
@@ -107,11 +107,17 @@ impl Settings {
             worker: variable("OPENCL_CACHE_WORKER").map(|path| executable(&with_home(path.into()))),
             prebuilt: prebuilt.map(|path| Prebuilt::Path(absolute(&with_home(path)))).collect(),
             keeps_native_code: parsed("OPENCL_CACHE_NATIVE", "1 or 0", parse_switch)
-                .unwrap_or(false),
+                .unwrap_or(defaults.keeps_native_code),
             #[cfg(feature = "remote")]
             remote: remote_settings(),
             ..defaults
         }
+    }
+
+    pub fn open_dir(&self) -> crate::Result<CacheDir> {
+        let no_home = || Error::unavailable("there is no home folder; set OPENCL_CACHE_DIR");
+        let root = self.dir.as_ref().ok_or_else(no_home)?.as_ref();
+        CacheDir::open(root, self.namespace.as_deref(), self.max_size, self.allows_shared_dir)
     }
 
     /// The mode of a request that asks for `wanted`, or for none.
@@ -140,8 +146,7 @@ fn remote_settings() -> crate::store::remote::Settings {
     let read_key = |path: OsString| {
         let text =
             std::fs::read_to_string(with_home(path.into())).map_err(|error| error.to_string());
-        let key =
-            text.and_then(|text| text.parse().map_err(|error: crate::Error| error.to_string()));
+        let key = text.and_then(|text| text.parse().map_err(|error: Error| error.to_string()));
         key.inspect_err(|why| log::warn!("{KEY_FILE} is ignored: {why}")).ok()
     };
     let public_keys = text(PUBLIC_KEYS).unwrap_or_default();

@@ -3,7 +3,7 @@
 
 use std::ffi::c_void;
 
-use crate::{cl, worker};
+use crate::{cl, os, worker};
 
 /// A query to `clGetProgramInfo` with which an application's own copy of this crate asks the layer
 /// to leave that program alone. It is sent if a library exports the function `opencl_cache_layer`.
@@ -12,10 +12,14 @@ pub const PASS_THROUGH: u32 = cl::PASS_THROUGH;
 /// Makes this copy of the crate call OpenCL through `table` from now on, and not through the
 /// loader, which would lead back into the layer. Only the first call counts.
 ///
+/// The layer and the library beneath it stay in memory from then on, because a loader may close
+/// them while threads still run.
+///
 /// # Safety
-/// `table` must be the start of a `cl_icd_dispatch`, as the loader gives it to `clInitLayer`. Its
-/// functions must stay loaded.
+/// `table` must be the start of a `cl_icd_dispatch`, as the loader gives it to `clInitLayer`.
 pub unsafe fn call_through(table: &[*const c_void]) {
+    os::keep_loaded(call_through as *const _);
+    table.first().into_iter().for_each(|&function| os::keep_loaded(function));
     // SAFETY: the caller vouches for the table.
     unsafe {
         cl::use_dispatch_table(table.iter().map(|function| function.expose_provenance()).collect())

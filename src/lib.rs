@@ -42,7 +42,8 @@
 //! - A cached binary is native code: whoever can write to the folder can run code in the
 //!   application. See [`Builder::allow_shared_dir`].
 //! - On PoCL a save can take fifteen times as long as the compile. With a worker nobody waits for
-//!   it; without one, see [`Request::defer_save`].
+//!   it. Without one, a program with more than eight kernels is saved only after several builds, or
+//!   by [`ProgramCache::flush`].
 //!
 //! # Features
 //!
@@ -50,6 +51,7 @@
 //! |---|---|
 //! | `opencl3-0_12` (default) | Conversions for `opencl3` 0.12. |
 //! | `ocl-0_19` | Conversions for `ocl` 0.19, which needs OpenCL at link time. |
+//! | `auto-init` | A call of [`init`] before `main`, for libraries. It acts on Linux with glibc only. |
 //! | `cli` | The `opencl-cache` tool. |
 //! | `remote` | A shared store on Redis or S3. Needs Rust 1.91. |
 //!

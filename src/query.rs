@@ -94,6 +94,13 @@ impl Differences {
         self.queries |= 1 << query as u32;
     }
 
+    /// Whether `other` has each of these differences too.
+    pub fn are_among(self, other: Self) -> bool {
+        self.queries & !other.queries == 0
+            && self.loses_argument_names <= other.loses_argument_names
+            && self.are_unknown <= other.are_unknown
+    }
+
     pub fn queries(self) -> Vec<Query> {
         let differs = |&query: &Query| self.are_unknown || self.queries & (1 << query as u32) != 0;
         Query::ALL.iter().copied().filter(differs).collect()

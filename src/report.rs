@@ -64,6 +64,7 @@ impl From<Reason> for SaveStatus {
 /// let cold = cache.build(&context, source)?;
 /// assert_eq!(cold.report().origin(), Origin::Source);
 /// assert_eq!(cold.report().reason().unwrap().to_string(), "not in the cache");
+/// cache.flush(); // A worker may still be saving it.
 ///
 /// let warm = cache.build(&context, source)?;
 /// assert_eq!(warm.report().origin(), Origin::Disk);

@@ -119,26 +119,3 @@ impl Reply {
         answer.map_or_else(|code| code, |bytes| self.bytes(bytes))
     }
 }
-
-/// Keeps the library that holds `function` loaded for good. Loaders unload their layers, and
-/// applications their loaders, while our threads and tables live on.
-pub fn pin(function: *const c_void) {
-    #[cfg(unix)]
-    // SAFETY: `dladdr` only looks the address up, and fills in a name that `dlopen` can take.
-    unsafe {
-        let mut library: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(function, &raw mut library) != 0 {
-            libc::dlopen(
-                library.dli_fname,
-                libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE,
-            );
-        }
-    }
-    #[cfg(windows)]
-    // SAFETY: with these flags the call only looks the address up, and writes one handle.
-    unsafe {
-        use windows_sys::Win32::System::LibraryLoader::*;
-        let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
-        GetModuleHandleExW(flags, function.cast(), &mut ptr::null_mut());
-    }
-}

@@ -68,13 +68,11 @@ pub unsafe extern "system" fn clInitLayer(
     }
     let length = (length as usize).min(size_of::<cl_icd_dispatch>() / size_of::<usize>());
     // SAFETY: the loader passes a table of at least `length` functions, and room for our two
-    // replies. A table of null functions is valid, and `pin` keeps the loader's functions loaded.
+    // replies. A table of null functions is valid, and `call_through` keeps the rest the loader's functions loaded.
     unsafe {
         let mut table: cl_icd_dispatch = mem::zeroed();
         ptr::copy_nonoverlapping(beneath, (&raw mut table).cast(), length);
         let beneath = slice::from_raw_parts(beneath, length);
-        beneath.first().into_iter().for_each(|&function| driver::pin(function));
-        driver::pin(opencl_cache_layer as *const c_void);
         if !opencl_cache::layer::is_in_worker() && settings::start() {
             driver::BENEATH.get_or_init(|| table);
             opencl_cache::layer::call_through(beneath);

@@ -142,8 +142,8 @@ pub unsafe fn context_info(context: Handle, query: u32, reply: Reply) -> Option<
         (before, u64::from(with_probe? > before))
     };
     // The library holds one reference for each.
-    let added = twins.iter().map(|(program, twin)| {
-        1 + if twin.program.as_raw().addr() == *program { 0 } else { per_program }
+    let added = twins.iter().flat_map(|(real, twin)| {
+        twin.programs().map(|own| 1 + if own.as_raw().addr() == *real { 0 } else { per_program })
     });
     Some(reply.bytes(&(count.saturating_sub(added.sum()) as u32).to_ne_bytes()))
 }
@@ -178,8 +178,11 @@ unsafe fn with_binaries(program: Handle, twin: &Twin) -> Handle {
     // SAFETY: the caller vouches for the program, and that the twin stands for it.
     unsafe {
         let devices = |handle| handles(ask!(clGetProgramInfo(handle, CL_PROGRAM_DEVICES)));
-        if twin.part.is_none() && devices(twin.program.as_raw()) == devices(program) {
-            return twin.program.as_raw();
+        if twin.part.is_none()
+            && devices(twin.program.as_raw()) == devices(program)
+            && let Some(usual) = twin.with_usual_binaries()
+        {
+            return usual.as_raw();
         }
         twin.build_real(program);
     }

@@ -30,6 +30,8 @@ pub struct Twin {
     /// Per device. It is decoded when first needed, which many applications never do.
     info: OnceLock<Vec<Option<ProgramInfo>>>,
     real_build: Once,
+    /// For a twin from NVIDIA's machine code, its request, and the same program from PTX.
+    ptx: Option<(Request, OnceLock<Option<Program>>)>,
 }
 
 /// Why there is no twin.
@@ -76,7 +78,7 @@ impl Twin {
                 .fold(request.compile_only(), |request, (name, text)| request.header(name, text));
         }
         let part = call.headers.is_some().then(|| request.clone());
-        let program = match settings::cache().build(context, request) {
+        let program = match settings::cache().build(context, request.clone()) {
             Ok(program) => program,
             Err(error @ Error::CompilerCrashed { .. }) => {
                 settings::report("a program", &error);
@@ -88,7 +90,22 @@ impl Twin {
         };
         settings::report(&label(&program, part.is_some()), program.report());
         let differing = program.report().differing_queries();
-        Ok(Self { program, call, part, differing, info: OnceLock::new(), real_build: Once::new() })
+        let ptx = program.report().is_native_code().then(|| (request, OnceLock::new()));
+        let (info, real_build) = (OnceLock::new(), Once::new());
+        Ok(Self { program, call, part, differing, info, real_build, ptx })
+    }
+
+    /// A program that has the binaries of a source build. One from machine code would give that back.
+    pub fn with_usual_binaries(&self) -> Option<&Program> {
+        let Some((request, program)) = &self.ptx else { return Some(&self.program) };
+        let cache = settings::cache_without_native_code;
+        program.get_or_init(|| cache().build(self.program.context(), request.clone()).ok()).as_ref()
+    }
+
+    /// The programs that it keeps alive.
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        let ptx = self.ptx.as_ref().and_then(|(_, program)| program.get()?.as_ref());
+        [&self.program].into_iter().chain(ptx)
     }
 
     /// What a source build says on the device that has this place in the call.

@@ -1,6 +1,7 @@
 //! What a request comes to.
 
 use super::compiled::Compiled;
+use super::policy::FollowUp;
 use crate::Report;
 use crate::cl::ProgramHandle;
 use crate::crash::CrashKeys;
@@ -9,6 +10,8 @@ use crate::query::Differences;
 pub(crate) struct Built {
     pub body: Body,
     pub report: Report,
+    /// Each with its target.
+    pub follow_ups: Vec<(usize, FollowUp)>,
 }
 
 pub(crate) enum Body {

@@ -29,6 +29,8 @@ pub(crate) struct Compiled {
     pub cache_buster: Option<u64>,
     /// Whether it is a link of loaded objects, and so may answer otherwise than a source build.
     pub has_loaded_parts: bool,
+    /// Whether the driver's own cache holds the code of its launches by now.
+    pub is_after_launches: bool,
 }
 
 /// Where and how to compile.
@@ -146,6 +148,7 @@ impl Compiled {
             options: options.to_owned(),
             cache_buster: site.cache_buster,
             has_loaded_parts: false,
+            is_after_launches: false,
         }
     }
 
@@ -164,6 +167,7 @@ impl Compiled {
             attested: target.identity.attested(),
             answers: answers.encode(),
             are_answers_exact: !self.has_loaded_parts,
+            is_refreshed: self.is_after_launches,
         };
         Ok(Metadata {
             kernels: answers.kernels.iter().map(signature).collect(),

@@ -1,17 +1,20 @@
 //! The application's end of a worker's job: it hands the job over, and waits for news.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::lookup::Found;
-use super::nvidia;
 use super::policy::{Order, TargetRules};
 use super::scope::{Scope, warn_of_failure};
 use super::shared::Shared;
 use crate::config::Settings;
 use crate::crash::CrashLog;
+use crate::store::Bucket;
+use crate::sync::lock;
 use crate::worker::{
-    CompileJob, Completion, DeviceId, Job, Launch, News, Reply, Sharing, Task, Worker,
+    CompileJob, Completion, DeviceId, Job, Launch, News, Pool, Reply, Sharing, Task, Worker,
     compiler_stack,
 };
 use crate::{Device, Mode, Reason, ReasonKind, SaveStatus};
@@ -29,12 +32,12 @@ pub(super) fn try_entries(scope: &Scope<'_>, found: &[Option<Found>]) -> News {
         }
     }
     let task = Task::Try { entries, options: scope.request.spec.load_options().map(Into::into) };
-    run(scope, launch(scope, None), &job(scope, devices, task), &mut None)
+    run(scope, &job(scope, devices, task), &mut None)
 }
 
 /// Has a worker compile. If it goes on to save, it is left in `saver`.
 pub(super) fn compile(scope: &Scope<'_>, order: Order, saver: &mut Option<Worker>) -> News {
-    run(scope, compile_launch(scope), &compile_job(scope, order), saver)
+    run(scope, &compile_job(scope, order), saver)
 }
 
 pub(super) fn await_save(
@@ -44,7 +47,7 @@ pub(super) fn await_save(
     patience: Duration,
     sharing: Sharing,
 ) -> News {
-    let (pool, completion) = (scope.shared.pool(), SaveCompletion::new(scope, target));
+    let (pool, completion) = (Pool::get(), SaveCompletion::new(scope, target));
     let news = worker.wait_for_save(patience);
     completion.pass_on(&news);
     match news {
@@ -58,20 +61,35 @@ pub(super) fn await_save(
 /// [`News::LeftToFinish`] means that the save is queued.
 pub(super) fn queue_save(scope: &Scope<'_>, order: Order, sharing: Sharing) -> News {
     let completion = SaveCompletion::new(scope, order.target).in_background();
-    let submitted = compile_launch(scope).and_then(|launch| {
-        scope.shared.pool().submit(&launch, compile_job(scope, order), sharing, completion)
+    submit(scope, order, sharing, completion)
+}
+
+/// Queues a refresh, unless this process has the same one waiting.
+pub(super) fn queue_refresh(scope: &Scope<'_>, order: Order) {
+    static WAITING: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let Ok(dir) = scope.dir else { return };
+    let entry = dir.path(Bucket::Entries, scope.rules.targets[order.target].keys.key);
+    if !lock(&WAITING).insert(entry.clone()) {
+        return;
+    }
+    let completion = SaveCompletion::new(scope, order.target).in_background();
+    let completion = Box::new(move |news: &News| {
+        completion(news);
+        lock(&WAITING).remove(&entry);
     });
+    submit(scope, order, Sharing::Shared, completion);
+}
+
+fn submit(scope: &Scope<'_>, order: Order, sharing: Sharing, completion: Completion) -> News {
+    let job = compile_job(scope, order);
+    let submitted = launch(scope, &job)
+        .and_then(|launch| Pool::get().submit(&launch, job, sharing, completion));
     submitted.err().unwrap_or(News::LeftToFinish)
 }
 
-fn run(
-    scope: &Scope<'_>,
-    launch: Result<Launch, News>,
-    job: &Job,
-    saver: &mut Option<Worker>,
-) -> News {
-    let pool = scope.shared.pool();
-    let mut worker = match launch.and_then(|launch| pool.begin(&launch, job)) {
+fn run(scope: &Scope<'_>, job: &Job, saver: &mut Option<Worker>) -> News {
+    let pool = Pool::get();
+    let mut worker = match launch(scope, job).and_then(|launch| pool.begin(&launch, job)) {
         Ok(worker) => worker,
         Err(news) => return news,
     };
@@ -85,27 +103,24 @@ fn run(
     news
 }
 
-fn compile_launch(scope: &Scope<'_>) -> Result<Launch, News> {
-    launch(scope, scope.rules.targets[0].native_keys.map(|_| nvidia::CACHE_VARIABLE))
-}
-
-fn launch(scope: &Scope<'_>, scratch_variable: Option<&'static str>) -> Result<Launch, News> {
+fn launch(scope: &Scope<'_>, job: &Job) -> Result<Launch, News> {
     let invocation = scope.shared.settings.worker.clone();
     let invocation = invocation.ok_or_else(|| News::Unavailable("is not set up".to_owned()))?;
     let identity = &scope.request.targets[0].identity;
-    Ok(Launch::here_and_now(
-        invocation,
-        identity.driver_library(),
-        identity.layers(),
-        scratch_variable,
-    ))
+    Ok(Launch::here_and_now(invocation, identity.driver_library(), identity.layers(), job))
 }
 
 fn compile_job(scope: &Scope<'_>, order: Order) -> Job {
-    let Order { target, saving, cache_buster, uses_objects, .. } = order;
+    let Order { target, saving, cache_buster, uses_objects, makes_native_code, .. } = order;
     let (spec, stamp) = (scope.request.spec.clone(), scope.request.inputs.stamp);
-    let task =
-        Task::Compile(Box::new(CompileJob { spec, stamp, saving, cache_buster, uses_objects }));
+    let task = Task::Compile(Box::new(CompileJob {
+        spec,
+        stamp,
+        saving,
+        cache_buster,
+        uses_objects,
+        makes_native_code,
+    }));
     job(scope, vec![device_id(scope, &scope.request.targets[target].device, target)], task)
 }
 

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use super::built::{Body, Built, Loaded};
 use super::compiled::Site;
 use super::lookup::{self, Found};
-use super::policy::{Action, Objects, Outcome, TargetReport};
+use super::policy::{Action, Compilation, Objects, Outcome, TargetReport};
 use super::scope::Scope;
 use super::{compile, delegate, load, save};
 use crate::crash::{CrashHistory, CrashKeys, Proof, Step};
 use crate::key::BinaryKind;
 use crate::query::Differences;
 use crate::store::{Bucket, KeyLock};
-use crate::worker::{News, Worker};
+use crate::worker::{News, Reply, Worker};
 use crate::{Context, Device, DeviceReport, Error, Report, Result};
 
 /// The request's own test of a loaded program. The error says what is wrong.
@@ -27,6 +27,8 @@ pub(crate) struct Executor<'a> {
     turn: Option<KeyLock>,
     /// A worker that has compiled and is now saving.
     saver: Option<Worker>,
+    /// The longest of the workers' compiles. Ours may be much quicker, from the driver's own cache.
+    worker_time: Duration,
     /// The program that was loaded or compiled last.
     body: Option<Body>,
 }
@@ -36,7 +38,8 @@ impl<'a> Executor<'a> {
     pub fn new(mut scope: Scope<'a>, check: Option<Check<'a>>, started: Instant) -> Self {
         scope.crash_log.sweep();
         let found = scope.request.targets.iter().map(|_| None).collect();
-        Self { scope, check, started, found, turn: None, saver: None, body: None }
+        let (turn, saver, worker_time, body) = Default::default();
+        Self { scope, check, started, found, turn, saver, worker_time, body }
     }
 
     pub(super) fn perform(&mut self, action: Action) -> Outcome {
@@ -65,7 +68,11 @@ impl<'a> Executor<'a> {
                 Outcome::Turn(target, save::take_turn(scope, target, awaits_save, &mut self.turn))
             }
             Action::CompileInWorker(order) => {
-                Outcome::WorkerCompiled(order, delegate::compile(scope, order, &mut self.saver))
+                let news = delegate::compile(scope, order, &mut self.saver);
+                if let News::Compiled(time) | News::Replied(Reply::Compiled(time)) = news {
+                    self.worker_time = self.worker_time.max(time);
+                }
+                Outcome::WorkerCompiled(order, news)
             }
             Action::AwaitSave { target, patience, sharing } => {
                 let wait = |worker| delegate::await_save(scope, target, worker, patience, sharing);
@@ -75,8 +82,8 @@ impl<'a> Executor<'a> {
                 Outcome::WorkerSaved(order.target, delegate::queue_save(scope, order, sharing))
             }
             Action::Compile { target, cache_buster, is_alone, objects } => {
-                let time = self.compile(target, cache_buster, is_alone, objects);
-                Outcome::Compiled { target, cache_buster, time }
+                let result = self.compile(target, cache_buster, is_alone, objects);
+                Outcome::Compiled { target, cache_buster, result }
             }
             Action::Save(target) => match &self.body {
                 Some(Body::Compiled(compiled)) => {
@@ -112,7 +119,7 @@ impl<'a> Executor<'a> {
         log: impl Fn(usize, usize) -> String,
     ) -> Vec<DeviceReport> {
         let describe = |(index, (device, target)): (usize, &(Device, usize))| {
-            let TargetReport { origin, reason, save_status } = reports[*target].clone();
+            let TargetReport { origin, reason, save_status, .. } = reports[*target].clone();
             let build_log = log(index, *target);
             DeviceReport { device: device.clone(), origin, reason, save_status, build_log }
         };
@@ -173,7 +180,7 @@ impl<'a> Executor<'a> {
         cache_buster: Option<u64>,
         is_alone: bool,
         objects: Objects,
-    ) -> Result<Duration> {
+    ) -> Result<Compilation> {
         let request = self.scope.request;
         let (devices, targets) = match target {
             Some(index) => (vec![request.targets[index].device.clone()], index..index + 1),
@@ -197,9 +204,9 @@ impl<'a> Executor<'a> {
             monitor: &request.monitor(),
         };
         let compiled = compile::in_application(&self.scope, site, is_alone)?;
-        let time = compiled.time;
+        let compilation = Compilation { time: compiled.time, kernels: compiled.kernel_names.len() };
         self.body = Some(Body::Compiled(compiled));
-        Ok(time)
+        Ok(compilation)
     }
 
     fn describe(&self, body: Body, reports: &[TargetReport]) -> Built {
@@ -207,7 +214,7 @@ impl<'a> Executor<'a> {
         let (devices, compile_time) = match &body {
             Body::Compiled(compiled) => {
                 let log = |device: usize, _| compiled.logs.get(device).cloned().unwrap_or_default();
-                (self.device_reports(reports, log), compiled.time)
+                (self.device_reports(reports, log), compiled.time.max(self.worker_time))
             }
             Body::Loaded(_) => {
                 let log = |_, target: usize| found[target].entry.metadata.log.clone();
@@ -218,7 +225,7 @@ impl<'a> Executor<'a> {
                 )
             }
         };
-        let is_native = found.iter().all(|found| found.hit.kind == BinaryKind::Native);
+        let is_native = found.iter().any(|found| found.hit.kind == BinaryKind::Native);
         let report = Report {
             devices,
             elapsed: self.started.elapsed(),
@@ -230,6 +237,8 @@ impl<'a> Executor<'a> {
             is_native_code: is_native && matches!(body, Body::Loaded(_)),
             had_canaries: self.scope.crash_log.has_canaries(),
         };
-        Built { body, report }
+        let follow_ups = reports.iter().enumerate();
+        let follow_ups = follow_ups.filter_map(|(target, own)| Some((target, own.follow_up?)));
+        Built { body, report, follow_ups: follow_ups.collect() }
     }
 }

@@ -96,11 +96,12 @@ fn accept(
     }
     // From here on, one that was filed under an earlier key is like any other.
     let key = scope.rules.targets[search.target].keys_of(search.kind).key;
+    let is_unrefreshed = origin == Origin::Disk && entry.key == key && !entry.is_refreshed();
     if entry.key != key {
         entry = Entry::new(key, entry.binary(), &entry.metadata).map_err(|_| None)?;
     }
     let (checksum, compile_time) = (entry.checksum, entry.metadata.compile_time);
-    let hit = Hit { kind: search.kind, origin, checksum, compile_time };
+    let hit = Hit { kind: search.kind, origin, checksum, compile_time, is_unrefreshed };
     if search.skip.contains(&checksum) { Err(None) } else { Ok(Found { hit, entry }) }
 }
 

@@ -14,6 +14,7 @@ mod built;
 mod compile;
 mod compiled;
 mod delegate;
+mod devices;
 mod executor;
 mod in_worker;
 mod link;
@@ -38,11 +39,11 @@ pub(crate) use {
     built::{Body, Built, Loaded},
     executor::Executor,
     in_worker::run_job,
-    policy::Build,
+    policy::{Build, FollowUp},
     prepared::{Prepared, RequestSettings},
-    save_later::save_later,
+    save_later::{refresh_after_use, save_later},
     scope::Scope,
-    shared::{Shared, machine_jobs},
+    shared::Shared,
     staging::without_own_defines,
 };
 

@@ -45,12 +45,16 @@ pub(super) fn damage(binary: &[u8]) -> Damage {
     worst
 }
 
+/// Whether PoCL's own cache is on.
+pub(super) fn keeps_files() -> bool {
+    env::var_os("POCL_KERNEL_CACHE").is_none_or(|value| value.as_encoded_bytes().starts_with(b"1"))
+}
+
 /// The binary to load. With `POCL_KERNEL_CACHE=0`, PoCL deletes a program's folder when the program
 /// is released, so each load needs a folder that no other program or process uses.
 pub(super) fn for_loading(binary: &[u8]) -> Cow<'_, [u8]> {
-    let is_off = |value: std::ffi::OsString| !value.as_encoded_bytes().starts_with(b"1");
     let mut binary = Cow::Borrowed(binary);
-    if binary.starts_with(MAGIC) && env::var_os("POCL_KERNEL_CACHE").is_some_and(is_off) {
+    if binary.starts_with(MAGIC) && !keeps_files() {
         let name = binary.to_mut().iter_mut().skip(FOLDER_NAME_AT);
         let name = name.take_while(|byte| byte.is_ascii_alphanumeric() || b"/_".contains(byte));
         name.zip(format!("{:016x}", random()).bytes().cycle()).for_each(|(old, new)| *old = new);

@@ -4,13 +4,15 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::monitor::Monitor;
+use super::pocl;
 use super::policy::{Rules, TargetRules};
+use super::shared::Shared;
 use crate::config::Settings;
 use crate::crash::{CrashKeys, process_id};
 use crate::digest::Digest;
 use crate::key::{self, BinaryKind, Fact, Identity, Inputs};
 use crate::random::random;
-use crate::spec::{Code, ProgramSpec};
+use crate::spec::ProgramSpec;
 use crate::store::entry::{Metadata, Supplement};
 use crate::store::frame::Appended;
 use crate::worker::{self, TimeLimit};
@@ -24,7 +26,7 @@ pub(crate) struct RequestSettings {
     pub mode: Option<Mode>,
     pub timeout: Option<Duration>,
     pub defers_save: bool,
-    pub is_one_of_many: bool,
+    pub insists_on_save: bool,
     pub has_check: bool,
 }
 
@@ -82,10 +84,8 @@ impl Prepared {
             Mode::Off => Inputs::untracked(&spec),
             _ => Inputs::gather(&spec, &first.identity.implied, &settings.salt)?,
         };
-        let keeps_native_code = settings.keeps_native_code
-            && vendor.has_native_code
-            && matches!(spec.code, Code::Source(_))
-            && !spec.is_object;
+        let keeps_native_code =
+            settings.keeps_native_code && vendor.has_native_code && !spec.is_object;
         let kind = if spec.is_object { BinaryKind::Object } else { BinaryKind::Executable };
         let target_rules = |(index, target): (usize, &Target)| TargetRules {
             keys: target.keys(inputs.digest, kind),
@@ -107,11 +107,14 @@ impl Prepared {
                 && !worker::is_started_as_worker(),
             requires_worker: settings.requires_worker && mode != Mode::Off,
             defers_save: request.defers_save,
-            is_one_of_many: request.is_one_of_many,
+            insists_on_save: request.insists_on_save
+                || mode == Mode::Rebuild
+                || Shared::uploads(settings),
             has_check: request.has_check,
             needs_argument_names: spec.needs_argument_names,
             needs_exact_answers: spec.needs_exact_answers,
             saves_slowly: vendor.saves_slowly,
+            compiles_at_launch: vendor.saves_slowly && !spec.is_object && pocl::keeps_files(),
             min_compile_time: settings.min_compile_time,
             max_size: settings.max_size,
             file_size_limit: os::file_size_limit(),

@@ -4,21 +4,21 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use super::compiled::Compiled;
+use super::load::prove;
 use super::pocl::{self, Damage};
-use super::policy::{EarlierSave, SaveError, SaveResult, Turn};
+use super::policy::{EarlierSave, SaveError, SaveResult};
 use super::scope::Scope;
 use crate::cl::{self, ProgramHandle};
-use crate::crash::{CrashHistory, CrashKeys, Place, Step};
+use crate::crash::{CrashHistory, CrashKeys, Place, Proof, Step};
 use crate::key::History;
+use crate::query::Differences;
 use crate::store::entry::Metadata;
-use crate::store::{Bucket, Entry, KeyLock, LockState};
+use crate::store::{Bucket, Entry, KeyLock, LockState, SAVE_LOCK};
 use crate::sync::poll;
 use crate::{Error, Reason, ReasonKind, Result, SaveStatus};
 
 /// The lock that one builder of a key holds, and that the others wait for.
 const BUILD_LOCK: &str = "build";
-/// The lock that a worker holds until its save is over.
-pub(super) const SAVE_LOCK: &str = "save";
 /// How long to wait for another builder, who may be stopped, before doing the same work again.
 const BUILDER_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -29,8 +29,8 @@ pub(super) fn take_turn(
     target: usize,
     awaits_save: bool,
     lock: &mut Option<KeyLock>,
-) -> Turn {
-    let Ok(dir) = scope.dir else { return Turn::default() };
+) -> EarlierSave {
+    let Ok(dir) = scope.dir else { return EarlierSave::None };
     let key = scope.rules.targets[target].keys.key;
     let patience = scope.rules.limit.duration().min(BUILDER_PATIENCE);
     // An application on version 0.1.0 holds the usual lock while it calls down into the layer.
@@ -52,8 +52,7 @@ pub(super) fn take_turn(
             LockState::Held => None,
         }
     });
-    let earlier_save = earlier_save.unwrap_or(EarlierSave::UnderWay);
-    Turn { earlier_save, is_saving_others: scope.shared.is_saving() }
+    earlier_save.unwrap_or(EarlierSave::UnderWay)
 }
 
 /// Saves the binary of `target`, whose device has the index `device` in `compiled`, and shares it.
@@ -106,6 +105,24 @@ pub(super) fn extract(
         (Damage::Certain, true) => Err(refused(&"the driver's binary is damaged")),
         _ => Entry::new(keys.key, &binary, metadata).map_err(|why| refused(&why)),
     }
+}
+
+/// In a worker. `accept` may refuse the ways in which the loaded program answers differently.
+pub(super) fn prove_and_store(
+    scope: &Scope<'_>,
+    keys: CrashKeys,
+    entry: &Entry,
+    accept: impl FnOnce(Differences) -> Result<(), String>,
+) -> SaveResult {
+    let request = scope.request;
+    let entries = [(&request.targets[0].device, entry)];
+    let proven = scope.watch(Step::Load, &[keys], || {
+        let (_, differences) = prove(&request.context, &entries, request.spec.load_options())?;
+        accept(differences).map(|()| differences)
+    });
+    let differences = proven.map_err(|why| SaveError::Refused(Step::Load, why))?;
+    store(scope, entry)?;
+    Ok(Some(Proof { checksum: entry.checksum, differences }))
 }
 
 pub(super) fn store(scope: &Scope<'_>, entry: &Entry) -> Result<(), SaveError> {

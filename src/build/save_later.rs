@@ -1,8 +1,12 @@
-//! `Program::save`: a save that the application asks for after the build.
+//! Saves that come after the build: `Program::save`, and the refresh of a program that is in use.
+
+use std::sync::Arc;
 
 use super::built::{Body, Built};
-use super::policy::Order;
+use super::policy::FollowUp;
+use super::prepared::Prepared;
 use super::scope::Scope;
+use super::shared::Shared;
 use super::{delegate, save};
 use crate::crash::Place;
 use crate::worker::{News, Saving, Sharing};
@@ -17,15 +21,23 @@ pub(crate) fn save_later(scope: &Scope<'_>, built: &Built) -> SaveStatus {
     (0..scope.rules.targets.len()).map(save).max_by_key(rank).unwrap_or(SaveStatus::Saved)
 }
 
+/// For a program whose first kernel is being handed out.
+pub(crate) fn refresh_after_use(shared: &Arc<Shared>, request: &Prepared, built: &Built) {
+    // Where no canary could be raised, no worker could write the entry either.
+    for (_, follow_up) in built.follow_ups.iter().filter(|_| built.report.had_canaries) {
+        if let FollowUp::Refresh(order) = follow_up {
+            delegate::queue_refresh(&Scope::new(shared, request), *order);
+        }
+    }
+}
+
 fn save_target(scope: &Scope<'_>, built: &Built, target: usize) -> Result<SaveStatus, Reason> {
     let (rules, keys) = (scope.rules, scope.rules.targets[target].keys);
     if rules.has_worker {
         let history = save::permission(scope, target, keys, Place::Worker)?;
-        let order = Order::new(
-            target,
-            Saving::Replace(built.report.compile_time),
-            history.own.cache_buster,
-        );
+        let native = rules.targets[target].native_keys.and_then(|keys| scope.history(keys).ok());
+        let saving = Saving::Replace(built.report.compile_time);
+        let order = rules.order(target, saving, history.own.cache_buster, native.as_ref());
         let news = delegate::queue_save(scope, order, Sharing::Shared);
         if rules.requires_worker || !matches!(news, News::Unavailable(_)) {
             return Ok(rules.targets[target].after_worker_save(&news).1);

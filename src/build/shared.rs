@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -12,17 +11,13 @@ use crate::digest::Key;
 use crate::store::{CacheDir, Entry};
 use crate::sync::{get_or_try_init, lock};
 use crate::worker::Pool;
-use crate::{Error, Reason, ReasonKind, Result, os};
-
-/// What a compiler may need for a large program.
-const MEMORY_PER_JOB: u64 = 768 << 20;
+use crate::{Reason, ReasonKind, Result};
 
 pub(crate) struct Shared {
     pub settings: Settings,
     pub memory: Memory,
     /// Empty until the folder could be opened, so that a passing error does not last.
     dir: OnceLock<Arc<CacheDir>>,
-    pool: OnceLock<Arc<Pool>>,
     #[cfg(feature = "remote")]
     remote: OnceLock<Option<crate::store::remote::Remote>>,
     has_warned_of_storage: AtomicBool,
@@ -35,7 +30,6 @@ impl Shared {
             settings,
             memory: Memory::default(),
             dir: OnceLock::new(),
-            pool: OnceLock::new(),
             #[cfg(feature = "remote")]
             remote: OnceLock::new(),
             has_warned_of_storage: AtomicBool::new(false),
@@ -44,12 +38,7 @@ impl Shared {
     }
 
     pub fn dir(&self) -> Result<&Arc<CacheDir>> {
-        let Settings { dir, namespace, max_size, allows_shared_dir, .. } = &self.settings;
-        get_or_try_init(&self.dir, || {
-            let no_home = || Error::unavailable("there is no home folder; set OPENCL_CACHE_DIR");
-            let root = dir.as_ref().ok_or_else(no_home)?.as_ref();
-            CacheDir::open(root, namespace.as_deref(), *max_size, *allows_shared_dir).map(Arc::new)
-        })
+        get_or_try_init(&self.dir, || self.settings.open_dir().map(Arc::new))
     }
 
     /// Words trouble with the folder as a reason, and warns the first time.
@@ -58,16 +47,6 @@ impl Shared {
             log::warn!("compiled programs cannot be saved: {trouble}");
         }
         Reason::new(ReasonKind::Storage, trouble)
-    }
-
-    pub fn pool(&self) -> &Arc<Pool> {
-        // Half, so that saves in the background leave room for the compiles that someone waits for.
-        self.pool.get_or_init(|| Arc::new(Pool::new(machine_jobs().div_ceil(2))))
-    }
-
-    /// Whether workers are saving in the background.
-    pub fn is_saving(&self) -> bool {
-        self.pool.get().is_some_and(|pool| pool.is_saving())
     }
 
     /// The entries for `key` in the prebuilt sources, in their order.
@@ -84,9 +63,7 @@ impl Shared {
     }
 
     pub fn flush(&self) {
-        if let Some(pool) = self.pool.get() {
-            pool.flush();
-        }
+        Pool::get().flush();
         #[cfg(feature = "remote")]
         if let Some(Some(remote)) = self.remote.get() {
             remote.flush();
@@ -106,6 +83,11 @@ impl Shared {
         self.remote()?.fetch(key)
     }
 
+    /// Whether what is saved here serves other machines too.
+    pub fn uploads(settings: &Settings) -> bool {
+        settings.remote.url.is_some() && settings.remote.signing_key.is_some()
+    }
+
     /// Shares an entry that has just been saved.
     pub fn upload(&self, key: Key) {
         if let (Some(remote), Ok(dir)) = (self.remote(), self.dir())
@@ -122,11 +104,9 @@ impl Shared {
         None
     }
 
-    pub fn upload(&self, _: Key) {}
-}
+    pub fn uploads(_: &Settings) -> bool {
+        false
+    }
 
-/// How many compiles the machine has cores and memory for.
-pub(crate) fn machine_jobs() -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    cores.min((os::memory_size() / MEMORY_PER_JOB) as usize).max(1)
+    pub fn upload(&self, _: Key) {}
 }

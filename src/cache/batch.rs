@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use std::sync::{Mutex, mpsc};
 use std::thread;
 
-use crate::build::machine_jobs;
 use crate::key::Identity;
 use crate::sync::lock;
-use crate::worker::compiler_stack;
+use crate::worker::{compiler_stack, machine_jobs};
 use crate::{Context, Program, ProgramCache, Request, Result};
 
 /// One more program of [`ProgramCache::build_all_with_progress`] is done.
@@ -92,8 +91,7 @@ impl ProgramCache {
         }
         let queue = Mutex::new(queue.into_iter());
         let build_next = || {
-            let (index, mut request) = lock(&queue).next()?;
-            request.settings.is_one_of_many = total > 1;
+            let (index, request) = lock(&queue).next()?;
             Some((index, self.build(&context, request)))
         };
 

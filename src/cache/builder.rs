@@ -138,9 +138,8 @@ impl Builder {
         self
     }
 
-    /// Keeps NVIDIA's machine code as well as its PTX: `OPENCL_CACHE_NATIVE`.
-    ///
-    /// **Experimental.** It rests on behaviour that NVIDIA does not document, and needs a worker.
+    /// Whether to keep NVIDIA's machine code as well as its PTX: `OPENCL_CACHE_NATIVE`. By default it
+    /// is kept, wherever there is a worker to test it.
     pub fn native_code(mut self, keep: bool) -> Self {
         self.settings.keeps_native_code = keep;
         self
@@ -207,7 +206,7 @@ impl Builder {
 
     /// Makes the cache. This cannot fail, and touches neither the disk nor a driver.
     pub fn build(self) -> ProgramCache {
-        ProgramCache { shared: Arc::new(Shared::new(self.settings)) }
+        ProgramCache { shared: Arc::new(Shared::new(self.settings)), unsaved: Arc::default() }
     }
 }
 

@@ -84,10 +84,11 @@ impl Program {
                 self.loaded_kernel(loaded, name, index.ok_or_else(no_such_kernel)?)
             }
             // The driver has the last word on a program that it built from source.
-            Body::Compiled(compiled) => compiled
-                .handle
-                .kernel(name)
-                .map_err(|error| index.map_or_else(no_such_kernel, |_| error)),
+            Body::Compiled(compiled) => {
+                self.hand_out(&mut lock(&self.0.usage));
+                let kernel = compiled.handle.kernel(name);
+                kernel.map_err(|error| index.map_or_else(no_such_kernel, |_| error))
+            }
         }
     }
 
@@ -133,7 +134,7 @@ impl Program {
     }
 
     /// Saves the program now: after [`Request::defer_save`](crate::Request::defer_save), or again
-    /// after its first launches, so that the code which PoCL generates at launch is kept too.
+    /// after further launches, so that the code which PoCL generates for them is kept too.
     ///
     /// With a worker this returns at once, and the worker rebuilds and saves. Without one it needs
     /// a program that was built from source.
@@ -146,8 +147,9 @@ impl Program {
     /// let program = cache.build(&context, Request::source("kernel void k() {}").defer_save())?;
     /// // The first launches go here.
     /// if program.report().reason().is_some() {
-    ///     assert_eq!(program.save(), SaveStatus::Saved);
+    ///     assert!(matches!(program.save(), SaveStatus::Saved | SaveStatus::Pending));
     /// }
+    /// # cache.flush();
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn save(&self) -> SaveStatus {
@@ -170,6 +172,7 @@ impl Program {
     ///     program = program.reject()?;
     /// }
     /// assert_eq!(program.report().origin(), Origin::Source);
+    /// # cache.flush();
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn reject(&self) -> Result<Self> {
@@ -186,7 +189,7 @@ impl Program {
     ///
     /// Kernels that are created from the raw handle get no canary.
     pub fn as_raw(&self) -> *mut c_void {
-        lock(&self.0.usage).is_handed_out = true;
+        self.hand_out(&mut lock(&self.0.usage));
         match &self.current().built.body {
             Body::Compiled(compiled) => compiled.handle.as_raw(),
             Body::Loaded(loaded) => loaded.handle.as_raw(),
@@ -210,8 +213,14 @@ impl Program {
                 return self.0.replacement.get_or_init(|| replacement).kernel(name);
             }
         }
-        usage.is_handed_out = true;
+        self.hand_out(&mut usage);
         kernel
+    }
+
+    fn hand_out(&self, usage: &mut Usage) {
+        if !std::mem::replace(&mut usage.is_handed_out, true) {
+            build::refresh_after_use(&self.0.shared, &self.0.request, &self.current().built);
+        }
     }
 
     fn current(&self) -> &Inner {

@@ -1,10 +1,14 @@
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::program::Program;
-use crate::build::{self, Build, Executor, Prepared, Scope, Shared};
-use crate::{Context, DeviceReport, Mode, Reason, Request, Result};
+use crate::build::{self, Build, Executor, FollowUp, Prepared, RequestSettings, Scope, Shared};
+use crate::digest::Key;
+use crate::spec::ProgramSpec;
+use crate::sync::lock;
+use crate::{Context, Device, DeviceReport, Mode, Reason, Request, Result};
 
 /// Builds OpenCL programs, and keeps their binaries for the next start.
 ///
@@ -12,6 +16,8 @@ use crate::{Context, DeviceReport, Mode, Reason, Request, Result};
 #[derive(Clone)]
 pub struct ProgramCache {
     pub(super) shared: Arc<Shared>,
+    /// The programs whose slow saves have been put off, by their keys.
+    pub(super) unsaved: Arc<Mutex<BTreeMap<Key, (Device, ProgramSpec)>>>,
 }
 
 impl ProgramCache {
@@ -55,6 +61,12 @@ impl ProgramCache {
         if let Ok(dir) = dir {
             dir.count(report.reason().map(Reason::kind), report.time_saved());
         }
+        for (target, follow_up) in &built.follow_ups {
+            if let FollowUp::SaveOnFlush = follow_up {
+                let unsaved = (request.targets[*target].device.clone(), request.spec.clone());
+                lock(&self.unsaved).insert(request.rules.targets[*target].keys.key, unsaved);
+            }
+        }
         Ok(program(built))
     }
 
@@ -68,6 +80,7 @@ impl ProgramCache {
     /// # let cache = ProgramCache::builder().dir(folder.path()).build();
     /// let tiled = |size| Request::source("kernel void k() {}").define("TILE", size);
     /// cache.build(&context, tiled(16))?;
+    /// # cache.flush();
     /// let devices = cache.explain(&context, tiled(32))?;
     /// assert_eq!(devices[0].reason().unwrap().to_string(), "options changed: -DTILE=16 to -DTILE=32");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -87,12 +100,32 @@ impl ProgramCache {
         self.shared.settings.mode_for(None)
     }
 
-    /// Waits for the saves and uploads that are under way in the background.
+    /// Finishes all saving now, and waits for it.
     ///
-    /// A worker finishes its save after the application has exited too, so this is for a job that
+    /// That covers the saves in this process's workers, this cache's uploads, and the slow saves
+    /// that it has put off for want of a worker. On PoCL the entries of the programs in use get the
+    /// code of their launches so far, so call it after those.
+    ///
+    /// A worker finishes its saves after the application has exited too, so this is for a job that
     /// is about to pack the folder, to upload, or to take its container down with it.
     pub fn flush(&self) {
+        let unsaved = std::mem::take(&mut *lock(&self.unsaved));
+        for (device, spec) in unsaved.into_values() {
+            if let Err(error) = self.save_now(device, spec) {
+                log::warn!("a program whose save was put off cannot be built again: {error}");
+            }
+        }
         self.shared.flush();
+    }
+
+    /// The driver's own cache makes this build quick.
+    fn save_now(&self, device: Device, spec: ProgramSpec) -> Result<()> {
+        let settings =
+            RequestSettings { mode: Some(Mode::On), insists_on_save: true, ..Default::default() };
+        let request =
+            Prepared::new(&self.shared.settings, Context::new(&[device])?, spec, &settings)?;
+        let executor = Executor::new(Scope::new(&self.shared, &request), None, Instant::now());
+        build::run(Build::new(&request.rules), executor).map(drop)
     }
 
     fn prepare(&self, context: Context, mut request: Request) -> Result<Prepared> {

@@ -92,6 +92,10 @@ functions! {
     6 clRetainContext(context: Handle) -> i32;
     7 clReleaseContext(context: Handle) -> i32;
     8 clGetContextInfo(context: Handle, query: u32, size: usize, value: *mut c_void, written: *mut usize) -> i32;
+    9 clCreateCommandQueue(context: Handle, device: Handle, properties: u64, status: *mut i32) -> Handle;
+    11 clReleaseCommandQueue(queue: Handle) -> i32;
+    14 clCreateBuffer(context: Handle, flags: u64, size: usize, bytes: *mut c_void, status: *mut i32) -> Handle;
+    18 clReleaseMemObject(buffer: Handle) -> i32;
     26 clCreateProgramWithSource(context: Handle, count: u32, texts: *const *const c_char, lengths: *const usize, status: *mut i32) -> Handle;
     27 clCreateProgramWithBinary(context: Handle, count: u32, devices: *const Handle, lengths: *const usize, binaries: *const *const u8, statuses: *mut i32, status: *mut i32) -> Handle;
     29 clReleaseProgram(program: Handle) -> i32;
@@ -101,8 +105,11 @@ functions! {
     34 clCreateKernel(program: Handle, name: *const c_char, status: *mut i32) -> Handle;
     36 clRetainKernel(kernel: Handle) -> i32;
     37 clReleaseKernel(kernel: Handle) -> i32;
+    38 clSetKernelArg(kernel: Handle, index: u32, size: usize, value: *const c_void) -> i32;
     39 clGetKernelInfo(kernel: Handle, query: u32, size: usize, value: *mut c_void, written: *mut usize) -> i32;
     40 clGetKernelWorkGroupInfo(kernel: Handle, device: Handle, query: u32, size: usize, value: *mut c_void, written: *mut usize) -> i32;
+    48 clEnqueueReadBuffer(queue: Handle, buffer: Handle, blocks: u32, offset: usize, size: usize, bytes: *mut c_void, count: u32, awaited: *const Handle, event: *mut Handle) -> i32;
+    59 clEnqueueNDRangeKernel(queue: Handle, kernel: Handle, dimensions: u32, offset: *const usize, items: *const usize, group: *const usize, count: u32, awaited: *const Handle, event: *mut Handle) -> i32;
     94 clRetainDevice(device: Handle) -> i32;
     95 clReleaseDevice(device: Handle) -> i32;
     98 clCompileProgram(program: Handle, count: u32, devices: *const Handle, options: *const c_char, header_count: u32, headers: *const Handle, names: *const *const c_char, notify: Notify, data: *mut c_void) -> i32;

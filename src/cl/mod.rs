@@ -13,6 +13,7 @@ mod codes;
 mod context;
 mod device;
 mod kernel;
+mod launch;
 mod program;
 
 pub(crate) use api::{is_in_layer, use_dispatch_table};

@@ -35,6 +35,9 @@ pub(crate) enum Change {
     Proven(Proof),
     /// The entry has this size, which is too large to keep.
     Oversize(u64),
+    SavePutOff,
+    /// Whether the driver's machine code has passed its test.
+    Probed(bool),
 }
 
 impl CrashHistory {
@@ -66,6 +69,12 @@ impl CrashHistory {
             Change::CacheBuster(cache_buster) => self.own.cache_buster = cache_buster,
             Change::Proven(proof) => self.own.set_proof(Some(proof)),
             Change::Oversize(size) => self.own.oversize = size,
+            Change::SavePutOff => {
+                self.own.amend(|own| own.saves_put_off = own.saves_put_off.saturating_add(1))
+            }
+            Change::Probed(is_sound) => {
+                self.driver.amend(|driver| driver.is_native_code_sound = Some(is_sound))
+            }
         }
     }
 }

@@ -69,8 +69,18 @@ pub(crate) struct Record {
     pub cache_buster: Option<u64>,
     /// The size of an entry that was too large to keep, so that it is not made again in vain.
     pub oversize: u64,
-    /// A binary that only version 0.1.0 has proven is proven again.
-    proof: Appended<Proof>,
+    additions: Appended<Additions>,
+}
+
+/// What version 0.1.0 does not know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Additions {
+    /// A binary that only that version has proven is proven again.
+    proof: Option<Proof>,
+    /// How many source builds have put off a slow save.
+    pub saves_put_off: u32,
+    /// For a driver, whether a test kernel gave the same results as machine code as from source.
+    pub is_native_code_sound: Option<bool>,
 }
 
 /// Says that a binary was loaded, and each of its kernels created and compared with the source
@@ -143,13 +153,23 @@ impl Record {
 
     /// The proof of the binary that has this checksum.
     pub fn proof_of(&self, checksum: u64) -> Option<Proof> {
-        self.proof.0.filter(|proof| proof.checksum == checksum)
+        self.additions().proof.filter(|proof| proof.checksum == checksum)
     }
 
     pub(super) fn set_proof(&mut self, proof: Option<Proof>) {
         self.short_proof =
             proof.map(|proof| (proof.checksum, proof.differences.loses_argument_names));
-        self.proof = Appended(proof);
+        self.amend(|additions| additions.proof = proof);
+    }
+
+    pub fn additions(&self) -> Additions {
+        self.additions.0.unwrap_or_default()
+    }
+
+    pub(super) fn amend(&mut self, change: impl FnOnce(&mut Additions)) {
+        let mut additions = self.additions();
+        change(&mut additions);
+        self.additions = Appended(Some(additions).filter(|new| *new != Additions::default()));
     }
 
     /// When `step` will be tried again in `place`. `None`: not by itself.
@@ -164,15 +184,21 @@ impl Record {
     }
 
     pub fn has_failures(&self) -> bool {
-        self.steps.iter().any(|failures| !failures.latest.is_empty())
+        self.steps.iter().any(|failures| !failures.latest.is_empty()) || self.has_failed_probe()
     }
 
     pub fn has_verdict(&self, now: u64) -> bool {
         self.steps.iter().any(|failures| failures.remaining(Place::Application, now) != Some(0))
+            || self.has_failed_probe()
+    }
+
+    pub fn has_failed_probe(&self) -> bool {
+        self.additions().is_native_code_sound == Some(false)
     }
 
     pub fn forget_failures(&mut self) {
         self.steps = Default::default();
+        self.amend(|additions| _ = additions.is_native_code_sound.take_if(|is_sound| !*is_sound));
     }
 
     pub(super) fn succeed(&mut self, step: Step, place: Place) {
@@ -310,7 +336,7 @@ mod tests {
                 failures(Evidence::Refusal, Some(DAY)),
             ],
             short_proof: Some((5, true)),
-            proof: Appended(None),
+            additions: Appended(None),
             compiled_in_worker: true,
             cache_buster: Some(6),
             oversize: 8,
@@ -325,7 +351,7 @@ mod tests {
         differences.loses_argument_names = true;
         proven.set_proof(Some(Proof { checksum: 5, differences }));
         let bytes = frame::encode(KEY, &[], &proven);
-        assert_eq!(bytes[24..], [&fixture[24..], &[5, 4, 1, 0]].concat());
+        assert_eq!(bytes[24..], [&fixture[24..], &[1, 5, 4, 1, 0, 0, 0]].concat());
         assert_eq!(frame::decode::<Record>(KEY, &bytes).unwrap().value, proven);
     }
 

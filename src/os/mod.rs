@@ -14,10 +14,13 @@ compile_error!(
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
 
+#[cfg_attr(not(target_os = "linux"), path = "plain_listing.rs")]
+mod listing;
 mod types;
 #[cfg_attr(not(target_os = "linux"), path = "no_watcher.rs")]
 mod watcher;
 
+pub(crate) use listing::list_from;
 pub(crate) use system::*;
 pub(crate) use types::*;
 pub(crate) use watcher::NameWatcher;

@@ -47,6 +47,13 @@ pub(crate) struct Listed {
     pub last_used: SystemTime,
 }
 
+impl Listed {
+    fn new(key: Key, metadata: &Metadata) -> Option<Self> {
+        let last_used = metadata.modified().ok().filter(|_| metadata.is_file())?;
+        Some(Self { key, size: disk_size(metadata.len()), last_used })
+    }
+}
+
 /// The user may have pointed `root` at anything, so all that is ours lies in one folder inside it.
 pub(crate) struct CacheDir {
     root: PathBuf,
@@ -117,13 +124,13 @@ impl CacheDir {
     pub fn list(&self, bucket: Bucket) -> impl Iterator<Item = Listed> {
         children(&self.bucket(bucket)).filter_map(|file| {
             let key = Digest::parse(file.file_name().to_str()?)?;
-            let metadata = file.metadata().ok().filter(Metadata::is_file)?;
-            Some(Listed {
-                key,
-                size: disk_size(metadata.len()),
-                last_used: metadata.modified().ok()?,
-            })
+            Listed::new(key, &file.metadata().ok()?)
         })
+    }
+
+    /// One such file.
+    pub(super) fn stat(&self, bucket: Bucket, key: Key) -> Option<Listed> {
+        Listed::new(key, &fs::symlink_metadata(self.path(bucket, key)).ok()?)
     }
 
     pub fn remove(&self, bucket: Bucket, key: Key) {

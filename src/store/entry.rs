@@ -41,6 +41,8 @@ pub(crate) struct Supplement {
     pub answers: Vec<u8>,
     /// False for a link of loaded parts, whose answers may not be those of a source build.
     pub are_answers_exact: bool,
+    /// Whether the binary was taken again after the program's launches.
+    pub is_refreshed: bool,
 }
 
 fn in_one_piece<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
@@ -81,6 +83,10 @@ impl Entry {
 
     pub fn has_exact_answers(&self) -> bool {
         self.metadata.supplement.get().is_some_and(|supplement| supplement.are_answers_exact)
+    }
+
+    pub fn is_refreshed(&self) -> bool {
+        self.metadata.supplement.get().is_some_and(|supplement| supplement.is_refreshed)
     }
 
     /// The name of a part of the driver in which the entry's maker differed from `ours`.
@@ -143,10 +149,11 @@ pub(super) mod tests {
             attested: vec![("a".to_owned(), KEY)],
             answers: vec![1, 200],
             are_answers_exact: true,
+            is_refreshed: false,
         };
         let metadata = Metadata { supplement: Appended(Some(supplement)), ..sample(KEY).metadata };
         let entry = Entry::new(KEY, b"machine code", &metadata).unwrap();
-        let appended = [&b"\x02-w\x01\x01a"[..], &KEY.0, &[2, 1, 200, 1]].concat();
+        let appended = [&b"\x02-w\x01\x01a"[..], &KEY.0, &[2, 1, 200, 1, 0]].concat();
         assert_eq!(entry.bytes()[24..], [&FIXTURE[24..], &appended].concat());
         assert_eq!(entry.metadata, metadata);
 

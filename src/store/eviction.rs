@@ -1,35 +1,24 @@
-//! Writing to the folder, and keeping it within its limit.
+//! Keeping the folder within its limit.
 //!
-//! Writers take turns and add to a running total. Only when that passes the limit is the folder
-//! listed, and then a tenth of the limit is freed, so a write costs the same at any size.
+//! A write that needs room does not list the whole folder. It goes on from where the last one stopped,
+//! looks at a *window* of keys, and removes the least recently used among those. Keys are hashes, so a
+//! window is a fair sample. A small folder fits in one.
 
-use std::collections::HashMap;
-use std::fs::{self, DirEntry};
-use std::io::Write;
-use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::dir::children;
-use super::frame::{self, Stored, disk_size};
-use super::{Bucket, CacheDir, LockedFile, Slots};
-use crate::Result;
+use super::litter::believable;
+use super::usage::{Count, Usage};
+use super::{Bucket, CacheDir};
 use crate::digest::{Digest, Key};
-use crate::error::AtPath;
-use crate::files::{check_write_size, replace, temporary_file};
-use crate::random::random;
-use crate::sync::poll;
+use crate::os;
 
-/// How long a writer waits for one that is stopped, before it goes ahead uncounted.
-const TURN_LIMIT: Duration = Duration::from_secs(5);
-const HOUR: Duration = Duration::from_secs(3600);
-/// How far a file server's clock may be ahead of ours.
-const CLOCK_SKEW: Duration = Duration::from_secs(300);
-/// How often a folder below its limit is cleared of litter.
-const TIDY_EVERY: Duration = Duration::from_secs(24 * 3600);
-/// How long the canaries of a host that has not come back are kept.
-const HOST_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
-const FILE_PREFIX: &str = "incoming-";
-const FOLDER_PREFIX: &str = "scratch-";
+const BUCKETS: [Bucket; 3] = [Bucket::Entries, Bucket::Records, Bucket::History];
+/// How many names a window has.
+const WINDOW: usize = 512;
+/// How many keys a write may remove beyond its own need, so that the next writes need not look.
+const SPARE: usize = 32;
 
 /// What upkeep took out of the cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,182 +39,133 @@ impl Removed {
     }
 }
 
-/// The turn to write. It only keeps the total right: every write is atomic without it.
-pub(crate) struct Writer<'a> {
-    folder: &'a CacheDir,
-    usage: Option<LockedFile>,
+/// A key's files, which stay and go together.
+struct Group {
+    key: Key,
+    last_used: SystemTime,
+    /// By [`BUCKETS`].
+    sizes: [Option<u64>; 3],
+    /// The part of them that is in the present count.
+    counted: u64,
 }
 
-impl CacheDir {
-    pub fn writer(&self) -> Writer<'_> {
-        let path = self.ours.join("usage");
-        let usage = poll(TURN_LIMIT, || self.try_lock_file(&path).transpose()).and_then(Result::ok);
-        Writer { folder: self, usage }
-    }
+/// Removes what was last used before `cutoff`, and then the least recently used until at most `target`
+/// bytes are left. Also returns how many are left.
+pub(super) fn evict(folder: &CacheDir, target: u64, cutoff: Option<SystemTime>) -> (Removed, u64) {
+    let names = BUCKETS.into_iter().flat_map(|bucket| os::list_from(&folder.bucket(bucket), 0));
+    let keys: HashSet<_> = names.filter_map(|(name, _)| Digest::parse(name.to_str()?)).collect();
+    let mut groups: Vec<_> = keys.into_iter().map(Group::reader(folder)).collect();
+    groups.sort_unstable_by_key(|group| group.last_used);
 
-    /// A new private folder, which upkeep collects if its owner dies.
-    pub fn scratch(&self, name: Option<&str>) -> std::io::Result<tempfile::TempDir> {
-        let parent = self.bucket(Bucket::Temporary);
-        self.creating_in(&parent, || scratch_in(&parent, name))
-    }
-}
-
-/// A private folder with a name that others can predict, or else with a random one.
-pub(crate) fn scratch_in(parent: &Path, name: Option<&str>) -> std::io::Result<tempfile::TempDir> {
-    let prefix = format!("{FOLDER_PREFIX}opencl-{}", name.unwrap_or_default());
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    builder.prefix(&prefix);
-    let named = name.and_then(|_| builder.clone().rand_bytes(0).tempdir_in(parent).ok());
-    named.map_or_else(|| builder.tempdir_in(parent), Ok)
-}
-
-impl Writer<'_> {
-    pub fn put_value<T: Stored>(&self, bucket: Bucket, key: Key, value: &T) -> Result<()> {
-        self.put(bucket, key, &frame::encode(key, &[], value))
-    }
-
-    pub fn put(&self, bucket: Bucket, key: Key, bytes: &[u8]) -> Result<()> {
-        let folder = self.folder;
-        check_write_size(bytes.len() as u64).at(&folder.bucket(bucket))?;
-        self.make_room(disk_size(bytes.len() as u64));
-
-        let (temporary, destination) = (folder.bucket(Bucket::Temporary), folder.bucket(bucket));
-        let create = || temporary_file(&temporary, FILE_PREFIX);
-        let mut file = folder.creating_in(&temporary, create).at(&temporary)?;
-        // Not synced: what a power cut leaves half written fails its checksum.
-        if let Err(error) = file.as_file_mut().write_all(bytes) {
-            self.remove_litter();
-            return Err(error).at(&temporary);
+    let (mut left, mut removed) = (groups.iter().map(Group::size).sum(), Removed::default());
+    for group in groups {
+        if left <= target && cutoff.is_none_or(|cutoff| group.last_used >= cutoff) {
+            break;
         }
-        let mut file = file.into_temp_path();
-        folder.share(&file);
-        folder
-            .creating_in(&destination, || replace(&file, &folder.path(bucket, key)))
-            .at(&destination)?;
-        file.disable_cleanup(true);
-        Ok(())
+        if group.remove(folder) {
+            removed.entries += u64::from(group.sizes[0].is_some());
+            removed.bytes += group.size();
+            left -= group.size();
+        }
     }
+    (removed, left)
+}
 
-    /// Removes litter, what was last used before `cutoff`, and then the least recently used until
-    /// at most `target` bytes are left.
-    pub fn evict(&self, target: u64, cutoff: Option<SystemTime>) -> Removed {
-        self.remove_litter();
-        // A key's entry and record stay and go together.
-        let mut groups: HashMap<Key, (SystemTime, u64, Vec<Bucket>)> = HashMap::new();
-        for bucket in [Bucket::Entries, Bucket::Records, Bucket::History] {
-            for file in self.folder.list(bucket) {
-                let (last_used, size, buckets) =
-                    groups.entry(file.key).or_insert((UNIX_EPOCH, 0, Vec::new()));
-                *last_used = believable(file.last_used).max(*last_used);
-                *size += file.size;
-                buckets.push(bucket);
+/// Counts on by a window, and makes room for `size` bytes. The work grows with `size`, and not with
+/// the folder. So a folder that is far over its limit comes down with each write, not at once.
+pub(super) fn make_room(folder: &CacheDir, usage: &mut Usage, size: u64) {
+    let (limit, mut freed, mut spare) = (folder.limit, 0, SPARE);
+    let is_full = |usage: &Usage| usage.total.saturating_add(size) > limit;
+    loop {
+        let (mut groups, is_whole) = next_window(folder, usage);
+        if !is_full(usage) {
+            return;
+        }
+        groups.sort_unstable_by_key(|group| group.last_used);
+        if !is_whole {
+            // The others may be among the most recently used of all.
+            groups.truncate(groups.len().div_ceil(8));
+        }
+        let freed_before = freed;
+        for group in groups {
+            if !is_full(usage) && usage.total <= limit - limit / 10 {
+                return;
+            }
+            if freed >= size && !is_whole {
+                let Some(fewer) = spare.checked_sub(1) else { return };
+                spare = fewer;
+            }
+            if group.remove(folder) {
+                freed += group.size();
+                usage.total = usage.total.saturating_sub(group.size());
+                usage.count.bytes = usage.count.bytes.saturating_sub(group.counted);
             }
         }
-        let mut groups: Vec<_> = groups.into_iter().collect();
-        groups.sort_unstable_by_key(|(_, (last_used, ..))| *last_used);
+        if freed >= size || freed == freed_before || !is_full(usage) {
+            return;
+        }
+    }
+}
 
-        let total: u64 = groups.iter().map(|(_, (_, size, _))| size).sum();
-        let mut removed = Removed::default();
-        for (key, (last_used, size, buckets)) in groups {
-            if total - removed.bytes <= target && cutoff.is_none_or(|cutoff| last_used >= cutoff) {
+/// The next window's groups, and whether they are all that there are.
+fn next_window(folder: &CacheDir, usage: &mut Usage) -> (Vec<Group>, bool) {
+    let (mut groups, mut room) = (HashMap::<Key, Group>::new(), WINDOW);
+    let read = Group::reader(folder);
+    let mut is_from_start = usage.count == Count::default();
+    while room > 0 {
+        let index = usage.count.bucket as usize;
+        let Some(&bucket) = BUCKETS.get(index) else {
+            *usage = Usage::just_counted(usage.count.bytes);
+            groups.values_mut().for_each(|group| group.counted = 0);
+            if std::mem::replace(&mut is_from_start, true) {
                 break;
             }
-            let is_gone = |&bucket: &Bucket| fs::remove_file(self.folder.path(bucket, key)).is_ok();
-            if buckets.iter().all(is_gone) {
-                removed.entries += u64::from(buckets.contains(&Bucket::Entries));
-                removed.bytes += size;
-            }
-        }
-        self.set_usage(total - removed.bytes, SystemTime::now());
-        removed
-    }
-
-    fn make_room(&self, size: u64) {
-        let limit = self.folder.limit;
-        let Some((total, tidied)) = self.usage() else {
-            // With no total to go by, chance spreads the listings as thinly as a total would.
-            if random() % (limit / 20 + 1) < size {
-                self.evict(limit - limit / 10, None);
-            }
-            return;
+            continue;
         };
-        if total.saturating_add(size) > limit {
-            self.evict((limit - limit / 10).min(limit.saturating_sub(size)), None);
-        } else if !tidied.elapsed().is_ok_and(|age| age < TIDY_EVERY) {
-            self.evict(limit - size, None);
-        } else {
-            return self.set_usage(total + size, tidied);
+        for (name, next) in os::list_from(&folder.bucket(bucket), usage.count.position).take(room) {
+            (room, usage.count.position) = (room - 1, next);
+            let Some(key) = name.to_str().and_then(Digest::parse) else { continue };
+            let group = groups.entry(key).or_insert_with(|| read(key));
+            group.counted = group.sizes[..=index].iter().flatten().sum();
+            usage.count.bytes = usage.count.bytes.saturating_add(group.sizes[index].unwrap_or(0));
         }
-        if let Some((total, tidied)) = self.usage() {
-            self.set_usage(total.saturating_add(size), tidied);
-        }
-    }
-
-    /// The total size, and when the folder was last listed.
-    fn usage(&self) -> Option<(u64, SystemTime)> {
-        let both = u128::from_le_bytes(self.usage.as_ref()?.read().ok()?);
-        let tidied = UNIX_EPOCH.checked_add(Duration::from_secs((both >> 64) as u64));
-        Some((both as u64, tidied.unwrap_or(UNIX_EPOCH)))
-    }
-
-    fn set_usage(&self, total: u64, tidied: SystemTime) {
-        let seconds = tidied.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        if let Some(usage) = &self.usage {
-            // A total that cannot be written is made right by the next listing.
-            let _ = usage.write(&(u128::from(seconds) << 64 | u128::from(total)).to_le_bytes());
+        if room > 0 {
+            (usage.count.bucket, usage.count.position) = (usage.count.bucket + 1, 0);
         }
     }
-
-    /// Removes what dead processes left.
-    fn remove_litter(&self) {
-        for file in children(&self.folder.bucket(Bucket::Temporary)) {
-            let name = file.file_name().to_string_lossy().into_owned();
-            // Nobody else writes a file during our turn.
-            if name.starts_with(FILE_PREFIX) && (self.usage.is_some() || is_older(&file, HOUR)) {
-                let _ = fs::remove_file(file.path());
-            } else if name.starts_with(FOLDER_PREFIX) && is_older(&file, 12 * HOUR) {
-                let _ = fs::remove_dir_all(file.path());
-            }
-        }
-        for path in children(&self.folder.bucket(Bucket::Locks)).map(|file| file.path()) {
-            let is_ours = path.file_stem().and_then(|stem| Digest::parse(stem.to_str()?)).is_some();
-            if let Some(Ok(Some(free))) = is_ours.then(|| LockedFile::try_open(&path))
-                && !free.is_deleted()
-            {
-                free.delete();
-            }
-        }
-        let hosts = children(&self.folder.bucket(Bucket::Running)).map(|host| host.path());
-        for host in hosts.filter(|host| *host != self.folder.running()) {
-            for slot in Slots::new(self.folder, host.clone())
-                .files()
-                .filter(|slot| is_older(slot, HOST_MEMORY))
-            {
-                let _ = fs::remove_file(slot.path());
-            }
-            let _ = fs::remove_dir(host);
-        }
-    }
+    (groups.into_values().collect(), room > 0)
 }
 
-/// A time in the future comes from a clock that once ran ahead. Whatever is in use has been given
-/// a true time since, so such a file counts as older than all others.
-fn believable(time: SystemTime) -> SystemTime {
-    if time.elapsed().is_err_and(|ahead| ahead.duration() > CLOCK_SKEW) { UNIX_EPOCH } else { time }
-}
+impl Group {
+    fn reader(folder: &CacheDir) -> impl Fn(Key) -> Self {
+        // Behind a link, files with these names would be somebody else's.
+        let buckets = BUCKETS.map(|bucket| (!folder.bucket(bucket).is_symlink()).then_some(bucket));
+        move |key| {
+            let files = buckets.map(|bucket| folder.stat(bucket?, key));
+            let times = files.iter().flatten().map(|file| believable(file.last_used));
+            let last_used = times.max().unwrap_or(UNIX_EPOCH);
+            Self { key, last_used, sizes: files.map(|file| Some(file?.size)), counted: 0 }
+        }
+    }
 
-fn is_older(file: &DirEntry, age: Duration) -> bool {
-    let modified = file.metadata().and_then(|metadata| metadata.modified());
-    modified.is_ok_and(|time| believable(time).elapsed().is_ok_and(|elapsed| elapsed > age))
+    fn size(&self) -> u64 {
+        self.sizes.iter().flatten().sum()
+    }
+
+    fn remove(&self, folder: &CacheDir) -> bool {
+        let mut present = BUCKETS.into_iter().zip(self.sizes).filter(|(_, size)| size.is_some());
+        present.all(|(bucket, _)| fs::remove_file(folder.path(bucket, self.key)).is_ok())
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    use crate::digest::Digest;
+
     const BLOCK: u64 = 4096;
+    const HOUR: std::time::Duration = std::time::Duration::from_secs(3600);
 
     fn key(number: u64) -> Key {
         Digest::of(number.to_le_bytes())
@@ -279,5 +219,55 @@ mod tests {
             folder.path(Bucket::Records, key(1)).exists()
                 && folder.path(Bucket::Entries, key(1)).exists()
         );
+    }
+
+    /// A folder of one-block entries that no writer has counted. A lower number is an older entry.
+    fn filled(root: &std::path::Path, entries: u64, room: u64) -> CacheDir {
+        let folder = CacheDir::open(root, None, room * BLOCK, false).unwrap();
+        fs::create_dir(folder.bucket(Bucket::Entries)).unwrap();
+        for number in 0..entries {
+            let file = fs::File::create(folder.path(Bucket::Entries, key(number))).unwrap();
+            file.set_len(1).unwrap();
+            file.set_modified(SystemTime::now() - (entries - number) as u32 * HOUR).unwrap();
+        }
+        folder
+    }
+
+    #[test]
+    fn a_write_to_a_large_folder_removes_few_and_spares_those_in_use() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = filled(root.path(), 2000, 2000);
+        folder.writer().evict(u64::MAX, None);
+        let mut before = 2000;
+        for number in 2000..2600 {
+            folder.writer().put(Bucket::Entries, key(number), b"x").unwrap();
+            let after = fs::read_dir(folder.bucket(Bucket::Entries)).unwrap().count();
+            assert!(after <= 2000 && after + SPARE >= before, "from {before} to {after}");
+            before = after;
+        }
+        assert!(before > 1700, "{before}");
+        assert!((1400..2600).all(|number| folder.path(Bucket::Entries, key(number)).exists()));
+    }
+
+    #[test]
+    fn a_large_folder_that_is_over_its_limit_unknown_to_writers_comes_down_in_steps() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = filled(root.path(), 2000, 1000);
+        let sizes: Vec<_> = (2000..2100)
+            .map(|number| {
+                folder.writer().put(Bucket::Entries, key(number), b"x").unwrap();
+                fs::read_dir(folder.bucket(Bucket::Entries)).unwrap().count()
+            })
+            .collect();
+        assert!(sizes[0] > 1900 && (800..=1000).contains(&sizes[99]), "{sizes:?}");
+    }
+
+    #[test]
+    fn a_large_write_frees_all_the_room_that_it_needs() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = filled(root.path(), 1000, 1000);
+        folder.writer().evict(u64::MAX, None);
+        folder.writer().put(Bucket::Entries, key(1000), &vec![1; 900 * BLOCK as usize]).unwrap();
+        assert!(folder.list(Bucket::Entries).map(|file| file.size).sum::<u64>() <= 1000 * BLOCK);
     }
 }

@@ -5,10 +5,20 @@ use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::dir::children;
 use super::{Bucket, CacheDir};
-use crate::digest::Key;
+use crate::digest::{Digest, Key};
 use crate::files::{check_write_size, once_free};
 use crate::os;
+use crate::random::random;
+use crate::sync::poll;
+
+/// The lock that a worker holds on a key until its save is over.
+pub(crate) const SAVE_LOCK: &str = "save";
+/// The lock that a worker holds, under a random name, while it has saves to come.
+const QUEUE_LOCK: &str = "queue";
+/// How long to wait for such workers, which may be stopped or never run out of work.
+const WORKER_PATIENCE: Duration = Duration::from_secs(1800);
 
 /// A locked file that may hold one small value of fixed size.
 pub(crate) struct LockedFile {
@@ -36,10 +46,8 @@ impl LockedFile {
     pub fn read<const N: usize>(&self) -> io::Result<[u8; N]> {
         let mut value = [0; N];
         (&self.file).rewind()?;
-        match (&self.file).read_exact(&mut value) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok([0; N]),
-            result => result.map(|()| value),
-        }
+        // A file gives all that it has in one read.
+        (&self.file).read(&mut value).map(|_| value)
     }
 
     /// Writes in place, so that it needs no space on a disk that has filled up since.
@@ -97,6 +105,24 @@ impl CacheDir {
             Ok(Some(file)) if !file.is_deleted() => LockState::Abandoned,
             _ => LockState::Free,
         }
+    }
+
+    /// Tells other processes that saves are to come, for as long as the lock lives.
+    pub fn mark_queue(&self) -> Option<KeyLock> {
+        self.try_lock(Digest::of(random().to_le_bytes()), QUEUE_LOCK).ok()?
+    }
+
+    /// Waits for the saves that the workers of any process have under way or queued now.
+    pub fn await_saves(&self) {
+        let is_a_workers = |path: &PathBuf| {
+            path.extension().is_some_and(|end| end == SAVE_LOCK || end == QUEUE_LOCK)
+        };
+        let locks = children(&self.bucket(Bucket::Locks)).map(|file| file.path());
+        let mut held: Vec<_> = locks.filter(is_a_workers).collect();
+        poll(WORKER_PATIENCE, || {
+            held.retain(|path| matches!(LockedFile::try_open(path), Ok(None)));
+            held.is_empty().then_some(())
+        });
     }
 
     /// Locks a file, and creates it if need be. `None` if it is held.

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::deadline::TimeLimit;
 use super::jobs::{Job, Reply};
-use super::process::{Launch, Process};
+use super::launch::Launch;
+use super::process::Process;
+use super::protocol::Message;
 use super::supervisor::{News, Supervisor};
 use crate::sync::lock;
 
@@ -59,7 +61,7 @@ impl Worker {
     /// Hands an idle worker a job.
     pub(super) fn begin(&mut self, job: &Job) {
         self.process.clear_output();
-        self.process.inbox.send(job);
+        self.process.inbox.send(&Message::Job(job));
     }
 
     /// Waits for the next news of the current job.

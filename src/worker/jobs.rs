@@ -11,6 +11,9 @@ use crate::query::Differences;
 use crate::reason::SentReason;
 use crate::spec::ProgramSpec;
 
+/// How long a refresh waits for a program's launches, unless the application ends or flushes first.
+const TIME_FOR_LAUNCHES: Duration = Duration::from_secs(60);
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Job {
     /// The cache's settings, with the request's mode and time limit.
@@ -52,6 +55,8 @@ pub(crate) struct CompileJob {
     pub cache_buster: Option<u64>,
     /// Whether a link may use the cached objects of its parts.
     pub uses_objects: bool,
+    /// Whether to save NVIDIA's machine code too.
+    pub makes_native_code: bool,
 }
 
 /// A save in the background compiles again, which the driver's own cache makes quick. The time
@@ -65,6 +70,18 @@ pub(crate) enum Saving {
     IfMissing(Duration),
     /// In the background, after any save that is under way.
     Replace(Duration),
+    /// In the background, once the program has been launched, to add PoCL's code for those launches
+    /// to an entry that exists.
+    Refresh,
+}
+
+/// A worker does only one kind of job, so that none waits behind a less urgent one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    /// The application waits for it.
+    Foreground,
+    Saver,
+    Refresher,
 }
 
 /// Whether other saves may queue up behind one.
@@ -114,18 +131,33 @@ pub(crate) enum Reply {
 }
 
 impl Job {
-    /// Whether the application waits for no part of it.
-    pub fn is_background(&self) -> bool {
-        matches!(&self.task, Task::Compile(job) if job.saving.first_compile_time().is_some())
+    pub fn role(&self) -> Role {
+        match &self.task {
+            Task::Compile(job) => job.saving.role(),
+            Task::Try { .. } => Role::Foreground,
+        }
+    }
+
+    /// How long the worker waits before it begins.
+    pub fn delay(&self) -> Duration {
+        if self.role() == Role::Refresher { TIME_FOR_LAUNCHES } else { Duration::ZERO }
+    }
+
+    pub fn makes_native_code(&self) -> bool {
+        matches!(&self.task, Task::Compile(job) if job.makes_native_code)
     }
 }
 
 impl Saving {
-    /// `None` unless the save is in the background.
-    pub fn first_compile_time(self) -> Option<Duration> {
+    pub fn role(self) -> Role {
         match self {
-            Self::No | Self::Now => None,
-            Self::IfMissing(time) | Self::Replace(time) => Some(time),
+            Self::No | Self::Now => Role::Foreground,
+            Self::IfMissing(_) | Self::Replace(_) => Role::Saver,
+            Self::Refresh => Role::Refresher,
         }
+    }
+
+    pub fn first_compile_time(self) -> Option<Duration> {
+        if let Self::IfMissing(time) | Self::Replace(time) = self { Some(time) } else { None }
     }
 }

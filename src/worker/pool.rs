@@ -1,35 +1,40 @@
-//! Keeps idle workers for reuse, and looks after those that save in the background.
+//! Keeps idle workers for reuse, and looks after those that save in the background. All caches in a
+//! process share one pool.
 //!
 //! A *lane* is one such worker with its queue of jobs. Every job is sent to the worker at once, so
 //! that it survives the application. A copy stays here, for a new worker if that one dies.
 
 use std::collections::VecDeque;
+use std::num::NonZero;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread;
+use std::{mem, process, thread};
 
 use super::client::Worker;
-use super::deadline::TimeLimit;
-use super::jobs::{Job, Sharing};
-use super::process::{Inbox, Launch};
+use super::deadline::{TICK, TimeLimit};
+use super::jobs::{Job, Role, Sharing};
+use super::launch::Launch;
+use super::process::Inbox;
+use super::protocol::Message;
 use super::supervisor::News;
+use crate::os;
 use crate::sync::lock;
+
+/// What a compiler may need for a large program.
+const MEMORY_PER_JOB: u64 = 768 << 20;
 
 /// Is told how a job in the background ended.
 pub(crate) type Completion = Box<dyn FnOnce(&News) + Send>;
 
+#[derive(Default)]
 pub(crate) struct Pool {
     /// Never held while a process starts or a pipe is written.
     state: Mutex<State>,
     lane_closed: Condvar,
-    /// Beyond this many lanes, jobs queue up in the existing ones.
-    lanes_wanted: usize,
 }
 
 #[derive(Default)]
 struct State {
-    /// Kept for compiles that somebody waits for, since their compilers are warm.
     idle: Vec<Worker>,
-    idle_savers: Vec<Worker>,
     /// The one that was given a job longest ago comes first.
     lanes: Vec<Arc<Lane>>,
 }
@@ -49,16 +54,17 @@ struct Queue {
 }
 
 impl Pool {
-    pub fn new(lanes_wanted: usize) -> Self {
-        Self { state: Mutex::default(), lane_closed: Condvar::new(), lanes_wanted }
+    pub fn get() -> Arc<Self> {
+        static POOL: Mutex<Option<(u32, Arc<Pool>)>> = Mutex::new(None);
+        let mut pool = lock(&POOL);
+        // A forked child has none of the pool's threads, and the workers are its parent's.
+        mem::forget(pool.take_if(|(owner, _)| *owner != process::id()));
+        Arc::clone(&pool.get_or_insert_with(|| (process::id(), Arc::default())).1)
     }
 
     /// A worker that has been handed `job`.
     pub fn begin(&self, launch: &Launch, job: &Job) -> Result<Worker, News> {
-        let idle = {
-            let State { idle, idle_savers, .. } = &mut *lock(&self.state);
-            take(idle, launch).or_else(|| take(idle_savers, launch))
-        };
+        let idle = self.take_idle(launch);
         let mut worker = idle.map_or_else(|| start(launch, job), Ok)?;
         worker.begin(job);
         Ok(worker)
@@ -67,10 +73,6 @@ impl Pool {
     /// Takes back a worker that has finished its job.
     pub fn release(&self, worker: Worker) {
         lock(&self.state).idle.push(worker);
-    }
-
-    pub fn is_saving(&self) -> bool {
-        !lock(&self.state).lanes.is_empty()
     }
 
     /// Lets a worker finish its job in the background.
@@ -96,15 +98,13 @@ impl Pool {
         while let Some(lane) = self.join_or_open(&fresh) {
             let queue = &mut *lock(&lane.queue);
             if let Some(inbox) = &queue.inbox {
-                inbox.send(&job);
+                inbox.send(&Message::Job(&job));
                 queue.jobs.push_back((Some(job), completion));
                 return Ok(());
             }
         }
-        let idle = take(&mut lock(&self.state).idle_savers, launch);
-        let worker = idle.map_or_else(|| start(launch, &job), Ok);
-        let mut worker = worker.inspect_err(|_| self.close(&fresh, &mut fresh_queue))?;
-        worker.begin(&job);
+        let worker = self.begin(launch, &job);
+        let worker = worker.inspect_err(|_| self.close(&fresh, &mut fresh_queue))?;
         fresh_queue.inbox = Some(worker.process.inbox.clone());
         fresh_queue.jobs.push_back((Some(job), completion));
         drop(fresh_queue);
@@ -114,19 +114,43 @@ impl Pool {
 
     /// Waits for the jobs in the background, each of which has its own time limit.
     pub fn flush(&self) {
-        let waited =
-            self.lane_closed.wait_while(lock(&self.state), |state| !state.lanes.is_empty());
-        drop(waited.unwrap_or_else(PoisonError::into_inner));
+        loop {
+            let lanes = lock(&self.state).lanes.clone();
+            if lanes.is_empty() {
+                return;
+            }
+            // A refresh needs the entry that a save is making.
+            if lanes.iter().all(|lane| lane.launch.role == Role::Refresher) {
+                let inboxes = lanes.iter().filter_map(|lane| lock(&lane.queue).inbox.clone());
+                inboxes.for_each(|inbox| inbox.send(&Message::<&Job>::Hurry));
+            }
+            // Not for long: a job that comes meanwhile, or a new worker, must be hurried too.
+            let is_same = |state: &mut State| state.lanes.len() == lanes.len();
+            let waited = self.lane_closed.wait_timeout_while(lock(&self.state), TICK, is_same);
+            drop(waited.unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+
+    fn take_idle(&self, launch: &Launch) -> Option<Worker> {
+        let idle = &mut lock(&self.state).idle;
+        idle.retain(|worker| worker.process.is_alive());
+        idle.iter().rposition(|worker| worker.launch == *launch).map(|found| idle.remove(found))
     }
 
     /// Returns a lane to queue up in, or else adds `fresh` to the lanes.
     fn join_or_open(&self, fresh: &Arc<Lane>) -> Option<Arc<Lane>> {
+        // Half the machine, which leaves room for the compiles that someone waits for. Lone saves
+        // get further lanes, but not without bound: each is a process.
+        let room = match (fresh.launch.role, fresh.sharing) {
+            (Role::Refresher, _) => 1,
+            (_, Sharing::Shared) => machine_jobs().div_ceil(2),
+            (_, Sharing::Alone) => machine_jobs().div_ceil(2) * 3,
+        };
         let lanes = &mut lock(&self.state).lanes;
-        // Lone saves get further lanes, but not without bound: each is a process.
-        let room = self.lanes_wanted * if fresh.sharing == Sharing::Alone { 3 } else { 1 };
+        let taken = lanes.iter().filter(|lane| lane.launch.role == fresh.launch.role).count();
         let fits =
             |lane: &Arc<Lane>| lane.sharing == Sharing::Shared && lane.launch == fresh.launch;
-        let joined = lanes.iter().position(fits).filter(|_| lanes.len() >= room);
+        let joined = lanes.iter().position(fits).filter(|_| taken >= room);
         let joined = joined.map(|index| lanes.remove(index));
         lanes.push(Arc::clone(joined.as_ref().unwrap_or(fresh)));
         joined
@@ -152,7 +176,7 @@ impl Pool {
                 continue;
             }
             let mut queue = lock(&lane.queue);
-            let is_repeated = std::mem::take(&mut may_repeat)
+            let is_repeated = mem::take(&mut may_repeat)
                 && matches!(&news, News::Died(death) if death.step.is_none())
                 && matches!(queue.jobs.front(), Some((Some(_), _)));
             if !is_repeated && let Some((_, completion)) = queue.jobs.pop_front() {
@@ -160,7 +184,7 @@ impl Pool {
             }
             let is_alive = matches!(news, News::Replied(_)) && worker.is_ok();
             let Some((Some(next), _)) = queue.jobs.front() else {
-                lock(&self.state).idle_savers.extend(worker.ok().filter(|_| is_alive));
+                lock(&self.state).idle.extend(worker.ok().filter(|_| is_alive));
                 return self.close(lane, &mut queue);
             };
             if !is_alive {
@@ -170,7 +194,7 @@ impl Pool {
                         .jobs
                         .iter()
                         .flat_map(|(job, _)| job)
-                        .for_each(|job| process.inbox.send(job));
+                        .for_each(|job| process.inbox.send(&Message::Job(job)));
                     queue.inbox = Some(process.inbox.clone());
                 }
             }
@@ -184,9 +208,10 @@ impl Pool {
     }
 }
 
-fn take(idle: &mut Vec<Worker>, launch: &Launch) -> Option<Worker> {
-    idle.retain(|worker| worker.process.is_alive());
-    idle.iter().rposition(|worker| worker.launch == *launch).map(|found| idle.remove(found))
+/// How many compiles the machine has cores and memory for.
+pub(crate) fn machine_jobs() -> usize {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    cores.min((os::memory_size() / MEMORY_PER_JOB) as usize).max(1)
 }
 
 fn start(launch: &Launch, job: &Job) -> Result<Worker, News> {

@@ -1,9 +1,7 @@
 //! A worker's process and its pipes.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
@@ -13,10 +11,11 @@ use std::{env, thread};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use super::jobs::Event;
+use super::jobs::{Event, Role};
+use super::launch::Launch;
 use super::protocol::{self, Setup};
 use super::supervisor::Input;
-use crate::os::{self, Child, Ending, Invocation};
+use crate::os::{self, Child, Ending};
 use crate::store::scratch_in;
 use crate::sync::{lock, poll};
 
@@ -25,45 +24,6 @@ const GRACE: Duration = Duration::from_secs(5);
 const LAST_WORDS: u64 = 2000;
 /// Under a lower `ulimit -f`, a driver that prints much could be killed for it.
 const ROOM_FOR_OUTPUT: u64 = 16 << 20;
-
-/// All that a worker inherits. Drivers read their settings once, so a worker serves only requests
-/// that are made in the same surroundings as it was started in.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Launch {
-    pub(super) invocation: Invocation,
-    environment: Vec<(OsString, OsString)>,
-    directory: Option<u128>,
-    /// A variable that is to name an empty folder of the worker's own.
-    scratch_variable: Option<&'static str>,
-}
-
-impl Launch {
-    /// `driver` and `layers` are the libraries that the worker must load, as we have.
-    pub fn here_and_now(
-        invocation: Invocation,
-        driver: Option<&Path>,
-        layers: &[PathBuf],
-        scratch_variable: Option<&'static str>,
-    ) -> Self {
-        let here = Path::new(".");
-        let directory = here.metadata().ok().map(|metadata| os::file_id(here, &metadata));
-        let mut environment: Vec<_> = env::vars_os().collect();
-        // Some loaders, NVIDIA's among them, cut these lists short in our environment.
-        for (name, list) in &mut environment {
-            let whole = match name.to_ascii_uppercase().to_str() {
-                Some("OCL_ICD_FILENAMES") => {
-                    env::join_paths(env::split_paths(list).chain(driver.map(Into::into)))
-                }
-                Some("OPENCL_LAYERS") if env::split_paths(list).count() < layers.len() => {
-                    env::join_paths(layers)
-                }
-                _ => continue,
-            };
-            *list = whole.unwrap_or_else(|_| list.clone());
-        }
-        Self { invocation, environment, directory, scratch_variable }
-    }
-}
 
 /// Dropping it closes the worker's input, at which the worker leaves.
 pub(super) struct Process {
@@ -84,11 +44,10 @@ impl Process {
     pub fn spawn(launch: &Launch) -> io::Result<Self> {
         let output = tempfile::tempfile().ok().filter(|_| os::file_size_limit() >= ROOM_FOR_OUTPUT);
         let errors = output.as_ref().map(File::try_clone).transpose()?;
-        let (mut environment, mut scratch) = (launch.environment.clone(), None);
-        if let Some(variable) = launch.scratch_variable {
-            let folder = scratch.insert(scratch_in(&env::temp_dir(), None)?);
-            environment.push((variable.into(), folder.path().into()));
-        }
+        // Without the folder, the worker can still do all but keep machine code.
+        let scratch = launch.has_scratch.then(|| scratch_in(&env::temp_dir(), None).ok()).flatten();
+        let mut environment = launch.environment.clone();
+        environment.extend(scratch.iter().flat_map(|dir| Launch::scratch_variables(dir.path())));
 
         // Listed before and after, because other threads open and close files meanwhile.
         let mut inherited = os::inheritable_files();
@@ -96,6 +55,10 @@ impl Process {
             os::spawn_worker(&launch.invocation, protocol::ARGUMENT, &environment, errors)?;
         inherited.extend(os::inheritable_files());
 
+        // Our threads outlast the caches, and must not have their code unloaded under them.
+        if !os::is_part_of_executable() {
+            os::keep_loaded(Self::spawn as *const _);
+        }
         let child = Arc::new(Mutex::new(child));
         let (sender, heard) = mpsc::channel();
         let listener = Arc::clone(&child);
@@ -105,7 +68,11 @@ impl Process {
         listening.inspect_err(|_| _ = end(&child, Duration::ZERO))?;
 
         let inbox = Inbox(Arc::new(Mutex::new(input)));
-        inbox.send(&Setup { inherited, scratch: scratch.as_ref().map(|dir| dir.path().into()) });
+        inbox.send(&Setup {
+            inherited,
+            scratch: scratch.as_ref().map(|dir| dir.path().into()),
+            is_background: launch.role != Role::Foreground,
+        });
         Ok(Self { inbox, child, heard, dead_since: None, output, _scratch: scratch })
     }
 

@@ -1,5 +1,5 @@
 //! The bytes between application and worker. The worker sends a greeting and then events. The
-//! application sends one [`Setup`] and then jobs. Each message has its length in front.
+//! application sends one [`Setup`] and then each [`Message`]. Each message has its length in front.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, Read, Write};
@@ -12,7 +12,7 @@ use crate::os::OpenFile;
 
 pub(super) const ARGUMENT: &str = "--opencl-cache-worker";
 /// Raise this with every change to a message or a job.
-const PROTOCOL_VERSION: u32 = 3;
+const PROTOCOL_VERSION: u32 = 4;
 const GREETING: &str = "opencl-cache worker ";
 /// How much an executable may print before it calls `init`.
 const MAX_CHATTER: u64 = 1 << 20;
@@ -23,6 +23,15 @@ pub(super) struct Setup {
     pub inherited: Vec<OpenFile>,
     /// A folder that the worker removes when it ends.
     pub scratch: Option<OsString>,
+    /// Whether the application waits for none of this worker's jobs.
+    pub is_background: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Message<Job> {
+    Job(Job),
+    /// Begin the jobs that are waiting for their time.
+    Hurry,
 }
 
 fn versions() -> String {
@@ -78,8 +87,13 @@ mod tests {
     fn the_messages_are_pinned() {
         let mut bytes = Vec::new();
         greet(&mut bytes, 300).unwrap();
-        assert_eq!(bytes, b"\nopencl-cache worker 3.1 300\n");
-        bytes.extend(encode(&Setup { inherited: vec![(3, 4)], scratch: None }));
+        assert_eq!(bytes, b"\nopencl-cache worker 4.1 300\n");
+        bytes.extend(encode(&Setup {
+            inherited: vec![(3, 4)],
+            scratch: None,
+            is_background: true,
+        }));
+        bytes.extend(encode(&Message::<Job>::Hurry));
 
         let keys = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
         let time = Duration::from_millis(1500);
@@ -88,16 +102,29 @@ mod tests {
                 [Request::source("a").header("h", "b"), Request::il([1]).specialize(2, [3])];
             let spec = Request::link(parts).options("-w").name("n").into_spec().unwrap();
             let (stamp, cache_buster) = (keys.key, Some(5));
-            Task::Compile(
-                CompileJob { spec, stamp, saving, cache_buster, uses_objects: true }.into(),
-            )
+            let (uses_objects, makes_native_code) = (true, false);
+            let job =
+                CompileJob { spec, stamp, saving, cache_buster, uses_objects, makes_native_code };
+            Task::Compile(job.into())
         };
-        let savings = [Saving::No, Saving::Now, Saving::IfMissing(time), Saving::Replace(time)];
+        let savings = [
+            Saving::No,
+            Saving::Now,
+            Saving::IfMissing(time),
+            Saving::Replace(time),
+            Saving::Refresh,
+        ];
         let trial = Task::Try { entries: vec![(keys, vec![1])], options: Some("-w".to_owned()) };
         for task in savings.map(compile).into_iter().chain([trial]) {
             let devices = vec![DeviceId { position: Some(1), identity: Some(keys.driver) }];
             let (settings, platform) = (Settings::default(), "p".to_owned());
-            bytes.extend(encode(&Job { settings, platform, devices, stack_size: 6, task }));
+            bytes.extend(encode(&Message::Job(Job {
+                settings,
+                platform,
+                devices,
+                stack_size: 6,
+                task,
+            })));
         }
 
         let replies = [
@@ -121,6 +148,6 @@ mod tests {
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "c89630a76b634521");
+        assert_eq!(Digest::of(bytes).short(), "db9e71d81d97a605");
     }
 }

@@ -11,8 +11,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 use super::deadline::{Deadline, TICK, TimeLimit};
-use super::jobs::{Event, Job, Reply};
-use super::protocol::{self, Setup};
+use super::jobs::{Event, Job, Reply, Role};
+use super::protocol::{self, Message, Setup};
+use super::queue::Queue;
 use super::stack::with_stack;
 use crate::crash::process_id;
 use crate::os;
@@ -70,45 +71,51 @@ fn announce_exit() {
 
 /// Does jobs until the application goes or none comes for a while.
 pub(crate) fn serve(work: impl Fn(&Job) -> Reply + Sync) -> ! {
-    let Ok((server, jobs)) = connect() else { leave() };
-    while let Ok(job) = jobs.recv_timeout(IDLE_LIMIT) {
+    let Ok((server, messages)) = connect() else { leave() };
+    let mut queue = Queue::new(messages);
+    while let Some(job) = queue.next(IDLE_LIMIT) {
         *lock(&server.deadline) = Some(Deadline::new(TimeLimit::new(job.settings.timeout)));
         announce(Event::Begun);
         let reply = with_stack(job.stack_size, || os::watch_for_exit(announce_exit, || work(&job)));
         *lock(&server.deadline) = None;
+        queue.end_job();
         announce(Event::Done(reply));
     }
     leave()
 }
 
-fn connect() -> io::Result<(&'static Server, Receiver<Job>)> {
-    let (requests, replies) = os::detach_worker()?;
+fn connect() -> io::Result<(&'static Server, Receiver<Message<Job>>)> {
+    let (requests, replies) = os::take_streams()?;
     protocol::greet(&replies, process_id())?;
     let mut requests = BufReader::new(requests);
-    let Setup { inherited, scratch } = protocol::read(&mut requests)?;
+    let Setup { inherited, scratch, is_background } = protocol::read(&mut requests)?;
     let server = SERVER.get_or_init(|| Server {
         replies: Mutex::new(replies),
         scratch: scratch.map(Into::into),
         deadline: Mutex::new(None),
         has_compiled: AtomicBool::new(false),
     });
+    os::detach_worker(is_background);
     os::release_files(&inherited)?;
 
-    let (sender, jobs) = mpsc::channel();
-    thread::Builder::new().spawn(move || read_jobs(server, requests, &sender))?;
+    let (sender, messages) = mpsc::channel();
+    thread::Builder::new().spawn(move || read_messages(server, requests, &sender))?;
     thread::Builder::new().spawn(move || keep_time(server))?;
-    Ok((server, jobs))
+    Ok((server, messages))
 }
 
-/// Passes jobs on until the application goes. Then the worker leaves, unless it has saves to finish.
-fn read_jobs(server: &Server, mut requests: impl Read, jobs: &Sender<Job>) {
+/// Passes messages on until the application goes. Then the worker leaves, unless it has saves to
+/// finish.
+fn read_messages(server: &Server, mut requests: impl Read, messages: &Sender<Message<Job>>) {
     let (mut may_outlive, mut is_background) = (false, false);
-    while let Ok(job) = protocol::read::<Job>(&mut requests) {
-        (may_outlive, is_background) = (job.settings.worker_may_outlive, job.is_background());
-        server.has_compiled.store(false, Ordering::SeqCst);
-        let _ = jobs.send(job);
+    while let Ok(message) = protocol::read::<Message<Job>>(&mut requests) {
+        if let Message::Job(job) = &message {
+            may_outlive = job.settings.worker_may_outlive;
+            is_background = job.role() != Role::Foreground;
+            server.has_compiled.store(false, Ordering::SeqCst);
+        }
+        let _ = messages.send(message);
     }
-    // The last job decides, because only saves queue up behind another job.
     let is_saving = is_background || server.has_compiled.load(Ordering::SeqCst);
     if !(may_outlive && is_saving) {
         leave();

@@ -17,11 +17,13 @@ fn many_cold_processes_or_threads_cause_one_save() {
                     apps.into_iter().flat_map(|app| app.finish().reports()).collect();
                 let (calls, case) =
                     (sandbox.calls(), format!("{driver:?} {worker} {processes}x{threads}"));
-                assert_eq!((reports.len(), calls.count("binaries")), (crowd, 1), "{case}");
+                assert_eq!(reports.len(), crowd, "{case}");
                 reports.iter().for_each(|report| assert_computes(report, 42));
-                // Where saving is slow, those who wait build from the driver's own cache instead.
-                if driver != Driver::Pocl || worker.is_empty() {
-                    assert_eq!(calls.count("compile"), 1, "{case}");
+                if driver == Driver::Pocl && !worker.is_empty() {
+                    // Those who wait build from the driver's own cache, and a refresh may follow.
+                    assert!((1..=2).contains(&calls.count("binaries")), "{case}");
+                } else {
+                    assert_eq!((calls.count("compile"), calls.count("binaries")), (1, 1), "{case}");
                 }
             }
         }

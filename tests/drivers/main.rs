@@ -25,7 +25,10 @@ mod linux {
     mod fault_table;
     mod gpus;
     mod io_errors;
+    mod launch_code;
     mod layer;
+    mod libraries;
+    mod machine_code;
     mod never_worse;
     mod pool;
     mod protection;

@@ -80,9 +80,9 @@ fn a_worker_opens_the_callers_own_device_among_equals() {
         let sandbox = Sandbox::new();
         sandbox.app(&format!("k.cl --worker --context {device}"));
         let calls = sandbox.calls();
-        let [application, worker] = calls.details("device")[..] else { panic!("{calls:?}") };
-        assert_eq!(application, worker);
-        worker.to_owned()
+        let [application, workers @ ..] = &calls.details("device")[..] else { panic!() };
+        assert!(!workers.is_empty() && workers.iter().all(|own| own == application), "{calls:?}");
+        application.to_string()
     });
     assert_ne!(opened[0], opened[1]);
 }

@@ -1,7 +1,5 @@
 //! When a save happens, and what is in it.
 
-use std::fs;
-
 use crate::support::*;
 
 #[test]
@@ -37,24 +35,27 @@ fn a_reply_for_fewer_devices_than_listed_is_not_saved() {
 
 #[test]
 fn saving_after_a_launch_keeps_the_launchs_code() {
-    for (first, second) in [("--defer --save", None), ("--worker", Some("--worker --save"))] {
+    for worker in ["", "--worker"] {
         let sandbox = Sandbox::new();
-        sandbox.write("k.cl", format!("#include \"v.h\"\n{}", kernel("V")));
-        let run = |arguments: &str| {
-            let mut command = sandbox.app_command(&format!("k.cl {arguments}"));
-            Running::start(command.args(["--header", "v.h=#define V 42"])).finish().report()
-        };
-        run(first);
-        second.map(run);
-        fs::remove_dir_all(sandbox.path("pocl")).unwrap();
+        sandbox.app(&format!("k.cl --defer --save {worker}"));
+        let load = || assert_eq!(sandbox.app("k.cl --no-launch")["origin"], "disk");
+        assert!(sandbox.unpacks_launch_code(load), "{worker}");
+        assert_built(&sandbox.app("k.cl"), "disk", 42);
+    }
+}
 
-        assert_eq!(run("--no-launch")["origin"], "disk");
-        let unpacked = files_under(&sandbox.path("pocl"));
-        assert!(
-            unpacked.iter().any(|file| file.to_string_lossy().contains("/run/1-1-1")),
-            "{first}: {unpacked:?}"
-        );
-        assert_built(&run(""), "disk", 42);
+#[test]
+fn without_a_worker_a_slow_save_waits_for_more_builds_or_for_flush() {
+    for (arguments, builds) in [("k.cl --no-flush", 2), ("k.cl", 1)] {
+        let sandbox = Sandbox::new();
+        let others = (0..8).map(|number| format!("kernel void k{number}(void) {{}}\n"));
+        sandbox.write("k.cl", kernel(42) + &others.collect::<String>());
+        assert_says(&sandbox.app(arguments)["saved"], "saving 9 kernels is slow");
+        for _ in 1..builds {
+            assert_eq!(sandbox.calls().count("sizes"), 0);
+            assert_eq!(sandbox.app(arguments)["saved"], "saved");
+        }
+        assert_built(&sandbox.app(arguments), "disk", 42);
     }
 }
 
@@ -83,13 +84,8 @@ fn saves_that_queue_up_survive_the_application() {
     (1..=4).for_each(|number| sandbox.write(format!("{number}.cl"), kernel(number)));
     sandbox.hold("sizes:hang");
     // On one core there is room for one worker in the background.
-    let mut command = sandbox.command("taskset", "--cpu-list 0");
-    let run = Running::start(
-        command
-            .arg(fixture("fixture-app"))
-            .args("1.cl 2.cl 3.cl 4.cl --worker --no-flush".split(' ')),
-    )
-    .finish();
+    let arguments = "1.cl 2.cl 3.cl 4.cl --worker --no-flush --no-launch";
+    let run = sandbox.start_through(&["taskset", "--cpu-list", "0"], arguments).finish();
     assert!(
         run.reports().len() == 4 && run.reports().iter().all(|report| report["saved"] == "pending"),
         "{run:?}"

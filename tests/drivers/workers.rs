@@ -83,7 +83,7 @@ fn a_worker_holds_nothing_of_the_application_and_finishes_its_save_alone() {
     sandbox.hold("sizes:hang");
     let (inherited, kept_open) = std::io::pipe().unwrap();
     let descriptor = kept_open.as_raw_fd();
-    let mut command = sandbox.app_command("k.cl --worker --no-flush");
+    let mut command = sandbox.app_command("k.cl --worker --no-flush --no-launch");
     // SAFETY: these calls are safe between fork and exec.
     unsafe {
         command.pre_exec(move || {
@@ -96,16 +96,15 @@ fn a_worker_holds_nothing_of_the_application_and_finishes_its_save_alone() {
     }
     // This returns only when no process holds the application's output any more.
     let report = Running::start(&mut command).finish().report();
-    assert_built(&report, "source", 42);
     assert_eq!(report["saved"], "pending");
     drop(kept_open);
     assert_eq!(std::io::read_to_string(inherited).unwrap(), "");
 
     let worker = sandbox.await_call("sizes");
     assert_eq!(process_status(worker, "SigBlk").unwrap(), "0000000000000000");
-    // SAFETY: `getsid` has no preconditions.
-    assert_eq!(unsafe { libc::getsid(worker as i32) }, worker as i32);
-    assert_says(&sandbox.app("k.cl --worker")["saved"], "still being saved");
+    // SAFETY: `getpgid` has no preconditions.
+    assert_eq!(unsafe { libc::getpgid(worker as i32) }, worker as i32);
+    assert_says(&sandbox.app("k.cl --worker --no-launch")["saved"], "still being saved");
 
     sandbox.release();
     wait_until("the worker to finish", || !is_running(worker));
@@ -118,9 +117,12 @@ fn a_worker_that_must_not_outlive_goes_with_its_application() {
     let mut sandbox = Sandbox::new();
     sandbox.set("FAULT", "sizes:hang");
     for _ in 0..3 {
-        assert_eq!(sandbox.app("k.cl --worker --no-flush --no-outlive")["saved"], "pending");
-        let worker = sandbox.calls().processes("sizes")[0];
-        wait_until("the worker to go", || !is_running(worker));
+        sandbox.calls();
+        let mut app = sandbox.start("k.cl --worker --no-flush --no-outlive --interactive");
+        assert_eq!(app.next_report()["saved"], "pending");
+        sandbox.await_call("sizes");
+        app.finish();
+        sandbox.await_workers();
     }
 }
 
@@ -222,44 +224,4 @@ fn an_application_can_insist_on_a_worker() {
         "source",
         42,
     );
-}
-
-/// Loads the plug-in, lets it build, and unloads it. Prints the threads that it left, and whether
-/// it is still mapped.
-const HOST: &str = r#"
-#include <dlfcn.h>
-#include <stdio.h>
-#include <stdlib.h>
-int main(int count, char **arguments) {
-    dlopen("libOpenCL.so.1", RTLD_NOW);
-    void *plugin = dlopen(arguments[1], RTLD_NOW);
-    printf("%zu ", ((size_t (*)(void)) dlsym(plugin, "plugin_build"))());
-    dlclose(plugin);
-    printf("%s ", dlopen(arguments[1], RTLD_NOW | RTLD_NOLOAD) ? "loaded" : "unloaded");
-    fflush(stdout);
-    return system("ls /proc/$PPID/task | wc -l") != 0;
-}"#;
-
-#[test]
-fn a_plugin_starts_no_worker_unless_named_and_can_be_unloaded() {
-    let mut sandbox = Sandbox::new();
-    sandbox.set("POCL_DEVICES", "basic").write("host.c", HOST);
-    assert!(sandbox.command("cc", "host.c -o host -ldl").status().unwrap().success());
-    let host = |sandbox: &Sandbox| {
-        Running::start(
-            sandbox.command(sandbox.work("host"), "").arg(fixture("libfixture_plugin.so")),
-        )
-    };
-
-    for _cold_then_warm in 0..2 {
-        let app = host(&sandbox);
-        let (id, run) = (app.id(), app.finish());
-        assert!(run.status.success() && run.stdout == "1 unloaded 1\n", "{run:?}");
-        assert!(sandbox.calls().0.iter().all(|call| call.0 == id));
-    }
-    sandbox.set("OPENCL_CACHE_WORKER", TOOL).empty_cache();
-    let app = host(&sandbox);
-    let id = app.id();
-    assert!(app.finish().stdout.starts_with("1 "));
-    assert_ne!(sandbox.calls().processes("compile")[0], id);
 }

@@ -74,7 +74,7 @@ pub(crate) enum Outcome {
     Tried(News),
     /// The error has the step that failed, and how.
     Loaded(Result<Differences, (Step, String)>),
-    Turn(usize, Turn),
+    Turn(usize, EarlierSave),
     WorkerCompiled(Order, News),
     /// How a save in a worker has ended, if it has.
     WorkerSaved(usize, News),
@@ -82,9 +82,15 @@ pub(crate) enum Outcome {
     Compiled {
         target: Option<usize>,
         cache_buster: Option<u64>,
-        time: Result<Duration>,
+        result: Result<Compilation>,
     },
     Saved(usize, SaveResult),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Compilation {
+    pub time: Duration,
+    pub kernels: usize,
 }
 
 #[derive(Debug)]
@@ -126,16 +132,11 @@ pub(crate) struct Hit {
     pub origin: Origin,
     pub checksum: u64,
     pub compile_time: Duration,
+    /// It is in the folder, and has not been saved again after the program's launches.
+    pub is_unrefreshed: bool,
 }
 
 /// What was under way when a target's turn came.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Turn {
-    pub earlier_save: EarlierSave,
-    /// Whether this cache has workers saving in the background.
-    pub is_saving_others: bool,
-}
-
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum EarlierSave {
     #[default]
@@ -150,16 +151,11 @@ pub(crate) enum EarlierSave {
 pub(crate) struct Order {
     pub target: usize,
     pub saving: Saving,
-    /// Queue a save in the background once this compile has succeeded.
+    /// Queue a save in the background once the application has the program.
     pub saves_later: bool,
     pub cache_buster: Option<u64>,
     pub uses_objects: bool,
-}
-
-impl Order {
-    pub fn new(target: usize, saving: Saving, cache_buster: Option<u64>) -> Self {
-        Self { target, saving, saves_later: false, cache_buster, uses_objects: true }
-    }
+    pub makes_native_code: bool,
 }
 
 /// What a link may do with the cached objects of its parts.
@@ -189,4 +185,20 @@ pub(crate) struct TargetReport {
     pub origin: Origin,
     pub reason: Option<Reason>,
     pub save_status: Option<SaveStatus>,
+    pub follow_up: Option<FollowUp>,
+}
+
+impl TargetReport {
+    pub(super) fn new(origin: Origin, reason: Option<Reason>) -> Self {
+        Self { origin, reason, save_status: None, follow_up: None }
+    }
+}
+
+/// What is left to do for a target when its request is over.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum FollowUp {
+    /// Queue this once the program is used.
+    Refresh(Order),
+    /// Build it again and save it, if the application calls `flush`.
+    SaveOnFlush,
 }

@@ -84,7 +84,7 @@ pub(crate) fn forecast(build: &Build<'_>) -> Option<Vec<TargetReport>> {
             }
             _ => (Origin::Source, target.miss_reason.clone()),
         };
-        Some(TargetReport { origin, reason, save_status: None })
+        Some(TargetReport::new(origin, reason))
     };
     build.targets.iter().map(outlook).collect()
 }

@@ -1,13 +1,13 @@
 //! A compile and a save in the application's own process.
 
 use std::ops::Range;
-use std::time::Duration;
 
-use super::actions::{Action, Objects, SaveError, SaveResult};
+use super::actions::{Action, Compilation, Objects, SaveError, SaveResult};
 use super::rules::Rules;
 use super::state::Build;
 use super::target::{Round, Target};
 use crate::crash::{Change, Place, Step};
+use crate::worker::Saving;
 use crate::{Error, Reason, ReasonKind, Result};
 
 /// Compiles one target, or all.
@@ -33,28 +33,56 @@ pub(super) fn on_compile(
     build: &mut Build<'_>,
     target: Option<usize>,
     cache_buster: Option<u64>,
-    time: Result<Duration>,
+    result: Result<Compilation>,
 ) {
     // An error in the source also shows that the compiler comes back.
-    if matches!(time, Ok(_) | Err(Error::Build { .. })) {
+    if matches!(result, Ok(_) | Err(Error::Build { .. })) {
         for keys in build.rules.targets[scope(build, target)].iter().map(|target| target.keys) {
             build.record(keys, Change::Succeeded(Step::Compile, Place::Application));
             build.record(keys, Change::CacheBuster(cache_buster));
         }
     }
     let Some(index) = target else {
-        return build.ask(Action::Finish(time.map(|_| build.reports(Target::report_compiled))));
+        return match result {
+            Ok(_) => on_whole_program(build),
+            Err(error) => build.fail(error),
+        };
     };
-    build.targets[index].was_compiled = time.is_ok();
-    match time.map(|time| build.rules.is_worth_saving(time)) {
-        Ok(Ok(())) => build.ask(Action::Save(index)),
-        Ok(Err(reason)) => on_save(build, index, Err(SaveError::Other(reason))),
+    build.targets[index].was_compiled = result.is_ok();
+    match result {
+        Ok(compilation) => match decide_on_save(build, index, compilation) {
+            Ok(()) => build.ask(Action::Save(index)),
+            Err(reason) => on_save(build, index, Err(SaveError::Other(reason))),
+        },
         Err(Error::Build { code, options, logs }) => {
             build.targets[index].does_not_compile(code, options, &logs)
         }
         // If a plain build would fail too, the source build will say so.
         Err(error) => build.targets[index].give_up(Reason::new(ReasonKind::Rejected, error)),
     }
+}
+
+/// Saves are queued only now. Their compiles would compete with ours for the processor, and for the
+/// name of the folder of staged headers, without which the driver's own cache misses.
+fn on_whole_program(build: &mut Build<'_>) {
+    build.has_program = true;
+    for index in 0..build.targets.len() {
+        if let Some(time) = build.targets[index].later_save {
+            build.queue_save(index, Saving::IfMissing(time));
+        }
+    }
+}
+
+fn decide_on_save(
+    build: &mut Build<'_>,
+    index: usize,
+    compiled: Compilation,
+) -> Result<(), Reason> {
+    build.rules.is_worth_saving(compiled.time)?;
+    build.rules.has_earned_save(&build.targets[index].history, compiled.kernels).inspect_err(|_| {
+        build.targets[index].is_save_put_off = true;
+        build.record(build.rules.targets[index].keys, Change::SavePutOff);
+    })
 }
 
 pub(super) fn on_save(build: &mut Build<'_>, index: usize, result: SaveResult) {
@@ -72,7 +100,7 @@ pub(super) fn on_save(build: &mut Build<'_>, index: usize, result: SaveResult) {
             objects: Objects::Ignore,
         });
     } else if build.rules.has_lone_device {
-        build.ask(Action::Finish(Ok(build.reports(Target::report_compiled))));
+        build.has_program = true;
     } else {
         build.targets[index].begin_round(Round::AfterCompile);
     }

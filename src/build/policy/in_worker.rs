@@ -10,9 +10,7 @@ use crate::BuildLog;
 use crate::crash::{Change, Place, Step};
 use crate::worker::{News, Reply, Saving};
 
-/// How long to wait for a binary where saving is slow and a second source build is quick.
-const PATIENCE_IF_SLOW: Duration = Duration::from_millis(15);
-/// Elsewhere the second build may take as long as the first, so we wait that long, or this.
+/// A second source build may take as long as the first, so we wait that long for a binary, or this.
 const MIN_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) fn compile(build: &mut Build<'_>, order: Order) {
@@ -44,17 +42,13 @@ pub(super) fn on_compile(build: &mut Build<'_>, order: Order, news: News) {
     target.was_compiled = true;
 
     if order.saving == Saving::Now {
-        let patience = match build.rules.saves_slowly {
-            // The application has died in this compile before, so it had better load.
-            _ if target.has_failed_to_compile() => Duration::MAX,
-            true => PATIENCE_IF_SLOW,
-            false => time.max(MIN_PATIENCE),
-        };
+        let patience =
+            if target.has_failed_to_compile() { Duration::MAX } else { time.max(MIN_PATIENCE) };
         let sharing = target.sharing();
         build.ask(Action::AwaitSave { target: index, patience, sharing });
     } else if order.saves_later {
         match build.rules.is_worth_saving(time) {
-            Ok(()) => build.queue_save(index, Saving::IfMissing(time)),
+            Ok(()) => target.save_later(time),
             Err(reason) => target.give_up(reason),
         }
     }

@@ -93,7 +93,7 @@ pub(super) fn on_load(build: &mut Build<'_>, result: Result<Differences, (Step, 
         return pass_over(build, &reason);
     }
     (0..build.targets.len()).for_each(|index| add_native_code(build, index));
-    build.ask(Action::Finish(Ok(build.reports(Target::report_loaded))));
+    build.finish(Target::report_loaded);
 }
 
 /// Has machine code made for an entry that was saved before it was asked for.

@@ -1,7 +1,7 @@
 //! What to do about a target that has no entry: make one if that is allowed, and otherwise build
 //! the whole program from source.
 
-use super::actions::{Action, EarlierSave, Objects, Order, Turn};
+use super::actions::{Action, EarlierSave, Objects, Order};
 use super::rules::save_under_way;
 use super::state::Build;
 use super::target::{Round, Target};
@@ -21,8 +21,8 @@ pub(super) fn take_turn(build: &mut Build<'_>, index: usize) {
     }
 }
 
-pub(super) fn on_turn(build: &mut Build<'_>, index: usize, turn: Turn) {
-    build.targets[index].turn = turn;
+pub(super) fn on_turn(build: &mut Build<'_>, index: usize, earlier_save: EarlierSave) {
+    build.targets[index].earlier_save = earlier_save;
     build.targets[index].begin_round(Round::AfterTurn);
 }
 
@@ -37,19 +37,14 @@ pub(super) fn order_entry(build: &mut Build<'_>, index: usize) {
     if build.risk_taker == Place::Application {
         return in_process::compile(build, Some(index), Objects::LoadAndSave);
     }
-    // A worker that saves slowly is lost to the next compile, and a new one takes a second to
-    // warm up. So where more compiles are likely, the save goes to another worker.
-    let saves_later = build.rules.saves_slowly
-        && (build.rules.is_one_of_many || target.turn.is_saving_others)
-        && !target.has_failed_to_compile();
-    let saving = if saves_later { Saving::No } else { Saving::Now };
-    in_worker::compile(
-        build,
-        Order {
-            saves_later,
-            ..Order::new(index, saving, build.rules.cache_buster_for_saving(&target.history))
-        },
-    );
+    // A worker that saves slowly would be lost to the next compile, and a new one takes a second to
+    // warm up, so that save goes to another worker. But an application that has died in this
+    // compile before had better wait, and load.
+    let mut order = build.order(index, Saving::Now);
+    if build.rules.saves_slowly && !target.has_failed_to_compile() {
+        order = Order { saving: Saving::No, saves_later: true, ..order };
+    }
+    in_worker::compile(build, order);
 }
 
 fn may_make_entry(build: &Build<'_>, index: usize) -> Result<(), Reason> {
@@ -60,7 +55,7 @@ fn may_make_entry(build: &Build<'_>, index: usize) -> Result<(), Reason> {
     if build.rules.defers_save {
         return Err(Reason::new(ReasonKind::Setting, "the request defers saving"));
     }
-    if target.turn.earlier_save == EarlierSave::UnderWay {
+    if target.earlier_save == EarlierSave::UnderWay {
         return Err(save_under_way());
     }
     Ok(())
@@ -72,10 +67,7 @@ pub(super) fn build_from_source(build: &mut Build<'_>) {
     }
     let untried = build.targets.iter().position(|target| !target.is_known_to_compile());
     if let (Some(index), Place::Worker) = (untried, build.risk_taker) {
-        return in_worker::compile(
-            build,
-            Order::new(index, Saving::No, build.rules.cache_buster(&build.targets[index].history)),
-        );
+        return in_worker::compile(build, build.order(index, Saving::No));
     }
     let objects = match build.rules.mode {
         Mode::Off => Objects::Ignore,

@@ -16,8 +16,8 @@ mod state;
 mod target;
 
 pub(crate) use actions::{
-    Action, EarlierSave, Hit, Lookup, Miss, Objects, Order, Outcome, SaveError, SaveResult, Search,
-    Sources, TargetReport, Turn,
+    Action, Compilation, EarlierSave, FollowUp, Hit, Lookup, Miss, Objects, Order, Outcome,
+    SaveError, SaveResult, Search, Sources, TargetReport,
 };
 pub(crate) use finding::forecast;
 pub(crate) use next::{next, update};

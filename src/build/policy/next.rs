@@ -2,7 +2,7 @@
 
 use super::actions::{Action, Outcome};
 use super::state::Build;
-use super::target::TargetState;
+use super::target::{Target, TargetState};
 use super::{finding, in_process, in_worker, loading, making};
 use crate::SaveStatus;
 
@@ -25,11 +25,11 @@ pub(crate) fn update(build: &mut Build<'_>, outcome: Outcome) {
         Outcome::JointHistory(history) => build.joint_history = Some(*history),
         Outcome::Tried(news) => loading::on_trial(build, news),
         Outcome::Loaded(result) => loading::on_load(build, result),
-        Outcome::Turn(target, turn) => making::on_turn(build, target, turn),
+        Outcome::Turn(target, earlier_save) => making::on_turn(build, target, earlier_save),
         Outcome::WorkerCompiled(order, news) => in_worker::on_compile(build, order, news),
         Outcome::WorkerSaved(target, news) => in_worker::on_save(build, target, &news),
-        Outcome::Compiled { target, cache_buster, time } => {
-            in_process::on_compile(build, target, cache_buster, time)
+        Outcome::Compiled { target, cache_buster, result } => {
+            in_process::on_compile(build, target, cache_buster, result)
         }
         Outcome::Saved(target, result) => in_process::on_save(build, target, result),
     }
@@ -38,6 +38,9 @@ pub(crate) fn update(build: &mut Build<'_>, outcome: Outcome) {
 /// Looks for every target's entry, then makes those that are missing. Then it loads them all, or
 /// else builds from source.
 fn choose(build: &mut Build<'_>) {
+    if build.has_program {
+        return build.finish(Target::report_compiled);
+    }
     let states = || build.targets.iter().map(|target| &target.state).enumerate();
     let looking = states().find_map(|(index, state)| match *state {
         TargetState::Looking(round, kind) => Some((index, round, kind)),

@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use super::actions::{SaveError, SaveResult};
+use super::actions::{Order, SaveError, SaveResult};
 use crate::crash::{
     Change, CrashHistory, CrashKeys, Evidence, Failure, Place, Proof, Step, Verdict,
 };
 use crate::key::BinaryKind;
 use crate::query::Differences;
 use crate::store::frame::disk_size;
-use crate::worker::{Death, News, Reply, TimeLimit};
+use crate::worker::{Death, News, Reply, Saving, TimeLimit};
 use crate::{Mode, Query, Reason, ReasonKind, SaveStatus};
+
+/// Where saving is slow and there is no worker, each source build earns the save of this many
+/// kernels. One kernel's save costs as much as two to five hits win back.
+const KERNELS_PER_BUILD: usize = 8;
 
 /// All that the policy knows of a request and its settings.
 #[derive(Clone)]
@@ -24,13 +28,15 @@ pub(crate) struct Rules {
     pub has_worker: bool,
     pub requires_worker: bool,
     pub defers_save: bool,
-    /// The request is part of a `build_all`.
-    pub is_one_of_many: bool,
+    /// The entry is wanted for more than this machine's next start, whatever its save costs.
+    pub insists_on_save: bool,
     pub has_check: bool,
     pub needs_argument_names: bool,
     pub needs_exact_answers: bool,
     /// The driver takes long to hand over a binary, but is quick to compile a second time.
     pub saves_slowly: bool,
+    /// The driver compiles again at a first launch, and a binary taken afterwards has that code.
+    pub compiles_at_launch: bool,
     pub min_compile_time: Duration,
     pub max_size: u64,
     pub file_size_limit: u64,
@@ -115,12 +121,21 @@ impl Rules {
         step: Step,
         place: Place,
     ) -> Option<&'a Verdict> {
-        let ignores_verdicts = matches!(self.mode, Mode::Rebuild | Mode::Off);
-        history.verdict(step, place, self.limit.duration()).filter(|_| !ignores_verdicts)
+        history.verdict(step, place, self.limit.duration()).filter(|_| self.heeds_verdicts())
+    }
+
+    fn heeds_verdicts(&self) -> bool {
+        !matches!(self.mode, Mode::Rebuild | Mode::Off)
     }
 
     /// Refuses a step that has a verdict against it.
     pub fn permit(&self, history: &CrashHistory, step: Step, place: Place) -> Result<(), Reason> {
+        if history.driver.has_failed_probe() && self.heeds_verdicts() {
+            return Err(Reason::new(
+                ReasonKind::Verdict,
+                "this driver's machine code failed its test",
+            ));
+        }
         self.verdict(history, step, place).map_or(Ok(()), |verdict| {
             Err(Reason::new(ReasonKind::Verdict, format!("{} {}", step.activity(), verdict.detail)))
         })
@@ -148,6 +163,41 @@ impl Rules {
             return Err(Reason::new(ReasonKind::Setting, text));
         }
         Ok(())
+    }
+
+    /// Whether a save in the application is likely to win back its cost. The more often a program has
+    /// been built, the more often it is likely to be built again.
+    pub fn has_earned_save(&self, history: &CrashHistory, kernels: usize) -> Result<(), Reason> {
+        let builds = history.own.additions().saves_put_off as usize + 1;
+        let wanted = kernels.div_ceil(KERNELS_PER_BUILD);
+        if self.saves_slowly && !self.insists_on_save && builds < wanted {
+            let text = format!(
+                "without a worker, saving {kernels} kernels is slow, so it waits for `flush` or for \
+                 build {wanted}; this was build {builds}"
+            );
+            return Err(Reason::new(ReasonKind::Setting, text));
+        }
+        Ok(())
+    }
+
+    /// `native` is the history of the target's machine code, if that is kept.
+    pub fn order(
+        &self,
+        target: usize,
+        saving: Saving,
+        cache_buster: Option<u64>,
+        native: Option<&CrashHistory>,
+    ) -> Order {
+        let may_save = |history| self.may_save(target, history, Place::Worker).is_ok();
+        let makes_native_code = saving != Saving::No && native.is_some_and(may_save);
+        Order {
+            target,
+            saving,
+            saves_later: false,
+            cache_buster,
+            uses_objects: true,
+            makes_native_code,
+        }
     }
 
     /// Whether a binary answers queries well enough for this request, as far as its proof tells.

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::actions::{Action, Order, TargetReport};
+use super::actions::{Action, FollowUp, Order, TargetReport};
 use super::retry::Attempts;
 use super::rules::Rules;
 use super::target::{Round, Target};
 use crate::crash::{Change, CrashHistory, CrashKeys, Place, Step};
 use crate::worker::Saving;
-use crate::{Error, Reason, Result};
+use crate::{Error, Reason, Result, SaveStatus};
 
 pub(crate) struct Build<'a> {
     pub(super) rules: &'a Rules,
@@ -18,6 +18,8 @@ pub(crate) struct Build<'a> {
     pub(super) attempts: Attempts,
     /// The record of several devices' entries together, once it has been read.
     pub(super) joint_history: Option<CrashHistory>,
+    /// The application has built the whole program from source.
+    pub(super) has_program: bool,
     /// The actions that are decided and not yet handed out.
     pub(super) queue: VecDeque<Action>,
 }
@@ -30,6 +32,7 @@ impl<'a> Build<'a> {
             risk_taker: if rules.has_worker { Place::Worker } else { Place::Application },
             attempts: Attempts::default(),
             joint_history: None,
+            has_program: false,
             queue: VecDeque::new(),
         };
         if rules.requires_worker && !rules.has_worker {
@@ -81,12 +84,21 @@ impl<'a> Build<'a> {
         }
     }
 
-    pub(super) fn queue_save(&mut self, index: usize, saving: Saving) {
+    pub(super) fn order(&self, index: usize, saving: Saving) -> Order {
         let target = &self.targets[index];
-        self.ask(Action::QueueSave {
-            order: Order::new(index, saving, target.history.own.cache_buster),
-            sharing: target.sharing(),
-        });
+        let cache_buster = match saving {
+            Saving::No => self.rules.cache_buster(&target.history),
+            Saving::Now => self.rules.cache_buster_for_saving(&target.history),
+            // As in the last compile, which the driver's own cache still has.
+            _ => target.history.own.cache_buster,
+        };
+        let native = target.native_history.as_ref();
+        self.rules.order(index, saving, cache_buster, native)
+    }
+
+    pub(super) fn queue_save(&mut self, index: usize, saving: Saving) {
+        let (order, sharing) = (self.order(index, saving), self.targets[index].sharing());
+        self.ask(Action::QueueSave { order, sharing });
     }
 
     pub(super) fn check_compile_verdict(&self, index: usize, place: Place) -> Result<()> {
@@ -98,5 +110,27 @@ impl<'a> Build<'a> {
 
     pub(super) fn reports(&self, report: fn(&Target<'a>) -> TargetReport) -> Vec<TargetReport> {
         self.targets.iter().map(report).collect()
+    }
+
+    pub(super) fn finish(&mut self, report: fn(&Target<'a>) -> TargetReport) {
+        let mut reports = self.reports(report);
+        for (index, report) in reports.iter_mut().enumerate() {
+            report.follow_up = self.follow_up(index);
+        }
+        self.ask(Action::Finish(Ok(reports)));
+    }
+
+    fn follow_up(&self, index: usize) -> Option<FollowUp> {
+        let target = &self.targets[index];
+        if target.is_save_put_off {
+            return Some(FollowUp::SaveOnFlush);
+        }
+        let is_coming = target.save_status == Some(SaveStatus::Pending);
+        let is_due = self.rules.compiles_at_launch
+            && !self.rules.defers_save
+            && self.risk_taker == Place::Worker
+            && target.hit().map_or(is_coming, |hit| hit.is_unrefreshed)
+            && self.rules.may_save(index, &target.history, Place::Worker).is_ok();
+        is_due.then(|| FollowUp::Refresh(self.order(index, Saving::Refresh)))
     }
 }

@@ -1,6 +1,8 @@
 //! How far one target has come on its way to an entry.
 
-use super::actions::{EarlierSave, Hit, Lookup, Miss, Search, Sources, TargetReport, Turn};
+use std::time::Duration;
+
+use super::actions::{EarlierSave, Hit, Lookup, Miss, Search, Sources, TargetReport};
 use super::rules::TargetRules;
 use crate::crash::{CrashHistory, Place, Step};
 use crate::key::BinaryKind;
@@ -15,7 +17,7 @@ pub(super) struct Target<'a> {
     pub native_history: Option<CrashHistory>,
     /// Whether the last look could read the folder.
     pub storage: Result<(), Reason>,
-    pub turn: Turn,
+    pub earlier_save: EarlierSave,
     /// Why it could not be loaded at first.
     pub miss_reason: Option<Reason>,
     /// The checksums of the entries that have failed in this request.
@@ -23,6 +25,9 @@ pub(super) struct Target<'a> {
     /// Whether a compile has succeeded in this request, here or in a worker.
     pub was_compiled: bool,
     pub save_status: Option<SaveStatus>,
+    /// The time of a worker's compile, whose save is to be queued.
+    pub later_save: Option<Duration>,
+    pub is_save_put_off: bool,
 }
 
 /// A target goes through the rounds in their order, and stops at the first that finds an entry:
@@ -58,11 +63,13 @@ impl<'a> Target<'a> {
             history: CrashHistory::empty(rules.keys),
             native_history: rules.native_keys.map(CrashHistory::empty),
             storage: Ok(()),
-            turn: Turn::default(),
+            earlier_save: EarlierSave::None,
             miss_reason: None,
             refused: Vec::new(),
             was_compiled: false,
             save_status: None,
+            later_save: None,
+            is_save_put_off: false,
         }
     }
 
@@ -161,12 +168,15 @@ impl<'a> Target<'a> {
         self.state = TargetState::NoEntry;
     }
 
+    /// Leaves the save until the application has built the program too.
+    pub fn save_later(&mut self, compile_time: Duration) {
+        self.later_save = Some(compile_time);
+        self.save_status = Some(SaveStatus::Pending);
+        self.state = TargetState::NoEntry;
+    }
+
     pub fn sharing(&self) -> Sharing {
-        if self.turn.earlier_save == EarlierSave::Unfinished {
-            Sharing::Alone
-        } else {
-            Sharing::Shared
-        }
+        if self.earlier_save == EarlierSave::Unfinished { Sharing::Alone } else { Sharing::Shared }
     }
 
     pub fn has_failed_to_compile(&self) -> bool {
@@ -200,7 +210,7 @@ impl<'a> Target<'a> {
     /// Its report, if the whole program is loaded.
     pub fn report_loaded(&self) -> TargetReport {
         match self.hit().filter(|_| !self.was_compiled) {
-            Some(hit) => TargetReport { origin: hit.origin, reason: None, save_status: None },
+            Some(hit) => TargetReport::new(hit.origin, None),
             None => TargetReport { save_status: Some(SaveStatus::Saved), ..self.report_compiled() },
         }
     }
@@ -211,9 +221,8 @@ impl<'a> Target<'a> {
         let own_reason =
             self.miss_reason.clone().filter(|_| self.hit().is_none() || self.save_status.is_some());
         TargetReport {
-            origin: Origin::Source,
-            reason: Some(own_reason.unwrap_or_else(other_device)),
             save_status: Some(self.save_status.clone().unwrap_or_else(|| other_device().into())),
+            ..TargetReport::new(Origin::Source, Some(own_reason.unwrap_or_else(other_device)))
         }
     }
 }

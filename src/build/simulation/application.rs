@@ -5,8 +5,8 @@ use super::faults::{Call, Fault};
 use super::machine::{Binary, Machine};
 use super::worker::{COMPILE_TIME, Worker};
 use crate::build::policy::{
-    self, Action, Build, Hit, Lookup, Miss, Order, Outcome, Rules, SaveError, SaveResult, Search,
-    Sources, TargetReport, Turn,
+    self, Action, Build, Compilation, EarlierSave, FollowUp, Hit, Lookup, Miss, Order, Outcome,
+    Rules, SaveError, SaveResult, Search, Sources, TargetReport,
 };
 use crate::crash::{CrashKeys, Place, Step};
 use crate::digest::Key;
@@ -44,6 +44,7 @@ struct Application<'a> {
     body: Option<Body>,
     saver: Option<Worker<'a>>,
     background: Vec<(usize, Worker<'a>)>,
+    refreshes: Vec<Order>,
 }
 
 /// Builds one program, and lets the saves in the background end.
@@ -51,11 +52,12 @@ pub fn start(machine: &mut Machine, rules: &mut Rules) -> End {
     (rules.process, rules.fresh_cache_buster) = (machine.fresh_number(), machine.fresh_number());
     machine.sweep(rules.mode);
     let (first_call, found) = (machine.faults.calls.len(), vec![None; rules.targets.len()]);
-    let (body, saver, background) = Default::default();
+    let (body, saver, background, refreshes) = Default::default();
     let mut application =
-        Application { machine, rules, first_call, found, body, saver, background };
+        Application { machine, rules, first_call, found, body, saver, background, refreshes };
     let end = application.build().unwrap_or_else(End::Died);
     application.finish_saves(!matches!(end, End::Died(_)));
+    application.refresh();
     end
 }
 
@@ -85,10 +87,7 @@ impl<'a> Application<'a> {
             Action::Load { keys, proof, check } => {
                 Outcome::Loaded(self.load(&keys, proof.is_some(), check.is_some())?)
             }
-            Action::TakeTurn { target, .. } => {
-                let is_saving_others = !self.background.is_empty();
-                Outcome::Turn(target, Turn { is_saving_others, ..Turn::default() })
-            }
+            Action::TakeTurn { target, .. } => Outcome::Turn(target, EarlierSave::None),
             Action::CompileInWorker(order) => {
                 Outcome::WorkerCompiled(order, self.compile_in_worker(order))
             }
@@ -107,8 +106,9 @@ impl<'a> Application<'a> {
                 Outcome::WorkerSaved(order.target, queued.err().unwrap_or(News::LeftToFinish))
             }
             Action::Compile { target, cache_buster, .. } => {
-                let time = self.compile(target)?.map(|()| COMPILE_TIME);
-                Outcome::Compiled { target, cache_buster, time }
+                let compilation = Compilation { time: COMPILE_TIME, kernels: 1 };
+                let result = self.compile(target)?.map(|()| compilation);
+                Outcome::Compiled { target, cache_buster, result }
             }
             Action::Save(target) => Outcome::Saved(target, self.save(target)?),
             Action::Record(keys, change) => {
@@ -124,7 +124,7 @@ impl<'a> Application<'a> {
         })
     }
 
-    fn finish(&self, reports: Result<Vec<TargetReport>>) -> End {
+    fn finish(&mut self, reports: Result<Vec<TargetReport>>) -> End {
         let Ok(reports) = reports else {
             let mut struck = self.machine.faults.struck(0);
             assert!(
@@ -142,6 +142,11 @@ impl<'a> Application<'a> {
             None => false,
         };
         assert!(is_right, "the program is {:?}, and the report says {reports:?}", self.body);
+        for report in &reports {
+            if let Some(FollowUp::Refresh(order)) = report.follow_up {
+                self.refreshes.push(order);
+            }
+        }
         if is_hit { End::Hit } else { End::Miss }
     }
 
@@ -153,6 +158,19 @@ impl<'a> Application<'a> {
             let failure = self.rules.targets[target].after_worker_save(&last).0;
             if let Some((keys, failure)) = failure.filter(|_| is_alive) {
                 self.machine.record(self.rules.mode, keys, &failure);
+            }
+        }
+    }
+
+    /// As `flush` has it done, after the saves.
+    fn refresh(&mut self) {
+        for order in std::mem::take(&mut self.refreshes) {
+            let key = self.rules.targets[order.target].keys.key;
+            if self.machine.folder.entries.contains_key(&key)
+                && let Ok(worker) = self.hand_over(order)
+            {
+                self.background.push((order.target, worker));
+                self.finish_saves(true);
             }
         }
     }
@@ -198,7 +216,9 @@ impl<'a> Application<'a> {
     ) -> Option<Hit> {
         let binary = binary.filter(|binary| !search.skip.contains(binary));
         self.found[search.target] = binary.map(|binary| (keys, binary));
-        Some(Hit { kind: search.kind, origin, checksum: binary?, compile_time: COMPILE_TIME })
+        let (kind, checksum) = (search.kind, binary?);
+        let is_unrefreshed = origin == Origin::Disk && !self.machine.refreshed.contains(&checksum);
+        Some(Hit { kind, origin, checksum, compile_time: COMPILE_TIME, is_unrefreshed })
     }
 
     fn hits(&self) -> (Vec<CrashKeys>, Vec<Binary>) {

@@ -31,6 +31,8 @@ pub struct Machine {
     pub verified: BTreeSet<Vec<Binary>>,
     /// The keys whose compile a worker has survived.
     pub compiled_in_worker: BTreeSet<Key>,
+    /// The binaries that were taken after their launches.
+    pub refreshed: BTreeSet<Binary>,
     last_number: u64,
 }
 
@@ -44,6 +46,7 @@ impl Machine {
             faults: Faults { plan: Plan::Lasting(Vec::new()), calls: Vec::new() },
             verified: BTreeSet::new(),
             compiled_in_worker: BTreeSet::new(),
+            refreshed: BTreeSet::new(),
             last_number: 0,
         }
     }

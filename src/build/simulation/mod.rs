@@ -20,7 +20,8 @@ use self::faults::{Call, Fault, Plan, Reach};
 use self::run::{Case, Run};
 use self::scenario::{EntryState, Scenario, Variant};
 use crate::Mode;
-use crate::crash::Place;
+use crate::build::policy::Rules;
+use crate::crash::{Change, CrashHistory, Place};
 
 type LastingFault = (Call, Fault, Reach);
 
@@ -78,6 +79,26 @@ fn two_passing_faults_at_every_pair_of_calls() {
     for scenario in scenarios(is_common) {
         explore(scenario, &[], 2);
         explore(scenario.without_worker(), &[], 2);
+    }
+}
+
+#[test]
+fn a_slow_save_is_earned_by_one_build_for_each_eight_kernels() {
+    let first_saving_build = |rules: &Rules, kernels| {
+        let mut history = CrashHistory::empty(rules.targets[0].keys);
+        (1..).find(|_| {
+            let is_earned = rules.has_earned_save(&history, kernels).is_ok();
+            history.apply(&Change::SavePutOff);
+            is_earned
+        })
+    };
+    let slow = scenarios(|scenario| scenario.variant == Variant::SlowSaves).next().unwrap().rules();
+    for (kernels, build) in [(0, 1), (8, 1), (9, 2), (75, 10)] {
+        assert_eq!(first_saving_build(&slow, kernels), Some(build));
+    }
+    let quick = Rules { saves_slowly: false, ..slow.clone() };
+    for rules in [quick, Rules { insists_on_save: true, ..slow }] {
+        assert_eq!(first_saving_build(&rules, 75), Some(1));
     }
 }
 

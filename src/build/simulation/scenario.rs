@@ -34,7 +34,6 @@ pub enum EntryState {
 pub enum Variant {
     Plain,
     SlowSaves,
-    SlowSavesInBatch,
     NativeCode,
     Checked,
     Deferred,
@@ -48,9 +47,7 @@ impl Scenario {
         let mut all = Vec::new();
         for mode in [Mode::On, Mode::ReadOnly, Mode::Rebuild, Mode::Off] {
             for entry in [Absent, Unproven, Proven, Damaged, ProvenForOneDevice, Prebuilt, Remote] {
-                for variant in
-                    [Plain, SlowSaves, SlowSavesInBatch, NativeCode, Checked, Deferred, Uncacheable]
-                {
+                for variant in [Plain, SlowSaves, NativeCode, Checked, Deferred, Uncacheable] {
                     let scenario =
                         |devices| Self { mode, has_worker: true, devices, entry, variant };
                     all.extend((entry != ProvenForOneDevice).then(|| scenario(1)));
@@ -97,11 +94,12 @@ impl Scenario {
             has_worker: self.has_worker && !is_off,
             requires_worker: false,
             defers_save: self.variant == Variant::Deferred,
-            is_one_of_many: self.variant == Variant::SlowSavesInBatch,
+            insists_on_save: false,
             has_check: self.variant == Variant::Checked,
             needs_argument_names: false,
             needs_exact_answers: false,
-            saves_slowly: matches!(self.variant, Variant::SlowSaves | Variant::SlowSavesInBatch),
+            saves_slowly: self.variant == Variant::SlowSaves,
+            compiles_at_launch: self.variant == Variant::SlowSaves,
             min_compile_time: Duration::ZERO,
             max_size: u64::MAX,
             file_size_limit: u64::MAX,

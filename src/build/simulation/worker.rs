@@ -112,10 +112,14 @@ impl<'a> Worker<'a> {
             self.announce(Event::Extracted);
             self.prove_and_store(machine, target.keys)?
         };
+        if let (Ok(Some(proof)), Saving::Refresh) = (&result, order.saving) {
+            machine.refreshed.insert(proof.checksum);
+        }
         if let SaveStatus::NotSaved { reason } = self.conclude(target.keys, result) {
             return Ok(Reply::NotSaved(reason.into()));
         }
-        if let Some(keys) = target.native_keys.filter(|&keys| permission(machine, keys).is_ok()) {
+        let is_wanted = |&keys: &_| order.makes_native_code && permission(machine, keys).is_ok();
+        if let Some(keys) = target.native_keys.filter(is_wanted) {
             let result = self.prove_and_store(machine, keys)?;
             self.conclude(keys, result);
         }

@@ -1,4 +1,4 @@
-use std::ffi::{OsStr, OsString};
+use std::ffi::{OsStr, OsString, c_void};
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -72,22 +72,44 @@ pub(crate) fn spawn_worker(
     Ok((child, OwnedFd::from(input).into(), OwnedFd::from(output).into()))
 }
 
-/// Cuts a new worker loose from the application's terminal and signals. Returns the pipes that
-/// were its standard input and output, out of reach of a driver that prints.
-pub(crate) fn detach_worker() -> io::Result<(File, File)> {
+/// Returns the pipes that were the worker's standard input and output, out of reach of a driver
+/// that prints.
+pub(crate) fn take_streams() -> io::Result<(File, File)> {
     let requests = io::stdin().as_fd().try_clone_to_owned()?;
     let replies = io::stdout().as_fd().try_clone_to_owned()?;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     rustix::stdio::dup2_stdout(io::stderr())?;
-    // This fails only in a process that leads its group already.
-    let _ = rustix::process::setsid();
-    // SAFETY: the signal set is initialised before its use.
+    Ok((requests.into(), replies.into()))
+}
+
+/// Cuts a new worker loose from the signals of the application and its terminal.
+pub(crate) fn detach_worker(is_background: bool) {
+    // Linux shares the processor among sessions first, so a low priority yields only to processes
+    // in the same session. Either call fails only in a process that leads its group already.
+    let _ = match is_background {
+        true => rustix::process::setpgid(None, None),
+        false => rustix::process::setsid().map(drop),
+    };
+    // SAFETY: the signal set is initialised before its use, and no handler is installed.
     unsafe {
         let mut none = std::mem::zeroed();
         libc::sigemptyset(&raw mut none);
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
+        // A worker goes on when nobody reads its replies. Before `main`, Rust has not seen to that.
+        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
     }
-    Ok((requests.into(), replies.into()))
+}
+
+/// Keeps the library that holds `address` loaded for the life of the process.
+pub(crate) fn keep_loaded(address: *const c_void) {
+    // SAFETY: `Dl_info` is plain data, which `dladdr` fills in for any address. With `RTLD_NOLOAD`
+    // nothing new is loaded, and so no code runs.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(address, &raw mut info) != 0 && !info.dli_fname.is_null() {
+            libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        }
+    }
 }
 
 /// The descriptors that a new process would inherit from this one, the standard three aside.

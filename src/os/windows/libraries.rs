@@ -1,14 +1,15 @@
 //! Asks Windows what is loaded.
 
-use std::ffi::{CStr, OsString};
+use std::ffi::{CStr, OsString, c_void};
 use std::os::windows::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::{env, ptr};
 
 use windows_sys::Win32::Foundation::HMODULE;
 use windows_sys::Win32::System::LibraryLoader::{
-    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT,
-    GetModuleFileNameW, GetModuleHandleExW, GetModuleHandleW, GetProcAddress,
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN,
+    GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT, GetModuleFileNameW, GetModuleHandleExW,
+    GetModuleHandleW, GetProcAddress,
 };
 use windows_sys::Win32::System::ProcessStatus::K32EnumProcessModules;
 use windows_sys::Win32::System::Threading::GetCurrentProcess;
@@ -23,6 +24,13 @@ fn module_holding(address: usize) -> Option<HMODULE> {
     let found =
         unsafe { GetModuleHandleExW(flags, ptr::without_provenance(address), &raw mut module) };
     (found != 0).then_some(module)
+}
+
+/// Keeps the library that holds `address` loaded for the life of the process.
+pub(crate) fn keep_loaded(address: *const c_void) {
+    let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+    // SAFETY: with these flags the address is only compared.
+    unsafe { GetModuleHandleExW(flags, address.cast(), &mut ptr::null_mut()) };
 }
 
 /// A loaded DLL cannot be overwritten, so its file stands for it.

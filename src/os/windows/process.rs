@@ -42,7 +42,7 @@ pub(crate) fn release_files(_: &[OpenFile]) -> io::Result<()> {
 
 /// Returns the pipes that were the worker's standard input and output, out of reach of a driver
 /// that prints. One that only looked at its input would wait for our own read of that pipe.
-pub(crate) fn detach_worker() -> io::Result<(File, File)> {
+pub(crate) fn take_streams() -> io::Result<(File, File)> {
     unsafe extern "C" {
         fn _open(path: *const c_char, flags: i32, ...) -> i32;
         fn _dup2(from: i32, to: i32) -> i32;
@@ -63,6 +63,9 @@ pub(crate) fn detach_worker() -> io::Result<(File, File)> {
     }
     Ok((requests.into(), replies.into()))
 }
+
+/// Here a worker is started with no console, and so has nothing to leave.
+pub(crate) fn detach_worker(_: bool) {}
 
 pub(crate) fn exit_now() -> ! {
     // SAFETY: a process may always end itself.

@@ -210,3 +210,18 @@ fn the_layer_prints_and_writes_only_when_asked() {
     assert_eq!(run.stderr, "opencl-cache: the cache is off\n");
     assert!(!fs::exists(sandbox.work("elsewhere")).unwrap());
 }
+
+#[test]
+fn pocls_launch_code_is_kept() {
+    let sandbox = with_plain_program(Driver::Pocl);
+    assert_computes(&under_layer(&sandbox, "./plain build k.cl").report(), 42);
+    let load = || assert_eq!(hits(&under_layer(&sandbox, "./plain type k.cl")), 1);
+    assert!(sandbox.unpacks_launch_code(load));
+}
+
+#[test]
+fn a_program_from_machine_code_gives_the_usual_binary() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    assert_cached(sandbox.imitate_nvidia(), "binaries k.cl", &[42, 42]);
+    assert!(under_layer(&sandbox, "./plain build k.cl").stderr.contains("as machine code"));
+}

@@ -16,8 +16,7 @@ fn with_plain_program(driver: Driver) -> Sandbox {
 /// Runs a command under the layer, with a report, and waits for the saves that it leaves to workers.
 fn under_layer(sandbox: &Sandbox, command: &str) -> Run {
     let run = sandbox.tool(&format!("run --report -- {command}"));
-    let callers = sandbox.peek_calls().0.into_iter().map(|(process, ..)| process);
-    callers.for_each(|process| wait_until("the workers to leave", || !is_running(process)));
+    sandbox.await_workers();
     run
 }
 

@@ -51,6 +51,12 @@ impl Sandbox {
         self.c_library(name, &[include_str!("layer.c"), source].concat())
     }
 
+    /// Makes the driver behave like NVIDIA's, beneath the layer that logs the calls.
+    pub fn imitate_nvidia(&mut self) -> &mut Self {
+        let nvidia = self.c_layer("nvidia", include_str!("nvidia_layer.c"));
+        self.set("OPENCL_LAYERS", std::env::join_paths([nvidia, library("fixture_layer")]).unwrap())
+    }
+
     /// Compiles a program from C, with OpenCL if it calls that.
     pub fn c_program(&self, name: &str, source: &str) -> PathBuf {
         self.write(format!("{name}.c"), source);
@@ -58,6 +64,24 @@ impl Sandbox {
             self.command("cc", &format!("{name}.c -o {name} -Wl,--as-needed -lOpenCL"));
         assert!(compiler.status().unwrap().success());
         self.work(name)
+    }
+
+    /// Whether `load` gives an emptied PoCL the code for a launch of `run` on one work-item.
+    pub fn unpacks_launch_code(&self, load: impl FnOnce()) -> bool {
+        fs::remove_dir_all(self.path("pocl")).unwrap();
+        load();
+        let files = files_under(&self.path("pocl"));
+        files.iter().any(|file| file.to_string_lossy().contains("/run/1-1-1"))
+    }
+
+    /// Waits for the workers that applications in this sandbox have left behind.
+    pub fn await_workers(&self) {
+        let mark = format!("HOME={}\0", self.path("home").display());
+        let is_ours = |process| {
+            let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+            String::from_utf8_lossy(&environment).contains(&mark)
+        };
+        wait_until("the workers to leave", || !processes().any(is_ours));
     }
 
     /// Assembles `k.spv`, whose kernel writes specialization constant 1, by default 42.
@@ -155,6 +179,16 @@ pub fn process_status(process: u32, field: &str) -> Option<String> {
     status
         .lines()
         .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+fn processes() -> impl Iterator<Item = u32> {
+    let all = fs::read_dir("/proc").unwrap().flatten();
+    all.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn children(parent: u32) -> Vec<u32> {
+    let is_child = |process: &u32| process_status(*process, "PPid") == Some(parent.to_string());
+    processes().filter(is_child).collect()
 }
 
 /// An orphan may stay a zombie where the container's first process reaps none.

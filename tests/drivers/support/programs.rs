@@ -27,8 +27,14 @@ pub fn example(name: &str) -> PathBuf {
 
 /// `cargo test` does not build other packages, nor examples if one test target was asked for.
 fn build_workspace() {
+    // Apart, because Cargo would give the plug-in's feature `auto-init` to all the others.
+    build("--package opencl-cache --package fixture-plugin");
+    build("--workspace --exclude fixture-plugin");
+}
+
+fn build(packages: &str) {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--workspace", "--lib", "--bins", "--examples"]);
+    cargo.args(["build", "--quiet", "--lib", "--bins", "--examples"]).args(packages.split(' '));
     cargo.arg("--features=cli");
     cargo.args(cfg!(feature = "remote").then_some("--features=remote"));
     cargo.args(cfg!(feature = "ocl-0_19").then_some("--features=ocl-0_19"));

@@ -1,32 +1,36 @@
-//! NVIDIA's machine code, taken from the file in which the driver caches it.
+//! Takes the machine code from the file in which the driver caches it.
 //!
 //! The format is not documented. As seen in driver 580, a file is a header, a key that holds the
 //! PTX and its options, and an ELF image to the end. Anything else gives no image.
 
-use std::path::PathBuf;
-use std::{env, fs};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 
 use crate::store::frame::Fields;
 use crate::worker;
 
-/// In a worker that keeps machine code, this names a folder of its own.
-pub(super) const CACHE_VARIABLE: &str = "CUDA_CACHE_PATH";
 const ELF_MACHINE_CUDA: [u8; 2] = 190_u16.to_le_bytes();
 
-/// Watches the driver's cache during one compile.
-pub(super) struct Harvest {
-    folder: PathBuf,
+/// Watches the driver's cache, which in this worker is a folder of its own, during one compile.
+pub(crate) struct Harvest {
+    /// `None` if there is no such folder, or it could not be emptied.
+    folder: Option<&'static Path>,
 }
 
 impl Harvest {
     /// Empties the folder, so that all in it afterwards comes from this compile and its options.
-    pub fn begin() -> Option<Self> {
-        let harvest = Self { folder: worker::scratch()?.to_owned() };
-        (env::var_os(CACHE_VARIABLE)? == harvest.folder).then_some(())?;
-        harvest.files().iter().try_for_each(fs::remove_file).ok()?;
-        Some(harvest)
+    pub fn begin() -> Self {
+        let mut harvest = Self { folder: worker::scratch() };
+        if harvest.files().iter().try_for_each(fs::remove_file).is_err() {
+            harvest.folder = None;
+        }
+        harvest
+    }
+
+    pub fn has_folder(&self) -> bool {
+        self.folder.is_some()
     }
 
     /// The one image that the driver made of `ptx`.
@@ -43,7 +47,8 @@ impl Harvest {
         let children = |folder: PathBuf| {
             fs::read_dir(folder).into_iter().flatten().flatten().map(|child| child.path())
         };
-        children(self.folder.clone()).flat_map(children).flat_map(children).collect()
+        let root = self.folder.map(Path::to_owned).into_iter();
+        root.flat_map(children).flat_map(children).flat_map(children).collect()
     }
 }
 

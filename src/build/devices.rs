@@ -1,0 +1,44 @@
+//! How a worker finds the application's devices.
+
+use std::sync::Mutex;
+
+use crate::key::Identity;
+use crate::sync::lock;
+use crate::worker::{DeviceId, Job};
+use crate::{Context, Device, Platform};
+
+/// The job's devices, and a context of them. Errors complete "the worker ...".
+pub(super) fn open(job: &Job) -> Result<(Vec<Device>, Context), String> {
+    // Kept for later jobs: on NVIDIA each costs a third of a second.
+    static CONTEXTS: Mutex<Vec<(Vec<Device>, Context)>> = Mutex::new(Vec::new());
+
+    let platforms = Platform::all().map_err(|error| format!("has {error}"))?;
+    let platforms = platforms.iter().filter(|platform| platform.name() == job.platform);
+    // The application's platform does not list an offline device.
+    let may_be_offline = job.devices.iter().any(|device| device.position.is_none());
+    let lists = platforms.map(|platform| {
+        let offline = may_be_offline.then(|| Context::offline_devices(platform));
+        [platform.devices().unwrap_or_default(), offline.unwrap_or_default()].concat()
+    });
+    let mut available: Vec<_> = lists.flat_map(|devices| devices.into_iter().enumerate()).collect();
+    let mut devices = Vec::new();
+    for &DeviceId { position, identity } in &job.devices {
+        let is_equal = |device: &Device| {
+            let own =
+                || Identity::of(device, &job.settings.key_variables).ok().map(|own| own.digest);
+            identity.is_none() || own() == identity
+        };
+        // The caller's own device if we see it, because an equal one may be busy or reserved.
+        available.sort_by_key(|(own, _)| Some(*own) != position);
+        let found = available.iter().position(|(_, device)| is_equal(device));
+        devices.push(available.remove(found.ok_or("does not see the application's device")?).1);
+    }
+
+    let mut contexts = lock(&CONTEXTS);
+    if let Some(known) = contexts.iter().find(|(known, _)| *known == devices) {
+        return Ok(known.clone());
+    }
+    let context = Context::new(&devices).map_err(|error| format!("has no context: {error}"))?;
+    contexts.push((devices.clone(), context.clone()));
+    Ok((devices, context))
+}
