@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 pub(crate) struct NameWatcher {
-    events: OwnedFd,
+    /// `None` only while it is dropped.
+    events: Option<OwnedFd>,
     /// Each with the number of its folder's watch.
     names: HashSet<(i32, Vec<u8>)>,
     has_seen_change: AtomicBool,
@@ -29,12 +30,13 @@ impl NameWatcher {
             ))
         };
         let names = paths.iter().filter_map(watch).collect();
-        Some(Self { events, names, has_seen_change: AtomicBool::new(false) })
+        Some(Self { events: Some(events), names, has_seen_change: AtomicBool::new(false) })
     }
 
     pub fn has_seen_change(&self) -> bool {
+        let Some(events) = &self.events else { return true };
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut reader = inotify::Reader::new(&self.events, &mut buffer);
+        let mut reader = inotify::Reader::new(events, &mut buffer);
         while let Ok(event) = reader.next() {
             let name = event.file_name().map(|name| (event.wd(), name.to_bytes().to_vec()));
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW)
@@ -44,5 +46,15 @@ impl NameWatcher {
             }
         }
         self.has_seen_change.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for NameWatcher {
+    fn drop(&mut self) {
+        // Closing it makes the kernel pause for about 10 ms, so a thread does that. Not in a shared
+        // library, which may be unloaded under the thread.
+        if let Some(events) = self.events.take().filter(|_| super::is_part_of_executable()) {
+            let _ = std::thread::Builder::new().spawn(move || drop(events));
+        }
     }
 }
