@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use crate::files::absolute;
+use crate::mode::parse_switch;
 use crate::os::{self, Invocation};
 use crate::store::{CacheDir, Prebuilt};
 use crate::{Error, Mode};
@@ -86,7 +87,8 @@ impl Settings {
         if os::is_set_uid() {
             return defaults;
         }
-        let mode = parsed("OPENCL_CACHE_MODE", "on, off, read-only or rebuild", parse_mode);
+        let mode =
+            parsed("OPENCL_CACHE_MODE", "on, off, read-only or rebuild", |text| text.parse().ok());
         let prebuilt = variable("OPENCL_CACHE_PREBUILT").unwrap_or_default();
         let prebuilt = env::split_paths(&prebuilt).filter(|path| !path.as_os_str().is_empty());
         #[cfg(not(feature = "remote"))]
@@ -114,10 +116,17 @@ impl Settings {
         }
     }
 
-    pub fn open_dir(&self) -> crate::Result<CacheDir> {
+    pub fn root(&self) -> crate::Result<&Path> {
         let no_home = || Error::unavailable("there is no home folder; set OPENCL_CACHE_DIR");
-        let root = self.dir.as_ref().ok_or_else(no_home)?.as_ref();
-        CacheDir::open(root, self.namespace.as_deref(), self.max_size, self.allows_shared_dir)
+        self.dir.as_deref().map(Path::new).ok_or_else(no_home)
+    }
+
+    pub fn open_dir(&self, is_read_only: bool) -> crate::Result<CacheDir> {
+        let (root, namespace) = (self.root()?, self.namespace.as_deref());
+        match is_read_only {
+            true => CacheDir::open_read_only(root, namespace, self.allows_shared_dir),
+            false => CacheDir::open(root, namespace, self.max_size, self.allows_shared_dir),
+        }
     }
 
     /// The mode of a request that asks for `wanted`, or for none.
@@ -200,22 +209,6 @@ fn seconds(name: &str) -> Option<Duration> {
     parsed(name, "a number of seconds above 0", parse_seconds)
 }
 
-fn parse_mode(text: &str) -> Option<Mode> {
-    match text.to_ascii_lowercase().replace(['-', '_', ' '], "").as_str() {
-        "readonly" => Some(Mode::ReadOnly),
-        "rebuild" => Some(Mode::Rebuild),
-        switch => Some(if parse_switch(switch)? { Mode::On } else { Mode::Off }),
-    }
-}
-
-fn parse_switch(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "1" | "on" | "true" | "yes" => Some(true),
-        "0" | "off" | "false" | "no" => Some(false),
-        _ => None,
-    }
-}
-
 /// Zero is refused: some tools take it for "nothing", others for "no limit".
 fn parse_size(text: &str) -> Option<u64> {
     text.parse::<ByteSize>().ok().map(|size| size.0).filter(|&size| size > 0)
@@ -237,10 +230,5 @@ mod tests {
         assert_eq!(["0", "-1", "1,5G", "lots"].map(parse_size), [None; 4]);
         assert_eq!(["90", "90s", "1m 30s"].map(parse_seconds), [Some(Duration::from_secs(90)); 3]);
         assert_eq!(["0", "-5", "inf", "NaN", "1e99"].map(parse_seconds), [None; 5]);
-        assert_eq!(
-            ["read-only", "READ_ONLY", "ReadOnly"].map(parse_mode),
-            [Some(Mode::ReadOnly); 3]
-        );
-        assert_eq!(["Off", "0", "of"].map(parse_mode), [Some(Mode::Off), Some(Mode::Off), None]);
     }
 }

@@ -1,4 +1,4 @@
-use std::fmt::Write as _;
+use std::fmt::{self, Write as _};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,25 +9,26 @@ use crate::cl::{INSTALL_HINT, describe_code};
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Something that the caller must act on.
+/// An error that the caller must act on.
 ///
-/// Trouble with the cache is never an error of a build: it is a [`Reason`](crate::Reason) in the
-/// report.
+/// Trouble with the cache never makes a build fail. It is given as a [`Reason`](crate::Reason) in
+/// the report.
 ///
 /// ```
 /// # use opencl_cache::{Context, Device, Error, ProgramCache};
+/// # let folder = tempfile::tempdir()?;
+/// # let cache = ProgramCache::builder().dir(folder.path()).build();
 /// # let context = Context::new(&[Device::first()?])?;
-/// let error = ProgramCache::new().build(&context, "kernel void k() { oops; }").unwrap_err();
+/// let error = cache.build(&context, "kernel void k() { oops; }").unwrap_err();
 /// assert!(matches!(error, Error::Build { .. }));
 /// assert_eq!(error.code(), Some(-11));
 /// assert!(error.build_logs()[0].text().contains("oops"));
-/// # Ok::<(), Error>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// There is no OpenCL library, driver or device.
-    #[error("no OpenCL device: {cause}. {}", INSTALL_HINT)]
     #[non_exhaustive]
     NoDevice {
         /// Which of them is missing.
@@ -35,7 +36,6 @@ pub enum Error {
     },
 
     /// The input cannot be used as it is.
-    #[error("{problem}")]
     #[non_exhaustive]
     InvalidInput {
         /// What is wrong, and what to do about it.
@@ -43,17 +43,15 @@ pub enum Error {
     },
 
     /// A file or folder could not be read or written.
-    #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
     Io {
         /// The file or folder.
         path: PathBuf,
-        /// What the operating system said.
+        /// What the operating system said. It is also this error's [source](std::error::Error::source).
         cause: Arc<io::Error>,
     },
 
     /// The source does not compile or link.
-    #[error("{}", describe_build(*code, options, logs))]
     #[non_exhaustive]
     Build {
         /// OpenCL's error code.
@@ -65,7 +63,6 @@ pub enum Error {
     },
 
     /// The driver's compiler crashes or hangs on this program.
-    #[error("the compiler of {device} {detail}\n{}", describe_retry(*retry_in))]
     #[non_exhaustive]
     CompilerCrashed {
         /// The device's name.
@@ -78,7 +75,6 @@ pub enum Error {
     },
 
     /// The application [insists on a worker](crate::Builder::require_worker), and has none.
-    #[error("a worker is required, but {cause}")]
     #[non_exhaustive]
     NoWorker {
         /// Why there is none.
@@ -86,7 +82,6 @@ pub enum Error {
     },
 
     /// The program has no kernel of that name.
-    #[error("the program has no kernel named {name:?}; it has {available:?}")]
     #[non_exhaustive]
     NoSuchKernel {
         /// The name asked for.
@@ -96,7 +91,6 @@ pub enum Error {
     },
 
     /// An OpenCL call failed.
-    #[error("{call} failed with {}", describe_code(*code))]
     #[non_exhaustive]
     Driver {
         /// The function's name.
@@ -106,7 +100,6 @@ pub enum Error {
     },
 
     /// Maintenance was asked of a folder or a remote store that cannot be used.
-    #[error("{cause}")]
     #[non_exhaustive]
     Unavailable {
         /// What cannot be used, and why.
@@ -137,6 +130,35 @@ impl Error {
 
     pub(crate) fn unavailable(cause: impl ToString) -> Self {
         Self::Unavailable { cause: cause.to_string() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoDevice { cause } => write!(f, "no OpenCL device: {cause}. {INSTALL_HINT}"),
+            Self::InvalidInput { problem } => f.write_str(problem),
+            Self::Io { path, cause } => write!(f, "{}: {cause}", path.display()),
+            Self::Build { code, options, logs } => {
+                f.write_str(&describe_build(*code, options, logs))
+            }
+            Self::CompilerCrashed { device, detail, retry_in } => {
+                write!(f, "the compiler of {device} {detail}\n{}", describe_retry(*retry_in))
+            }
+            Self::NoWorker { cause } => write!(f, "a worker is required, but {cause}"),
+            Self::NoSuchKernel { name, available } => {
+                write!(f, "the program has no kernel named {name:?}; it has {available:?}")
+            }
+            Self::Driver { call, code } => write!(f, "{call} failed with {}", describe_code(*code)),
+            Self::Unavailable { cause } => f.write_str(cause),
+        }
+    }
+}
+
+// Not derived, because a derived source would be the `Arc`, which callers cannot downcast to `io::Error`.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        if let Self::Io { cause, .. } = self { Some(&**cause) } else { None }
     }
 }
 
@@ -191,4 +213,19 @@ fn describe_retry(retry_in: Option<Duration>) -> String {
         "The compile will be tried again {when}. \
          To try now, set OPENCL_CACHE_MODE=rebuild or run `opencl-cache retry`."
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn the_source_of_an_io_error_is_the_systems_own() {
+        let error = io::Result::<()>::Err(io::ErrorKind::NotFound.into()).at(Path::new("a.cl"));
+        let error = error.unwrap_err();
+        let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+        assert_eq!(source.map(io::Error::kind), Some(io::ErrorKind::NotFound));
+    }
 }

@@ -56,5 +56,6 @@ pub fn bundle(bytes: &[u8]) {
     if let Ok(reader) = Reader::new(Medium::Memory(bytes)) {
         assert!(reader.find(KEY).ok().flatten().is_none_or(|entry| entry.key == KEY));
         _ = reader.entries();
+        reader.descriptions().take(100).for_each(drop);
     }
 }

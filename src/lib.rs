@@ -1,6 +1,7 @@
 //! An OpenCL program cache that tracks headers, options and drivers, and survives driver crashes.
 //!
-//! [`ProgramCache::build`] returns the program that a plain source build would return, sooner.
+//! [`ProgramCache::build`] returns the program that a plain source build would return. The first
+//! time it compiles the program and saves the driver's binary, and from then on it loads that.
 //!
 //! ```
 //! use opencl_cache::{Context, Device, ProgramCache, Request};
@@ -8,9 +9,12 @@
 //! const SOURCE: &str = "kernel void fill(global int *out) { out[get_global_id(0)] = VALUE; }";
 //!
 //! fn main() -> Result<(), opencl_cache::Error> {
-//!     opencl_cache::init(); // optional, and first: risky driver calls run in a worker process
+//!     opencl_cache::init(); // Optional. It lets a second process make the risky driver calls.
+//! #   let folder = tempfile::tempdir().unwrap();
+//! #   // SAFETY: there is no other thread yet.
+//! #   unsafe { std::env::set_var("OPENCL_CACHE_DIR", folder.path()) };
 //!
-//!     let context = Context::new(&[Device::first()?])?; // or your own opencl3 or ocl context
+//!     let context = Context::new(&[Device::first()?])?; // Or use your own opencl3 or ocl context.
 //!     let cache = ProgramCache::new();
 //!     let program = cache.build(&context, Request::source(SOURCE).define("VALUE", 7))?;
 //!     println!("{}", program.report()); // loaded from disk in 2.4 ms (compiling took 1.04 s)
@@ -22,41 +26,58 @@
 //! }
 //! ```
 //!
-//! Buffers, queues and launches stay with `opencl3` or `ocl`.
+//! This crate only builds programs. Keep using `opencl3` or `ocl` for buffers, queues and launches.
+//! A [`Request`] says what to build, a [`Builder`] has the settings, and a [`Report`] says what
+//! happened. The package's `docs` folder holds a manual that is ordered by task.
+//!
+//! # Terms
+//!
+//! - An **entry** is the stored binary of one program for one device. It is filed under a **key**,
+//!   which is a hash of everything that decides the binary.
+//! - A **bundle** is a read-only file of entries that you ship with an application. See [`Bundle`].
+//! - A **worker** is a second process that makes a risky driver call first, so that a crash ends the
+//!   worker and not the application. See [`init`].
+//! - A **canary** is a marker on disk that exists while the application itself makes such a call. If
+//!   the application dies, the next start finds the marker.
+//! - A **verdict** is a ban on compiling, saving or loading a program after the driver has failed at
+//!   it. See [`VerdictInfo`].
+//! - An entry is **proven** once some process has loaded it and found its kernels to be those of the
+//!   source build.
 //!
 //! # Guarantees
 //!
-//! - **The program that a source build gives.** The key covers source, options, every header by
-//!   content, the device, the driver's libraries and the variables that change its code. What
-//!   cannot be known is not cached. `docs/key.md` lists the few things that the key cannot see.
-//! - **Trouble with the cache is never an error.** It is a [`Reason`] in the [`Report`], a `log`
-//!   line, and a source build. An entry is verified before the driver sees a byte of it.
-//! - **A crashing driver is survived.** After [`init`], whatever is unproven is done in a worker
-//!   process first. Without one, the application dies at most twice per program and step.
+//! - **You get the program that a source build gives.** The key covers the source, the options, the
+//!   content of every header, the device, the driver's libraries, and the variables that change the
+//!   driver's code. If an input cannot be known for certain, the program is not cached.
+//!   `docs/key.md` lists the few things that the key cannot see.
+//! - **Trouble with the cache is never an error.** The program is built from source, the [`Report`]
+//!   gives the [`Reason`], and a line goes to the `log` crate. An entry's checksum is verified before
+//!   the driver sees it.
+//! - **The application survives a crashing driver.** After [`init`], a worker compiles, saves and
+//!   loads each new program first. Without `init`, a driver bug can crash the application twice;
+//!   after that the cache avoids the call that crashed.
 //!
 //! # Pitfalls
 //!
-//! - Intel's CPU runtime loses argument names in its binaries, and `ocl` then stops checking
-//!   argument types. See [`Request::needs_argument_names`].
-//! - A crash while listing devices or in a launch is beyond the cache.
-//! - A cached binary is native code: whoever can write to the folder can run code in the
+//! - Intel's CPU runtime loses argument names in its binaries, and `ocl` then stops checking the
+//!   types of arguments. See [`Request::needs_argument_names`].
+//! - The cache cannot guard against a crash while devices are listed or a kernel is launched.
+//! - A cached binary is native code, so whoever can write to the cache's folder can run code in the
 //!   application. See [`Builder::allow_shared_dir`].
-//! - On PoCL a save can take fifteen times as long as the compile. With a worker nobody waits for
-//!   it. Without one, a program with more than eight kernels is saved only after several builds, or
+//! - On PoCL a save can take fifteen times as long as the compile. A worker saves in the background.
+//!   Without a worker, a program with more than eight kernels is saved only after several builds, or
 //!   by [`ProgramCache::flush`].
 //!
 //! # Features
 //!
-//! | Feature | Adds |
+//! | Feature | What it adds |
 //! |---|---|
-//! | `opencl3-0_12` (default) | Conversions for `opencl3` 0.12. |
-//! | `ocl-0_19` | Conversions for `ocl` 0.19, which needs OpenCL at link time. |
-//! | `auto-init` | A call of [`init`] before `main`, for libraries. It acts on Linux with glibc only. |
+//! | `opencl3-0_12` (default) | Conversions to and from the types of `opencl3` 0.12. |
+//! | `ocl-0_19` | Conversions to and from the types of `ocl` 0.19, which needs OpenCL at link time. |
+//! | `auto-init` | A call of [`init`] before `main`, for libraries. It acts only on Linux with glibc. |
 //! | `cli` | The `opencl-cache` tool. |
-//! | `remote` | A shared store on Redis or S3. Needs Rust 1.91. |
-//!
-//! [`Builder`] has the settings and their environment variables. The manual is in the package's
-//! `docs` folder.
+//! | `remote` | A store on Redis or S3 that many machines share. It needs Rust 1.91. |
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod answers;
 mod build;
@@ -89,7 +110,7 @@ mod worker;
 
 pub use cache::{
     ArgumentInfo, Builder, Bundle, EntryInfo, KernelInfo, Program, ProgramCache, ProgramInfo,
-    Progress, Stats, init,
+    Progress, Stats, VerdictInfo, init,
 };
 pub use cl::{Context, Device, Kernel, Platform};
 pub use error::{BuildLog, Error, Result};

@@ -59,6 +59,9 @@ reason_kinds! {
     OtherDevice = "other-device",
     /// The request needs exact answers, which this driver does not give after a load.
     ExactAnswers = "exact-answers",
+    /// The working directory, or another place where headers are looked for, differs from the last
+    /// build's.
+    FoldersChanged = "folders-changed",
 }
 
 /// Why a program was compiled, or was not saved. It displays as a short phrase, such as

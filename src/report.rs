@@ -52,8 +52,10 @@ impl From<Reason> for SaveStatus {
     }
 }
 
-/// How a [`Program`](crate::Program) came to be. It displays as one phrase, such as
+/// Says where a [`Program`](crate::Program) came from, and why. It displays as one line, such as
 /// `loaded from disk in 2.4 ms (compiling took 1.04 s)`.
+///
+/// A build is a *hit* if it needed no compile, and a *miss* otherwise.
 ///
 /// ```
 /// # use opencl_cache::{Context, Device, Origin, ProgramCache};
@@ -108,12 +110,13 @@ impl Report {
         &self.devices
     }
 
-    /// How long the call took.
+    /// How long the whole call took. On a miss that includes any save that it waited for.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }
 
-    /// How long compiling took, whenever that was.
+    /// How long the compile took, without the save. On a hit this is the time of the earlier
+    /// compile.
     pub fn compile_time(&self) -> Duration {
         self.compile_time
     }
@@ -145,8 +148,8 @@ impl Report {
         self.is_native_code
     }
 
-    /// Whether a crash during this call would have been remembered. That takes a writable folder
-    /// with working file locks.
+    /// Whether a crash during this call would have been remembered by the next start. That needs a
+    /// writable folder with working file locks.
     pub fn had_canaries(&self) -> bool {
         self.had_canaries
     }
@@ -163,7 +166,10 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let elapsed = Span(self.elapsed);
         match self.origin() {
-            Origin::Source => write!(f, "compiled in {elapsed}")?,
+            // A link's time includes that of the parts which it has loaded.
+            Origin::Source => {
+                write!(f, "compiled in {}", Span(self.compile_time.min(self.elapsed)))?
+            }
             Origin::Disk => write!(f, "loaded from disk in {elapsed}")?,
             Origin::Prebuilt => write!(f, "loaded from a prebuilt cache in {elapsed}")?,
             Origin::Remote => write!(f, "loaded from the remote store in {elapsed}")?,
@@ -189,11 +195,14 @@ impl fmt::Display for Report {
         if !self.had_canaries {
             f.write_str(", without canaries")?;
         }
+        if self.origin() == Origin::Source {
+            write!(f, "; ready after {elapsed}")?;
+        }
         Ok(())
     }
 }
 
-/// One device's part of a [`Report`].
+/// Says what a [`Report`] says, for one device.
 #[derive(Clone, Debug)]
 pub struct DeviceReport {
     pub(crate) device: Device,

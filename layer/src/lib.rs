@@ -68,7 +68,8 @@ pub unsafe extern "system" fn clInitLayer(
     }
     let length = (length as usize).min(size_of::<cl_icd_dispatch>() / size_of::<usize>());
     // SAFETY: the loader passes a table of at least `length` functions, and room for our two
-    // replies. A table of null functions is valid, and `call_through` keeps the rest the loader's functions loaded.
+    // replies. A table of null functions is valid, and `call_through` keeps the loader's functions
+    // in memory.
     unsafe {
         let mut table: cl_icd_dispatch = mem::zeroed();
         ptr::copy_nonoverlapping(beneath, (&raw mut table).cast(), length);

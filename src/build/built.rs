@@ -1,6 +1,7 @@
 //! What a request comes to.
 
 use super::compiled::Compiled;
+use super::late_saves::LateSaves;
 use super::policy::FollowUp;
 use crate::Report;
 use crate::cl::ProgramHandle;
@@ -12,6 +13,7 @@ pub(crate) struct Built {
     pub report: Report,
     /// Each with its target.
     pub follow_ups: Vec<(usize, FollowUp)>,
+    pub late_saves: LateSaves,
 }
 
 pub(crate) enum Body {

@@ -162,18 +162,19 @@ impl Compiled {
         let all = self.answers.as_ref().map_err(Reason::clone)?;
         let (answers, target) =
             (all.get(device).cloned().unwrap_or_default(), &request.targets[target]);
+        let mut metadata = target.metadata(&request.spec, &request.inputs, self.time);
         let supplement = Supplement {
             options: self.options.clone(),
-            attested: target.identity.attested(),
             answers: answers.encode(),
             are_answers_exact: !self.has_loaded_parts,
             is_refreshed: self.is_after_launches,
+            ..metadata.supplement.0.take().unwrap_or_default()
         };
         Ok(Metadata {
             kernels: answers.kernels.iter().map(signature).collect(),
             log: self.logs.get(device).cloned().unwrap_or_default(),
             supplement: Appended(Some(supplement)),
-            ..target.metadata(&request.spec, self.time)
+            ..metadata
         })
     }
 }

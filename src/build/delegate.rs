@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::late_saves::LateSaves;
 use super::lookup::Found;
 use super::policy::{Order, TargetRules};
 use super::scope::{Scope, warn_of_failure};
 use super::shared::Shared;
 use crate::config::Settings;
-use crate::crash::CrashLog;
+use crate::crash::{Change, CrashLog};
 use crate::store::Bucket;
 use crate::sync::lock;
 use crate::worker::{
@@ -155,7 +156,10 @@ struct SaveCompletion {
     shared: Arc<Shared>,
     mode: Mode,
     label: String,
+    index: usize,
     target: TargetRules,
+    naming: Change,
+    late_saves: LateSaves,
 }
 
 impl SaveCompletion {
@@ -164,7 +168,10 @@ impl SaveCompletion {
             shared: Arc::clone(scope.shared),
             mode: scope.rules.mode,
             label: scope.request.spec.label().to_owned(),
+            index: target,
             target: scope.rules.targets[target].clone(),
+            naming: scope.naming(scope.rules.targets[target].keys),
+            late_saves: scope.late_saves.clone(),
         }
     }
 
@@ -192,10 +199,14 @@ impl SaveCompletion {
     fn in_background(self) -> Completion {
         Box::new(move |news| {
             self.pass_on(news);
-            if let Some((keys, failure)) = self.target.after_worker_save(news).0 {
+            let (failure, status) = self.target.after_worker_save(news);
+            self.late_saves.set(self.index, status);
+            if let Some((keys, failure)) = failure {
                 warn_of_failure(&self.label, &failure);
                 let dir = self.shared.dir().ok().map(Arc::as_ref);
-                CrashLog::new(dir, &self.shared.memory, self.mode).record(keys, &failure);
+                let crash_log = CrashLog::new(dir, &self.shared.memory, self.mode);
+                crash_log.record(keys, &failure);
+                crash_log.record(keys, &self.naming);
             }
         })
     }

@@ -239,6 +239,7 @@ impl<'a> Executor<'a> {
         };
         let follow_ups = reports.iter().enumerate();
         let follow_ups = follow_ups.filter_map(|(target, own)| Some((target, own.follow_up?)));
-        Built { body, report, follow_ups: follow_ups.collect() }
+        let late_saves = self.scope.late_saves.clone();
+        Built { body, report, follow_ups: follow_ups.collect(), late_saves }
     }
 }

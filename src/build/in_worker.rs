@@ -136,7 +136,11 @@ fn present_entry(scope: &Scope<'_>) -> Option<Entry> {
 fn lock_for_saving(scope: &Scope<'_>, job: &CompileJob) -> Result<Option<KeyLock>, Reason> {
     let (dir, keys) = (scope.dir.clone()?, scope.rules.targets[0].keys);
     let waits = matches!(job.saving, Saving::Replace(_) | Saving::Refresh);
-    let patience = if waits { scope.rules.limit.duration() / 2 } else { Duration::ZERO };
+    let patience = if waits { scope.rules.limit.duration() / 3 } else { Duration::ZERO };
+    if job.saving == Saving::Refresh {
+        // The save that makes the entry is another worker's, which may be slower than this one.
+        dir.await_entry(keys.key, patience);
+    }
     let lock = poll(patience, || dir.try_lock(keys.key, SAVE_LOCK).transpose())
         .ok_or_else(save_under_way)?;
     if let Err(error) = &lock

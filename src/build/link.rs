@@ -119,8 +119,8 @@ fn object(
         return Ok(object);
     }
     let object = compile_object(scope, site, part, inputs)?;
-    let is_saved =
-        site.objects == Objects::LoadAndSave && save_object(scope, site, part, keys, &object);
+    let is_saved = site.objects == Objects::LoadAndSave
+        && save_object(scope, site, (part, inputs), keys, &object);
     // A worker links what the application will load, and so proves it.
     let reloaded =
         (is_saved && scope.place == Place::Worker).then(|| load_object(scope, site, part, keys));
@@ -149,7 +149,7 @@ fn compile_object(
 fn save_object(
     scope: &Scope<'_>,
     site: Site<'_>,
-    part: &ProgramSpec,
+    (part, inputs): (&ProgramSpec, &Inputs),
     keys: CrashKeys,
     object: &Object,
 ) -> bool {
@@ -159,7 +159,7 @@ fn save_object(
     {
         return false;
     }
-    let metadata = scope.request.targets[target].metadata(part, object.compile_time);
+    let metadata = scope.request.targets[target].metadata(part, inputs, object.compile_time);
     let metadata = Metadata { log: object.logs.concat(), ..metadata };
     let entry = save::extract(scope, target, keys, &object.handle, &metadata, false);
     let stored = entry.and_then(|entry| save::store(scope, &entry));

@@ -1,11 +1,10 @@
 //! Finding an entry: in the folder, in the prebuilt sources, and in the remote store.
 
 use super::policy::{Hit, Lookup, Miss, Search, Sources};
-use super::save;
 use super::scope::Scope;
+use super::{miss, save};
 use crate::crash::CrashKeys;
-use crate::key::History;
-use crate::store::{Bucket, CacheDir, Entry, ReadError};
+use crate::store::{Entry, ReadError};
 use crate::{Origin, Reason, ReasonKind};
 
 pub(super) struct Found {
@@ -49,10 +48,14 @@ pub(super) fn look_up(
     }
 
     let needs_explaining = search.explains && search.sources != Sources::None && found.is_none();
-    let miss = miss.or_else(|| {
-        let dir = scope.dir.as_ref().ok().filter(|_| needs_explaining)?;
-        Some(Miss::Absent(explain_miss(scope, dir, search.target)))
-    });
+    let miss = match miss {
+        None if needs_explaining => Some(Miss::Absent(miss::explain(scope, search.target))),
+        // Where there is no folder, as in many containers, a bundle is all that could have hit.
+        Some(Miss::Unreadable(reason)) if needs_explaining && scope.dir.is_err() => {
+            Some(Miss::Unreadable(miss::explain_without_folder(scope, search.target, reason)))
+        }
+        miss => miss,
+    };
     Ok(Lookup { history, hit: found.as_ref().map(|found| found.hit), miss })
 }
 
@@ -107,7 +110,7 @@ fn accept(
 
 fn local_entry(scope: &Scope<'_>, search: &Search, keys: CrashKeys) -> Result<Option<Entry>, Miss> {
     let dir = scope.dir.clone().map_err(Miss::Unreadable)?;
-    if search.sources == Sources::None {
+    if search.sources == Sources::None || scope.crash_log.has_spared(keys) {
         return Ok(None);
     }
     dir.use_entry(keys.key).map_err(|error| {
@@ -125,11 +128,4 @@ fn local_entry(scope: &Scope<'_>, search: &Search, keys: CrashKeys) -> Result<Op
             )),
         }
     })
-}
-
-fn explain_miss(scope: &Scope<'_>, dir: &CacheDir, target: usize) -> Reason {
-    let request = scope.request;
-    let earlier = dir.read::<History>(Bucket::History, request.inputs.lineage(&request.spec));
-    let facts = request.facts(target);
-    earlier.ok().flatten().unwrap_or_default().explain(scope.rules.targets[target].keys.key, &facts)
 }

@@ -17,9 +17,11 @@ mod delegate;
 mod devices;
 mod executor;
 mod in_worker;
+mod late_saves;
 mod link;
 mod load;
 mod lookup;
+mod miss;
 mod monitor;
 mod nvidia;
 mod pocl;
@@ -39,6 +41,7 @@ pub(crate) use {
     built::{Body, Built, Loaded},
     executor::Executor,
     in_worker::run_job,
+    late_saves::LateSaves,
     policy::{Build, FollowUp},
     prepared::{Prepared, RequestSettings},
     save_later::{refresh_after_use, save_later},
@@ -59,12 +62,8 @@ pub(crate) fn run(mut build: Build<'_>, mut executor: Executor<'_>) -> Result<Bu
 
 /// Says what [`run`] would come to. Of its actions, it carries out only the look-ups.
 pub(crate) fn forecast(mut build: Build<'_>, mut executor: Executor<'_>) -> Vec<DeviceReport> {
-    loop {
-        if let Some(reports) = policy::forecast(&build) {
-            return executor.device_reports(&reports, |_, _| String::new());
-        }
-        if let action @ Action::LookUp(_) = policy::next(&mut build) {
-            policy::update(&mut build, executor.perform(action));
-        }
+    while let Some(action) = policy::next_look(&mut build) {
+        policy::update(&mut build, executor.perform(action));
     }
+    executor.device_reports(&policy::outlook(&build), |_, _| String::new())
 }

@@ -10,7 +10,7 @@ use super::shared::Shared;
 use crate::config::Settings;
 use crate::crash::{CrashKeys, process_id};
 use crate::digest::Digest;
-use crate::key::{self, BinaryKind, Fact, Identity, Inputs};
+use crate::key::{self, BinaryKind, Description, Identity, Inputs};
 use crate::random::random;
 use crate::spec::ProgramSpec;
 use crate::store::entry::{Metadata, Supplement};
@@ -158,8 +158,8 @@ impl Prepared {
     }
 
     /// The inputs of a target's key, in a form that can explain a miss.
-    pub fn facts(&self, target: usize) -> Vec<Fact> {
-        [&self.inputs.facts[..], &self.targets[target].identity.facts].concat()
+    pub fn describe(&self, target: usize) -> Description {
+        Description::new(&self.spec, &self.inputs, &self.targets[target].identity)
     }
 }
 
@@ -174,7 +174,13 @@ impl Target {
     }
 
     /// An entry's description, without kernels and log.
-    pub fn metadata(&self, spec: &ProgramSpec, compile_time: Duration) -> Metadata {
+    pub fn metadata(
+        &self,
+        spec: &ProgramSpec,
+        inputs: &Inputs,
+        compile_time: Duration,
+    ) -> Metadata {
+        let description = Description::new(spec, inputs, &self.identity);
         Metadata {
             name: spec.name.clone().unwrap_or_default(),
             device: self.identity.device_name().to_owned(),
@@ -182,6 +188,7 @@ impl Target {
             compile_time,
             supplement: Appended(Some(Supplement {
                 attested: self.identity.attested(),
+                inputs: Appended(Some(description.for_entry())),
                 ..Supplement::default()
             })),
             ..Metadata::default()

@@ -170,7 +170,7 @@ fn note_inputs(scope: &Scope<'_>, target: usize) -> Result<(), Reason> {
     // Builds that cannot be read now are not overwritten. The save does not depend on them.
     let Ok(earlier) = dir.read::<History>(Bucket::History, lineage) else { return Ok(()) };
     let mut history = earlier.unwrap_or_default();
-    history.add(scope.rules.targets[target].keys.key, request.facts(target));
+    history.add(scope.rules.targets[target].keys.key, request.describe(target));
     match writer.put_value(Bucket::History, lineage, &history) {
         Err(error) if !is_busy(&error) => Err(scope.shared.storage_trouble(&error)),
         _ => Ok(()),

@@ -49,5 +49,8 @@ fn save_target(scope: &Scope<'_>, built: &Built, target: usize) -> Result<SaveSt
         return Err(Reason::new(ReasonKind::Setting, text));
     };
     let device = scope.request.devices.iter().position(|(_, index)| *index == target);
-    Ok(save::conclude(scope, keys, save::save(scope, target, compiled, device.unwrap_or(0))))
+    let status =
+        save::conclude(scope, keys, save::save(scope, target, compiled, device.unwrap_or(0)));
+    scope.late_saves.set(target, status.clone());
+    Ok(status)
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::late_saves::LateSaves;
 use super::policy::Rules;
 use super::prepared::{Prepared, cache_is_off};
 use super::shared::Shared;
-use crate::crash::{Canary, Change, CrashHistory, CrashKeys, CrashLog, Place, Step};
+use crate::crash::{Canary, Change, CrashHistory, CrashKeys, CrashLog, Names, Place, Step};
 use crate::store::CacheDir;
 use crate::worker::{self, Event};
 use crate::{Mode, Reason, ReasonKind};
@@ -18,6 +19,7 @@ pub(crate) struct Scope<'a> {
     pub dir: Result<&'a CacheDir, Reason>,
     pub crash_log: CrashLog<'a>,
     pub place: Place,
+    pub late_saves: LateSaves,
 }
 
 impl<'a> Scope<'a> {
@@ -29,7 +31,7 @@ impl<'a> Scope<'a> {
         };
         let crash_log = CrashLog::new(dir.as_ref().ok().copied(), &shared.memory, rules.mode);
         let place = if worker::is_worker() { Place::Worker } else { Place::Application };
-        Self { shared, request, rules, dir, crash_log, place }
+        Self { shared, request, rules, dir, crash_log, place, late_saves: LateSaves::default() }
     }
 
     /// Runs driver calls that may kill the process, so that the death is blamed on `step`.
@@ -48,12 +50,29 @@ impl<'a> Scope<'a> {
     }
 
     pub fn history(&self, keys: CrashKeys) -> Result<CrashHistory, Reason> {
-        self.crash_log.history(keys).map_err(|error| Reason::new(ReasonKind::Storage, error))
+        let history = self.crash_log.history(keys);
+        let history = history.map_err(|error| Reason::new(ReasonKind::Storage, error))?;
+        // A canary has only keys, so the failure that it showed gets its names now.
+        if history.own.has_unnamed_failures() {
+            self.crash_log.record(keys, &self.naming(keys));
+        }
+        Ok(history)
     }
 
     pub fn record(&self, keys: CrashKeys, change: &Change) {
         warn_of_failure(self.request.spec.label(), change);
         self.crash_log.record(keys, change);
+        if matches!(change, Change::Failed(..) | Change::Probed(false)) {
+            self.crash_log.record(keys, &self.naming(keys));
+        }
+    }
+
+    /// The change that lets a listing of verdicts say which program and device `keys` stand for.
+    pub fn naming(&self, keys: CrashKeys) -> Change {
+        let targets = &self.rules.targets;
+        let target = targets.iter().find(|target| target.all_keys().any(|own| own == keys));
+        let device = target.unwrap_or(&targets[0]).device_name.clone();
+        Change::Named(Names { program: self.request.spec.name.clone(), device })
     }
 
     /// Counts a refusal by the driver or the application against each of `keys`.

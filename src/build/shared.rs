@@ -15,7 +15,9 @@ use crate::{Reason, ReasonKind, Result};
 
 pub(crate) struct Shared {
     pub settings: Settings,
-    pub memory: Memory,
+    pub memory: Arc<Memory>,
+    is_read_only: bool,
+    read_only: OnceLock<Arc<Self>>,
     /// Empty until the folder could be opened, so that a passing error does not last.
     dir: OnceLock<Arc<CacheDir>>,
     #[cfg(feature = "remote")]
@@ -28,7 +30,9 @@ impl Shared {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
-            memory: Memory::default(),
+            memory: Arc::default(),
+            is_read_only: false,
+            read_only: OnceLock::new(),
             dir: OnceLock::new(),
             #[cfg(feature = "remote")]
             remote: OnceLock::new(),
@@ -37,8 +41,16 @@ impl Shared {
         }
     }
 
+    /// The same cache for `explain`, which may look at the folder and must change nothing in it.
+    pub fn read_only(&self) -> &Arc<Self> {
+        self.read_only.get_or_init(|| {
+            let (memory, fresh) = (Arc::clone(&self.memory), Self::new(self.settings.clone()));
+            Arc::new(Self { memory, is_read_only: true, ..fresh })
+        })
+    }
+
     pub fn dir(&self) -> Result<&Arc<CacheDir>> {
-        get_or_try_init(&self.dir, || self.settings.open_dir().map(Arc::new))
+        get_or_try_init(&self.dir, || self.settings.open_dir(self.is_read_only).map(Arc::new))
     }
 
     /// Words trouble with the folder as a reason, and warns the first time.

@@ -8,14 +8,12 @@ use std::ffi::CString;
 use std::path::{Component, Path, PathBuf};
 use std::{env, fs, io};
 
-use tempfile::TempDir;
-
 use crate::error::AtPath;
 use crate::files::{read_file, write_file};
 use crate::key::Inputs;
 use crate::limits::MAX_FILE;
 use crate::spec::ProgramSpec;
-use crate::store::{CacheDir, scratch_in};
+use crate::store::{CacheDir, Scratch, scratch_in};
 use crate::{Error, Result, os};
 
 /// How the defines begin that we add to the options.
@@ -23,7 +21,7 @@ const OWN_DEFINE: &str = "-DOPENCL_CACHE_";
 
 pub(super) struct Stage {
     pub options: String,
-    _folder: Option<TempDir>,
+    _folder: Option<Scratch>,
 }
 
 impl Stage {
@@ -93,18 +91,19 @@ fn stage_somewhere(
     folders: &[PathBuf],
     name: &str,
     cache: Option<&CacheDir>,
-) -> Result<(TempDir, Vec<PathBuf>)> {
-    let fill = |stage: io::Result<TempDir>| {
+) -> Result<(Scratch, Vec<PathBuf>)> {
+    let fill = |stage: io::Result<Scratch>| {
         let stage = stage?;
         os::spell_folder(stage.path())
             .ok_or_else(|| io::Error::other("drivers cannot take this path"))?;
         populate(stage.path(), spec, folders).map(|stand_ins| (stage, stand_ins))
     };
+    let fill_in = |parent: &Path| fill(scratch_in(parent, Some(name)).map(Scratch::from));
     let temporary = env::temp_dir();
     (cache.and_then(|cache| fill(cache.scratch(Some(name))).ok()))
-        .map_or_else(|| fill(scratch_in(&temporary, Some(name))).at(&temporary), Ok)
+        .map_or_else(|| fill_in(&temporary).at(&temporary), Ok)
         .or_else(|error: Error| match cfg!(unix) {
-            true => fill(scratch_in(Path::new("/tmp"), Some(name))).map_err(|_| error),
+            true => fill_in(Path::new("/tmp")).map_err(|_| error),
             false => Err(error),
         })
 }

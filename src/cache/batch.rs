@@ -10,7 +10,7 @@ use crate::sync::lock;
 use crate::worker::{compiler_stack, machine_jobs};
 use crate::{Context, Program, ProgramCache, Request, Result};
 
-/// One more program of [`ProgramCache::build_all_with_progress`] is done.
+/// Tells the callback of [`ProgramCache::build_all_with_progress`] that one more program is done.
 #[derive(Debug)]
 pub struct Progress<'a> {
     index: usize,
@@ -20,22 +20,22 @@ pub struct Progress<'a> {
 }
 
 impl Progress<'_> {
-    /// The place of its request in the list.
+    /// The position of this program's request in the list.
     pub fn index(&self) -> usize {
         self.index
     }
 
-    /// How many are done, this one included.
+    /// The number of programs that are done, including this one.
     pub fn done(&self) -> usize {
         self.done
     }
 
-    /// How many there are in all.
+    /// The number of programs in the list.
     pub fn total(&self) -> usize {
         self.total
     }
 
-    /// How it went.
+    /// The program, or the error of its build.
     pub fn result(&self) -> &Result<Program> {
         self.result
     }
@@ -45,16 +45,21 @@ impl ProgramCache {
     /// Builds many programs in parallel. The results are in the order of the requests, and one
     /// failure does not stop the rest.
     ///
-    /// Call [`init`](crate::init) to gain from this: PoCL and NVIDIA compile one program at a time
-    /// in each process.
+    /// PoCL and NVIDIA compile only one program at a time in each process. On those drivers this is
+    /// faster only with workers, so call [`init`](crate::init).
     ///
     /// ```
     /// # use opencl_cache::{Context, Device, ProgramCache};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let cache = ProgramCache::builder().dir(folder.path()).build();
     /// # let context = Context::new(&[Device::first()?])?;
-    /// let results = ProgramCache::new().build_all(&context, ["kernel void a() {}", "not OpenCL"]);
+    /// let results = cache.build_all(&context, ["kernel void a() {}", "not OpenCL"]);
     /// assert!(results[0].is_ok() && results[1].is_err());
-    /// # Ok::<(), opencl_cache::Error>(())
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// # Errors
+    /// Each result can be any error of [`build`](Self::build).
     pub fn build_all(
         &self,
         context: impl Into<Context>,
@@ -63,17 +68,23 @@ impl ProgramCache {
         self.build_all_with_progress(context, requests, |_| {})
     }
 
-    /// Like [`build_all`](Self::build_all), and calls `progress` on this thread as each ends.
+    /// Does the same as [`build_all`](Self::build_all), and calls `progress` on this thread each
+    /// time a program is done.
     ///
     /// ```
     /// # use opencl_cache::{Context, Device, ProgramCache};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let cache = ProgramCache::builder().dir(folder.path()).build();
     /// # let context = Context::new(&[Device::first()?])?;
     /// let sources = ["kernel void a() {}", "kernel void b() {}"];
-    /// ProgramCache::new().build_all_with_progress(&context, sources, |progress| {
+    /// cache.build_all_with_progress(&context, sources, |progress| {
     ///     println!("{} of {}", progress.done(), progress.total());
     /// });
-    /// # Ok::<(), opencl_cache::Error>(())
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// # Errors
+    /// Each result can be any error of [`build`](Self::build).
     pub fn build_all_with_progress(
         &self,
         context: impl Into<Context>,

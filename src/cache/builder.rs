@@ -10,8 +10,10 @@ use crate::files::absolute;
 use crate::store::Prebuilt;
 use crate::{Mode, ProgramCache};
 
-/// Configures a [`ProgramCache`]. What is set here wins over the environment, except that
-/// `OPENCL_CACHE_MODE=off` always wins.
+/// Configures a [`ProgramCache`].
+///
+/// Many settings can also be made with an environment variable, which each method names. What you
+/// set here wins over the variable, except that `OPENCL_CACHE_MODE=off` always wins.
 ///
 /// ```
 /// use opencl_cache::ProgramCache;
@@ -29,13 +31,13 @@ pub struct Builder {
 }
 
 impl ProgramCache {
-    /// A cache with the defaults and the environment's settings. This cannot fail, and touches
-    /// neither the disk nor a driver.
+    /// Makes a cache with the default settings and those of the environment. This cannot fail, and
+    /// it touches neither the disk nor a driver.
     pub fn new() -> Self {
         Self::builder().build()
     }
 
-    /// A cache with settings of your own.
+    /// Starts from the same settings as [`new`](Self::new), and lets you change them.
     pub fn builder() -> Builder {
         let mut settings = Settings::from_environment();
         settings.worker = settings.worker.or_else(own_invocation);
@@ -50,50 +52,57 @@ impl Default for ProgramCache {
 }
 
 impl Builder {
-    /// The writable folder: `OPENCL_CACHE_DIR`. The default is `opencl-cache` in the user's cache
-    /// folder.
+    /// Sets the folder in which binaries are kept, as `OPENCL_CACHE_DIR` does. The default is
+    /// `opencl-cache` in the user's cache folder.
     pub fn dir(mut self, dir: impl AsRef<Path>) -> Self {
         self.settings.dir = Some(absolute(dir.as_ref()).into());
         self
     }
 
-    /// Keeps this application's entries apart in the folder, under a size limit of their own.
+    /// Gives this application a part of the folder to itself, with a size limit of its own. The
+    /// tool reaches that part with `--namespace`.
     pub fn namespace(mut self, name: impl Into<String>) -> Self {
         self.settings.namespace = Some(name.into());
         self
     }
 
-    /// Uses the folder even if other users can write to it, and opens new files to them.
+    /// Uses the folder even if other users can write to it, and lets them use the files that this
+    /// cache makes.
     ///
-    /// Whoever can write there can run code in this application.
+    /// Whoever can write to the folder can run code in this application.
     pub fn allow_shared_dir(mut self, allow: bool) -> Self {
         self.settings.allows_shared_dir = allow;
         self
     }
 
-    /// What the cache may do: `OPENCL_CACHE_MODE`.
+    /// Sets what the cache may do, as `OPENCL_CACHE_MODE` does.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.settings.mode = mode;
         self
     }
 
-    /// The size in bytes past which the least recently used entries go: `OPENCL_CACHE_MAX_SIZE`.
-    /// The default is 1 GiB.
+    /// Sets the folder's size limit in bytes, as `OPENCL_CACHE_MAX_SIZE` does. Past the limit, the
+    /// least recently used entries are removed. The default is 1 GiB.
     pub fn max_size(mut self, bytes: u64) -> Self {
         self.settings.max_size = bytes;
         self
     }
 
-    /// How long a worker may spend in one step: `OPENCL_CACHE_TIMEOUT`. Time spent suspended does not
-    /// count. By default the limit is ten minutes, but a compile that is still using the processor
-    /// is never cut short.
+    /// Sets how long a worker may spend on one compile, save or load, as `OPENCL_CACHE_TIMEOUT`
+    /// does. Time spent suspended does not count.
+    ///
+    /// By default the limit is ten minutes, but a compile that is still using the processor is
+    /// never cut short.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.settings.timeout = Some(limit);
         self
     }
 
-    /// An executable that calls [`init`](crate::init), to use as worker: `OPENCL_CACHE_WORKER`.
-    /// For libraries, plug-ins and tests, which have no `main` of their own.
+    /// Names the executable to start as a worker, as `OPENCL_CACHE_WORKER` does. It can be the
+    /// `opencl-cache` tool, or any program that calls [`init`](crate::init), and it must use the
+    /// same release of this crate.
+    ///
+    /// This is for plug-ins and tests, which have no `main` of their own.
     pub fn worker(mut self, path: impl AsRef<Path>) -> Self {
         self.settings.worker = Some(executable(path.as_ref()));
         self
@@ -105,67 +114,75 @@ impl Builder {
         self
     }
 
-    /// Gives [`Error::NoWorker`](crate::Error::NoWorker) where the cache would otherwise carry on
-    /// in this process.
+    /// Makes a build fail with [`Error::NoWorker`](crate::Error::NoWorker) if no worker can be
+    /// started. By default the cache then carries on in this process.
     pub fn require_worker(mut self, require: bool) -> Self {
         self.settings.requires_worker = require;
         self
     }
 
-    /// Whether a worker may finish a save after the application has exited. By default it may.
+    /// Sets whether a worker may finish a save after the application has exited. By default it may.
     pub fn worker_may_outlive(mut self, may: bool) -> Self {
         self.settings.worker_may_outlive = may;
         self
     }
 
-    /// How many programs [`ProgramCache::build_all`] builds at once. The default follows from the
-    /// cores, the memory and the driver.
+    /// Sets how many programs [`ProgramCache::build_all`] builds at once. The default depends on
+    /// the cores, the memory and the driver.
     pub fn jobs(mut self, jobs: usize) -> Self {
         self.settings.jobs = Some(jobs.max(1));
         self
     }
 
-    /// Adds a read-only [bundle](crate::Bundle) or cache folder, to be searched before those in
+    /// Adds a [bundle](crate::Bundle), or another cache's folder, in which to look for entries. It
+    /// is never written to. It is searched after the cache's own folder, and before the paths in
     /// `OPENCL_CACHE_PREBUILT`.
     pub fn prebuilt(mut self, path: impl AsRef<Path>) -> Self {
         self.settings.prebuilt.insert(0, Prebuilt::Path(absolute(path.as_ref())));
         self
     }
 
-    /// Adds a [bundle](crate::Bundle) that is part of the executable, from `include_bytes!`.
+    /// Adds a [bundle](crate::Bundle) that `include_bytes!` has made part of the executable.
     pub fn prebuilt_bytes(mut self, bundle: &'static [u8]) -> Self {
         self.settings.prebuilt.insert(0, Prebuilt::Embedded(bundle));
         self
     }
 
-    /// Whether to keep NVIDIA's machine code as well as its PTX: `OPENCL_CACHE_NATIVE`. By default it
-    /// is kept, wherever there is a worker to test it.
+    /// Sets whether to keep NVIDIA's machine code, as `OPENCL_CACHE_NATIVE` does.
+    ///
+    /// NVIDIA's own binaries are PTX, which the driver must still assemble, so they save only half
+    /// the compile time. By default the cache keeps the assembled code too, if there is a worker to
+    /// test it.
     pub fn native_code(mut self, keep: bool) -> Self {
         self.settings.keeps_native_code = keep;
         self
     }
 
-    /// Saves no program that compiles faster than this, for applications that generate many
-    /// kernels to use once.
+    /// Leaves a program unsaved if it compiles faster than this. That suits applications which
+    /// generate many kernels and use each once.
     pub fn min_compile_time(mut self, time: Duration) -> Self {
         self.settings.min_compile_time = time;
         self
     }
 
-    /// Bytes that join every key, for an input that the cache cannot see.
+    /// Adds these bytes to every key. Use it for an input that the cache cannot see: when the bytes
+    /// change, every program is compiled again.
     pub fn salt(mut self, salt: impl AsRef<[u8]>) -> Self {
         self.settings.salt = salt.as_ref().to_vec();
         self
     }
 
-    /// Adds to the environment variables that are part of the key. A final `*` stands for any
-    /// ending.
+    /// Makes an environment variable part of the key, besides those that the driver is known to
+    /// read. A final `*` in the name stands for any ending.
     pub fn key_variable(mut self, name: impl Into<String>) -> Self {
         self.settings.key_variables.push(name.into());
         self
     }
 
-    /// The URL of a shared store: `OPENCL_CACHE_REMOTE`. It is used only with a key.
+    /// Sets the URL of a store on Redis or S3, as `OPENCL_CACHE_REMOTE` does. The store is used
+    /// only if there is also a public key or a signing key.
+    ///
+    /// This needs the feature `remote`.
     ///
     /// ```
     /// # use opencl_cache::{ProgramCache, SigningKey};
@@ -182,22 +199,29 @@ impl Builder {
         self
     }
 
-    /// Trusts what this key has signed, besides the keys in `OPENCL_CACHE_REMOTE_PUBLIC_KEYS`.
+    /// Trusts the entries that this key's owner has signed. The keys in
+    /// `OPENCL_CACHE_REMOTE_PUBLIC_KEYS` are trusted too.
+    ///
+    /// This needs the feature `remote`.
     #[cfg(feature = "remote")]
     pub fn remote_public_key(mut self, key: crate::PublicKey) -> Self {
         self.settings.remote.public_keys.push(key);
         self
     }
 
-    /// Signs and uploads what is compiled here: `OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE`.
+    /// Signs and uploads what is compiled here, as `OPENCL_CACHE_REMOTE_SIGNING_KEY_FILE` does.
+    ///
+    /// This needs the feature `remote`.
     #[cfg(feature = "remote")]
     pub fn remote_signing_key(mut self, key: crate::SigningKey) -> Self {
         self.settings.remote.signing_key = Some(key);
         self
     }
 
-    /// How long a build waits for the remote store: `OPENCL_CACHE_REMOTE_TIMEOUT`. The default is
-    /// two seconds.
+    /// Sets how long a build waits for the remote store, as `OPENCL_CACHE_REMOTE_TIMEOUT` does. The
+    /// default is two seconds.
+    ///
+    /// This needs the feature `remote`.
     #[cfg(feature = "remote")]
     pub fn remote_timeout(mut self, limit: Duration) -> Self {
         self.settings.remote.timeout = limit;

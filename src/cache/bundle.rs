@@ -2,17 +2,19 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{BufWriter, Write};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use crate::digest::Key;
 use crate::error::AtPath;
 use crate::files::{replace, temporary_file};
 use crate::store::{Entry, Prebuilt, bundle};
-use crate::{ProgramCache, Result, os};
+use crate::{EntryInfo, ProgramCache, Result, os};
 
-/// Makes a bundle: one read-only file with entries for any number of devices and drivers, so that
-/// a first start is a warm one.
+/// Makes or reads a *bundle*, which is one read-only file with the binaries of any number of
+/// programs, devices and drivers. An application that is shipped with a bundle has no compile even
+/// at its first start.
 ///
-/// Where two sources have an entry for the same program and device, the later one wins.
+/// If two sources have an entry for the same program and device, the one that was added later wins.
 ///
 /// ```
 /// # use opencl_cache::{Bundle, Context, Device, Origin, ProgramCache};
@@ -31,23 +33,51 @@ use crate::{ProgramCache, Result, os};
 #[derive(Default)]
 pub struct Bundle {
     entries: BTreeMap<Key, Entry>,
+    namespace: Option<String>,
 }
 
 impl Bundle {
-    /// An empty bundle.
+    /// Makes an empty bundle.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds the entries in a cache's folder, once its saves are over.
+    /// Chooses the [namespace](crate::Builder::namespace) that later calls of
+    /// [`add_path`](Self::add_path) take from a cache's folder.
+    pub fn namespace(&mut self, name: impl Into<String>) -> &mut Self {
+        self.namespace = Some(name.into());
+        self
+    }
+
+    /// Adds the entries in a cache's folder, after waiting for its saves.
+    ///
+    /// # Errors
+    /// The folder cannot be used, or an entry in it cannot be read.
     pub fn add_cache(&mut self, cache: &ProgramCache) -> Result<&mut Self> {
         cache.flush();
         Ok(self.add(cache.shared.dir()?.sound_entries().collect::<Result<_>>()?))
     }
 
-    /// Adds the entries of another bundle, or of another cache folder.
+    /// Adds the entries of another bundle, or of a cache's folder. Each entry is verified.
+    ///
+    /// From a folder it takes the [chosen namespace](Self::namespace). If none is chosen, it takes
+    /// the entries that are in no namespace, or else those of the only namespace there is.
+    ///
+    /// # Errors
+    /// The path cannot be read, the bundle is damaged, or there are several namespaces to choose
+    /// from. A damaged entry in a folder is left out, and is no error.
     pub fn add_path(&mut self, path: impl AsRef<Path>) -> Result<&mut Self> {
-        Ok(self.add(Prebuilt::Path(path.as_ref().to_owned()).entries()?))
+        let source = Prebuilt::Path(path.as_ref().to_owned());
+        Ok(self.add(source.entries(self.namespace.as_deref())?))
+    }
+
+    /// Describes the entries, in the order of their names.
+    pub fn entries(&self) -> Vec<EntryInfo> {
+        let describe =
+            |entry: &Entry| EntryInfo::new(entry, entry.bytes().len() as u64, UNIX_EPOCH);
+        let mut entries: Vec<_> = self.entries.values().map(describe).collect();
+        entries.sort_by(|a, b| (a.name(), a.device()).cmp(&(b.name(), b.device())));
+        entries
     }
 
     /// The number of entries.
@@ -60,7 +90,11 @@ impl Bundle {
         self.entries.is_empty()
     }
 
-    /// Writes the file, readable by all. An application that is using an older one is unharmed.
+    /// Writes the bundle to a file that all users can read. An existing file is replaced in one step,
+    /// so an application that is using it is not harmed.
+    ///
+    /// # Errors
+    /// The file cannot be written.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let file = temporary_file(path.parent().unwrap_or(path), ".tmp").at(path)?;

@@ -4,22 +4,25 @@ use crate::Query;
 use crate::answers::{Answers, KernelAnswers, Replies};
 use crate::build::without_own_defines;
 
-/// What a source build says of a program on one device, from [`Program::info`](crate::Program::info).
+/// Holds what a source build says about a program on one device. It comes from
+/// [`Program::info`](crate::Program::info).
 ///
 /// Here and in [`KernelInfo`] and [`ArgumentInfo`], `None` means that the driver gives no answer.
 ///
 /// ```
 /// # use opencl_cache::{Context, Device, ProgramCache, Request};
+/// # let folder = tempfile::tempdir()?;
+/// # let cache = ProgramCache::builder().dir(folder.path()).build();
 /// # let device = Device::first()?;
 /// # let context = Context::new(&[device.clone()])?;
 /// let source = "kernel __attribute__((reqd_work_group_size(8, 1, 1))) void k(global float *x) {}";
-/// let program = ProgramCache::new().build(&context, Request::source(source).needs_argument_names())?;
+/// let program = cache.build(&context, Request::source(source).needs_argument_names())?;
 ///
 /// let info = program.info(&device)?;
 /// let kernel = info.kernel("k").unwrap();
 /// assert_eq!(kernel.required_work_group_size(), Some([8, 1, 1]));
 /// assert_eq!(kernel.arguments()[0].type_name().unwrap(), "float*");
-/// # Ok::<(), opencl_cache::Error>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProgramInfo {

@@ -5,13 +5,15 @@ use crate::{build, worker};
 
 static OWN_INVOCATION: OnceLock<Invocation> = OnceLock::new();
 
-/// Lets risky driver calls run in a copy of this executable, so that a driver which crashes or
-/// hangs does not take the application with it, not even once.
+/// Lets the cache start this executable again as a *worker*, which is a second process that makes
+/// the risky driver calls first. A driver that crashes or hangs then ends the worker, and the
+/// application lives on.
 ///
-/// Call it first in `main`. In the copy it never returns, and whatever comes before it runs
-/// again. It does nothing in a shared library or a set-uid process. A library has no `main`, so it
-/// turns on the feature `auto-init`, which makes this call before `main`, or else names a
-/// [worker](crate::Builder::worker).
+/// Call it first in `main`. In a worker this function never returns, and whatever comes before it
+/// runs there too. It does nothing in a shared library or in a set-uid process.
+///
+/// A library has no `main`. It can turn on the feature `auto-init`, which makes this call before
+/// `main`, or it can name a [worker](crate::Builder::worker).
 ///
 /// ```
 /// fn main() {

@@ -3,17 +3,22 @@
 mod batch;
 mod builder;
 mod bundle;
+mod entry_info;
 mod info;
 mod init;
 mod maintenance;
 mod program;
 mod program_cache;
+mod stats;
+mod verdict_info;
 
 pub use batch::Progress;
 pub use builder::Builder;
 pub use bundle::Bundle;
+pub use entry_info::EntryInfo;
 pub use info::{ArgumentInfo, KernelInfo, ProgramInfo};
 pub use init::init;
-pub use maintenance::{EntryInfo, Stats};
 pub use program::Program;
 pub use program_cache::ProgramCache;
+pub use stats::Stats;
+pub use verdict_info::VerdictInfo;

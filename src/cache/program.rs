@@ -14,19 +14,21 @@ use crate::{Context, Device, Error, Kernel, Mode, Reason, ReasonKind, Report, Re
 
 /// A built OpenCL program.
 ///
-/// Every build returns a program of its own, because program-scope variables are state. Clones
-/// share one.
+/// Every build returns a separate program, so that two builds never share their program-scope
+/// variables. Clones do share one program.
 ///
 /// ```
 /// # use opencl_cache::{Context, Device, ProgramCache};
+/// # let folder = tempfile::tempdir()?;
+/// # let cache = ProgramCache::builder().dir(folder.path()).build();
 /// # let context = Context::new(&[Device::first()?])?;
-/// let program = ProgramCache::new().build(&context, "kernel void a() {} kernel void b() {}")?;
+/// let program = cache.build(&context, "kernel void a() {} kernel void b() {}")?;
 /// println!("{}", program.report());
 /// for name in program.kernel_names() {
 ///     let kernel = program.kernel(name)?;
 ///     assert!(!kernel.as_raw().is_null());
 /// }
-/// # Ok::<(), opencl_cache::Error>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
 pub struct Program(Arc<Inner>);
@@ -54,17 +56,32 @@ impl Program {
         Self(Arc::new(Inner { shared, request, built, usage, replacement }))
     }
 
-    /// Where the program came from, and why.
+    /// Says where the program came from, and why.
     pub fn report(&self) -> &Report {
         &self.current().built.report
     }
 
-    /// The context that it was built in.
+    /// The [report](Self::report), brought up to date with the saves that have ended since the build.
+    ///
+    /// After [`ProgramCache::flush`](crate::ProgramCache::flush), no save in it is pending.
+    pub fn latest_report(&self) -> Report {
+        let Inner { request, built, .. } = self.current();
+        let mut report = built.report.clone();
+        for (device, (_, target)) in report.devices.iter_mut().zip(&request.devices) {
+            if let Some((old, new)) = device.save_status.as_mut().zip(built.late_saves.get(*target))
+            {
+                *old = new;
+            }
+        }
+        report
+    }
+
+    /// The context that the program was built in.
     pub fn context(&self) -> &Context {
         &self.0.request.context
     }
 
-    /// Its kernels, in the order of the source build.
+    /// The names of the program's kernels, in the order of the source build.
     pub fn kernel_names(&self) -> &[String] {
         match &self.current().built.body {
             Body::Compiled(compiled) => &compiled.kernel_names,
@@ -72,7 +89,10 @@ impl Program {
         }
     }
 
-    /// Creates a kernel, a new one on every call.
+    /// Creates a kernel. Every call creates a new one.
+    ///
+    /// # Errors
+    /// The program has no kernel of that name, or the driver cannot create it.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let index = self.kernel_names().iter().position(|known| known == name);
         let no_such_kernel = || Error::NoSuchKernel {
@@ -92,9 +112,10 @@ impl Program {
         }
     }
 
-    /// What a source build says of this program and its kernels on `device`, hit or miss.
+    /// Returns what a source build says about this program and its kernels on `device`, even if the
+    /// program was loaded from a binary.
     ///
-    /// An entry that version 0.1.0 saved does not hold these answers, and gives the loaded
+    /// An entry that version 0.1.0 saved does not hold these answers, so you get the loaded
     /// program's own. [`Report::differing_queries`] then names every query.
     ///
     /// # Errors
@@ -133,11 +154,11 @@ impl Program {
             && request.has_same_files(&shared.settings)
     }
 
-    /// Saves the program now: after [`Request::defer_save`](crate::Request::defer_save), or again
-    /// after further launches, so that the code which PoCL generates for them is kept too.
+    /// Saves the program now. Call it after [`Request::defer_save`](crate::Request::defer_save), or
+    /// after further launches on PoCL, to keep the code that PoCL has generated for them.
     ///
-    /// With a worker this returns at once, and the worker rebuilds and saves. Without one it needs
-    /// a program that was built from source.
+    /// With a worker this returns at once, and the worker builds the program again and saves it.
+    /// Without a worker, only a program that was built from source can be saved.
     ///
     /// ```
     /// # use opencl_cache::{Context, Device, ProgramCache, Request, SaveStatus};
@@ -153,7 +174,8 @@ impl Program {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn save(&self) -> SaveStatus {
-        build::save_later(&self.scope(), &self.current().built)
+        let built = &self.current().built;
+        build::save_later(&Scope { late_saves: built.late_saves.clone(), ..self.scope() }, built)
     }
 
     /// Reports that this program computes wrong results, and returns one built from source.
@@ -175,6 +197,9 @@ impl Program {
     /// # cache.flush();
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// # Errors
+    /// The source build can fail as in [`ProgramCache::build`](crate::ProgramCache::build).
     pub fn reject(&self) -> Result<Self> {
         const DETAIL: &str = "failed: the application rejected the program";
         self.rebuild(match &self.current().built.body {
@@ -185,9 +210,10 @@ impl Program {
         })
     }
 
-    /// The `cl_program`, valid as long as this program or a clone of it.
+    /// Returns the `cl_program`, which is valid as long as this program or a clone of it lives.
     ///
-    /// Kernels that are created from the raw handle get no canary.
+    /// If the driver crashes while you create a kernel from the raw handle, the cache does not
+    /// learn of it.
     pub fn as_raw(&self) -> *mut c_void {
         self.hand_out(&mut lock(&self.0.usage));
         match &self.current().built.body {

@@ -30,6 +30,10 @@ unsafe impl Sync for Context {}
 
 impl Context {
     /// Creates a context for devices of one platform. A device named twice counts once.
+    ///
+    /// # Errors
+    /// There is no device, the devices belong to several platforms, or the driver cannot create the
+    /// context.
     pub fn new(devices: &[Device]) -> Result<Self> {
         let Some(first) = devices.first() else {
             return Err(Error::invalid("a context needs at least one device"));
@@ -84,6 +88,9 @@ impl Context {
     }
 
     /// The devices as the driver lists them. For sub-devices PoCL lists their root.
+    ///
+    /// # Errors
+    /// The driver refuses the query.
     pub fn devices(&self) -> Result<Vec<Device>> {
         // SAFETY: the context is valid, and `query!` passes a buffer of the size that it names.
         let reply = unsafe { query!(clGetContextInfo(self.0, CL_CONTEXT_DEVICES)) }?;

@@ -43,7 +43,10 @@ unsafe impl Send for Platform {}
 unsafe impl Sync for Platform {}
 
 impl Platform {
-    /// Every installed platform. None at all is [`Error::NoDevice`].
+    /// Lists every installed platform.
+    ///
+    /// # Errors
+    /// [`Error::NoDevice`] says that there is none, and what to install.
     pub fn all() -> Result<Vec<Self>> {
         // SAFETY: `list` passes a buffer of the length that it names.
         let listed = list(|room, ids, count| unsafe { call!(clGetPlatformIDs(room, ids, count)) });
@@ -56,7 +59,10 @@ impl Platform {
         Err(Error::NoDevice { cause: cause.to_owned() })
     }
 
-    /// The platform's devices, of every type.
+    /// Lists the platform's devices, of every type.
+    ///
+    /// # Errors
+    /// The driver refuses the query.
     pub fn devices(&self) -> Result<Vec<Device>> {
         // SAFETY: the platform is valid, and `list` passes a buffer of the length that it names.
         let listed = list(|room, ids, count| unsafe {
@@ -133,7 +139,7 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 /// What the driver says of a device, as far as that decides its code.
-pub(crate) struct Description {
+pub(crate) struct DeviceDescription {
     /// The raw replies to a fixed list of queries, names and driver version among them.
     pub replies: Vec<Vec<u8>>,
     pub platform: String,
@@ -145,7 +151,10 @@ pub(crate) struct Description {
 }
 
 impl Device {
-    /// The first device of the first platform that has one.
+    /// Returns the first device of the first platform that has one.
+    ///
+    /// # Errors
+    /// [`Error::NoDevice`] says that there is none, and what to install.
     pub fn first() -> Result<Self> {
         let platforms = Platform::all()?;
         let first =
@@ -153,7 +162,10 @@ impl Device {
         first.ok_or_else(|| none_offered(&platforms))
     }
 
-    /// Every device of every platform that works. None at all is [`Error::NoDevice`].
+    /// Lists every device of every platform that works.
+    ///
+    /// # Errors
+    /// [`Error::NoDevice`] says that there is none, and what to install.
     pub fn all() -> Result<Vec<Self>> {
         let platforms = Platform::all()?;
         let devices: Vec<_> = platforms.iter().flat_map(Platform::devices).flatten().collect();
@@ -171,6 +183,9 @@ impl Device {
     }
 
     /// The platform that the device belongs to.
+    ///
+    /// # Errors
+    /// The driver refuses the query.
     pub fn platform(&self) -> Result<Platform> {
         let reply = self.info(CL_DEVICE_PLATFORM)?;
         reply.handles().next().map(Platform).ok_or_else(|| reply.malformed())
@@ -230,7 +245,7 @@ impl Device {
         Err(Error::invalid(format!("{} does not take {what}: {lack}", self.name())))
     }
 
-    pub(crate) fn describe(&self) -> Result<Description> {
+    pub(crate) fn describe(&self) -> Result<DeviceDescription> {
         let platform = self.platform()?;
         let mut replies = Vec::new();
         for name in [CL_PLATFORM_NAME, CL_PLATFORM_VENDOR, CL_PLATFORM_VERSION] {
@@ -262,7 +277,7 @@ impl Device {
         replies.push(extensions.bytes);
 
         let types = self.info(CL_DEVICE_TYPE)?.words().next().unwrap_or(0) as u64;
-        Ok(Description {
+        Ok(DeviceDescription {
             replies,
             platform: platform.name(),
             platform_version: platform.info(CL_PLATFORM_VERSION)?.text(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Failure, Place, Proof, Record, Step, Verdict};
+use super::record::{Failure, Names, Place, Proof, Record, Step, Verdict};
 use crate::digest::Key;
 
 /// The two records that a failure is counted in: the program's own, and its driver's.
@@ -38,6 +38,8 @@ pub(crate) enum Change {
     SavePutOff,
     /// Whether the driver's machine code has passed its test.
     Probed(bool),
+    /// Whom the failures on record concern, in words for a listing.
+    Named(Names),
 }
 
 impl CrashHistory {
@@ -71,6 +73,10 @@ impl CrashHistory {
             Change::Oversize(size) => self.own.oversize = size,
             Change::SavePutOff => {
                 self.own.amend(|own| own.saves_put_off = own.saves_put_off.saturating_add(1))
+            }
+            Change::Named(ref names) => {
+                self.own.name_failures(names.clone());
+                self.driver.name_failures(Names { program: None, ..names.clone() });
             }
             Change::Probed(is_sound) => {
                 self.driver.amend(|driver| driver.is_native_code_sound = Some(is_sound))

@@ -24,7 +24,7 @@ pub(crate) struct CrashLog<'a> {
     dir: Option<&'a CacheDir>,
     memory: &'a Memory,
     mode: Mode,
-    /// The markers that the last sweep found and could not write down.
+    /// The markers that the last sweep found, and could not or must not write down.
     uncounted: Vec<Marker>,
 }
 
@@ -51,6 +51,10 @@ impl<'a> CrashLog<'a> {
     /// Counts a failure for each marker that a dead process left.
     pub fn sweep(&mut self) {
         self.uncounted.clear();
+        if self.is_read_only() {
+            self.uncounted.extend(self.slots().filter_map(|slot| Marker::read(&slot).ok()?));
+            return;
+        }
         for slot in self.slots() {
             let Ok(marker) = Marker::read(&slot) else { continue };
             if let Some(marker) = marker {
@@ -79,25 +83,36 @@ impl<'a> CrashLog<'a> {
             }
         }
         // On a full disk a second death could never be counted, so one marker stands for two.
+        let deaths = if self.is_read_only() { 1 } else { 2 };
         for marker in self.uncounted.iter().filter(|marker| marker.keys == keys) {
-            for process in [marker.process, !marker.process] {
+            for process in [marker.process, !marker.process].into_iter().take(deaths) {
                 history.apply(&Change::Failed(marker.step, Failure::of_marker(process)));
             }
         }
         Ok(history)
     }
 
+    /// Whether the entry is still there only because the sweep was not allowed to delete it.
+    pub fn has_spared(&self, keys: CrashKeys) -> bool {
+        let condemns = |marker: &Marker| marker.keys == keys && marker.step == Step::Load;
+        self.is_read_only() && self.mode != Mode::ReadOnly && self.uncounted.iter().any(condemns)
+    }
+
     /// Writes a change down, and deletes the entry that it condemns. If the folder cannot take the
     /// change, this process at least remembers it.
     pub fn record(&self, keys: CrashKeys, change: &Change) {
+        if self.is_read_only() {
+            return;
+        }
         match self.write(keys, change) {
             Ok(unwritten) => lock(&self.memory.records).extend(unwritten),
             Err(error) => log::debug!("a record is left as it is: {error}"),
         }
     }
 
-    pub fn has_verdict(&self, key: Key) -> bool {
-        self.read(key).is_ok_and(|record| record.has_verdict(clock::now()))
+    /// The record of `key`, if a verdict in it stands.
+    pub fn with_verdict(&self, key: Key) -> Option<Record> {
+        self.read(key).ok().filter(|record| record.has_verdict(clock::now()))
     }
 
     /// Forgets every failure. Returns the number of records that had any.
@@ -164,6 +179,10 @@ impl<'a> CrashLog<'a> {
             (None, Some(dir)) => Ok(dir.read(Bucket::Records, key)?.unwrap_or_default()),
             (remembered, _) => Ok(remembered.unwrap_or_default()),
         }
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.dir.is_some_and(|dir| dir.is_read_only)
     }
 
     fn slots(&self) -> impl Iterator<Item = Slot> + use<'a> {

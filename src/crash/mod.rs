@@ -12,6 +12,4 @@ mod record;
 pub(crate) use self::canary::{Canary, process_id};
 pub(crate) use self::history::{Change, CrashHistory, CrashKeys};
 pub(crate) use self::log::{CrashLog, Memory};
-#[cfg(any(test, fuzzing))]
-pub(crate) use self::record::Record;
-pub(crate) use self::record::{Evidence, Failure, Place, Proof, Step, Verdict};
+pub(crate) use self::record::{Evidence, Failure, Names, Place, Proof, Record, Step, Verdict};

@@ -73,7 +73,7 @@ pub(crate) struct Record {
 }
 
 /// What version 0.1.0 does not know.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Additions {
     /// A binary that only that version has proven is proven again.
     proof: Option<Proof>,
@@ -81,6 +81,15 @@ pub(crate) struct Additions {
     pub saves_put_off: u32,
     /// For a driver, whether a test kernel gave the same results as machine code as from source.
     pub is_native_code_sound: Option<bool>,
+    /// Only a record that has had failures has names.
+    pub names: Appended<Names>,
+}
+
+/// What people call the program and the device that a record is about.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Names {
+    pub program: Option<String>,
+    pub device: String,
 }
 
 /// Says that a binary was loaded, and each of its kernels created and compared with the source
@@ -117,6 +126,15 @@ impl Stored for Record {
 }
 
 impl Step {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Load => "load",
+            Self::Save => "save",
+            Self::Compile => "compile",
+            Self::Check => "check",
+        }
+    }
+
     pub fn activity(self) -> &'static str {
         match self {
             Self::Load => "loading a binary",
@@ -163,13 +181,37 @@ impl Record {
     }
 
     pub fn additions(&self) -> Additions {
-        self.additions.0.unwrap_or_default()
+        self.additions.0.clone().unwrap_or_default()
     }
 
     pub(super) fn amend(&mut self, change: impl FnOnce(&mut Additions)) {
         let mut additions = self.additions();
         change(&mut additions);
         self.additions = Appended(Some(additions).filter(|new| *new != Additions::default()));
+    }
+
+    pub fn has_unnamed_failures(&self) -> bool {
+        self.has_failures() && self.additions().names.get().is_none()
+    }
+
+    pub(super) fn name_failures(&mut self, names: Names) {
+        if self.has_unnamed_failures() {
+            self.amend(|additions| additions.names = Appended(Some(names)));
+        }
+    }
+
+    /// The verdicts that bind the application at the time `now`.
+    pub fn verdicts(&self, now: u64) -> impl Iterator<Item = (Step, &Verdict)> {
+        let all = [Step::Load, Step::Save, Step::Compile, Step::Check].into_iter();
+        all.filter_map(move |step| {
+            Some((step, self.verdict(step, Place::Application, Duration::ZERO, now)?))
+        })
+    }
+
+    /// Whether this record, which is filed under `key`, is a driver's and not a program's.
+    pub fn is_of_driver(&self, key: Key) -> bool {
+        self.has_failed_probe()
+            || self.steps.iter().flat_map(|failures| &failures.latest).any(|seen| seen.0 != key)
     }
 
     /// When `step` will be tried again in `place`. `None`: not by itself.
@@ -188,8 +230,7 @@ impl Record {
     }
 
     pub fn has_verdict(&self, now: u64) -> bool {
-        self.steps.iter().any(|failures| failures.remaining(Place::Application, now) != Some(0))
-            || self.has_failed_probe()
+        self.verdicts(now).next().is_some() || self.has_failed_probe()
     }
 
     pub fn has_failed_probe(&self) -> bool {

@@ -4,6 +4,7 @@ use std::sync::Once;
 
 use crate::{Context, Device, Error, Program, Request};
 
+/// This needs the feature `ocl-0_19`.
 impl From<&ocl::core::Context> for Context {
     fn from(context: &ocl::core::Context) -> Self {
         // SAFETY: `ocl` keeps its context valid while it is borrowed.
@@ -11,12 +12,14 @@ impl From<&ocl::core::Context> for Context {
     }
 }
 
+/// This needs the feature `ocl-0_19`.
 impl From<&ocl::Context> for Context {
     fn from(context: &ocl::Context) -> Self {
         context.as_core().into()
     }
 }
 
+/// This needs the feature `ocl-0_19`.
 impl From<ocl::core::DeviceId> for Device {
     fn from(device: ocl::core::DeviceId) -> Self {
         // SAFETY: `ocl` passes this same handle to the driver from safe code.
@@ -24,12 +27,14 @@ impl From<ocl::core::DeviceId> for Device {
     }
 }
 
+/// This needs the feature `ocl-0_19`.
 impl From<ocl::Device> for Device {
     fn from(device: ocl::Device) -> Self {
         (*device.as_core()).into()
     }
 }
 
+/// This needs the feature `ocl-0_19`.
 impl From<Program> for ocl::core::Program {
     fn from(program: Program) -> Self {
         static WARNING: Once = Once::new();
@@ -46,19 +51,56 @@ impl From<Program> for ocl::core::Program {
     }
 }
 
+/// This needs the feature `ocl-0_19`.
 impl From<Program> for ocl::Program {
     fn from(program: Program) -> Self {
         ocl::core::Program::from(program).into()
     }
 }
 
-/// Keeps the message with the build log: `ocl` lets nobody else make its typed errors.
+/// Makes a `ProQue` with the program, its context, and a new queue on its device. This needs the feature `ocl-0_19`.
+///
+/// ```
+/// # use opencl_cache::{Context, Device, ProgramCache};
+/// # let folder = tempfile::tempdir()?;
+/// # let cache = ProgramCache::builder().dir(folder.path()).build();
+/// let context = Context::new(&[Device::first()?])?;
+/// let program = cache.build(&context, "kernel void zero(global int *out) { *out = 0; }")?;
+/// let mut pro_que = ocl::ProQue::try_from(program)?;
+/// pro_que.set_dims(1);
+/// let buffer = pro_que.create_buffer::<i32>()?;
+/// let kernel = pro_que.kernel_builder("zero").arg(&buffer).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// The program was built for several devices, or the driver cannot create a queue.
+impl TryFrom<Program> for ocl::ProQue {
+    type Error = ocl::Error;
+
+    fn try_from(program: Program) -> ocl::Result<Self> {
+        let [only] = program.report().devices() else {
+            return Err("a ProQue has one device, so choose one with Request::devices".into());
+        };
+        // SAFETY: `program` keeps both handles valid, until the context has its own reference and
+        // so holds the device.
+        let (context, device) = unsafe {
+            let context = ocl::core::Context::from_raw_copied_ptr(program.context().as_raw());
+            (ocl::Context::from(context), ocl::core::DeviceId::from_raw(only.device().as_raw()))
+        };
+        let queue = ocl::Queue::new(&context, device.into(), None)?;
+        Ok(Self::new(context, queue, program.into(), None::<ocl::SpatialDims>))
+    }
+}
+
+/// Keeps the message with the build log: `ocl` lets nobody else make its typed errors. This needs the feature `ocl-0_19`.
 impl From<Error> for ocl::core::Error {
     fn from(error: Error) -> Self {
         error.to_string().into()
     }
 }
 
+/// This needs the feature `ocl-0_19`.
 impl From<Error> for ocl::Error {
     fn from(error: Error) -> Self {
         ocl::core::Error::from(error).into()
@@ -66,19 +108,26 @@ impl From<Error> for ocl::Error {
 }
 
 impl Request {
-    /// What `builder.build(context)` would build: its source, options and devices.
+    /// Makes the request for what `builder.build(context)` would build, with the same source,
+    /// options and devices.
+    ///
+    /// This needs the feature `ocl-0_19`.
     ///
     /// ```
-    /// use opencl_cache::{ProgramCache, Request};
-    ///
+    /// # use opencl_cache::{ProgramCache, Request};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let cache = ProgramCache::builder().dir(folder.path()).build();
     /// let context = ocl::Context::builder().build()?;
     /// let mut builder = ocl::Program::builder();
     /// builder.src("kernel void fill(global int *out) { *out = VALUE; }").cmplr_def("VALUE", 7);
     ///
     /// let request = Request::from_ocl_0_19(&builder, &context)?;
-    /// let program: ocl::Program = ProgramCache::new().build(&context, request)?.into();
-    /// # Ok::<(), ocl::Error>(())
+    /// let program: ocl::Program = cache.build(&context, request)?.into();
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// # Errors
+    /// The builder has no source, one of its files cannot be read, or its devices cannot be found.
     pub fn from_ocl_0_19(
         builder: &ocl::builders::ProgramBuilder<'_>,
         context: impl Into<Context>,

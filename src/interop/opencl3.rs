@@ -4,6 +4,7 @@ use std::mem::ManuallyDrop;
 
 use crate::{Context, Device, Error, Kernel};
 
+/// This needs the feature `opencl3-0_12`.
 impl From<&opencl3::context::Context> for Context {
     fn from(context: &opencl3::context::Context) -> Self {
         // SAFETY: `opencl3` keeps its context valid while it is borrowed.
@@ -11,6 +12,7 @@ impl From<&opencl3::context::Context> for Context {
     }
 }
 
+/// This needs the feature `opencl3-0_12`.
 impl TryFrom<&Context> for opencl3::context::Context {
     type Error = Error;
 
@@ -22,6 +24,7 @@ impl TryFrom<&Context> for opencl3::context::Context {
     }
 }
 
+/// This needs the feature `opencl3-0_12`.
 impl From<opencl3::device::Device> for Device {
     fn from(device: opencl3::device::Device) -> Self {
         // SAFETY: `opencl3` passes this same handle to the driver from safe code.
@@ -29,19 +32,21 @@ impl From<opencl3::device::Device> for Device {
     }
 }
 
+/// This needs the feature `opencl3-0_12`.
 impl From<&Device> for opencl3::device::Device {
     fn from(device: &Device) -> Self {
         Self::new(device.as_raw())
     }
 }
 
+/// This needs the feature `opencl3-0_12`.
 impl From<Kernel> for opencl3::kernel::Kernel {
     fn from(kernel: Kernel) -> Self {
         Self::new(kernel.into_raw())
     }
 }
 
-/// Keeps only the code: `opencl3`'s error has no room for a message.
+/// Keeps only the code: `opencl3`'s error has no room for a message. This needs the feature `opencl3-0_12`.
 impl From<Error> for opencl3::error_codes::ClError {
     fn from(error: Error) -> Self {
         Self(error.code().unwrap_or(opencl3::error_codes::CL_BUILD_PROGRAM_FAILURE))

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::facts::{Fact, Topic};
+use super::description::{Circumstances, Description};
+use super::facts::{Copies, Fact, Topic};
+use crate::ReasonKind::{
+    DriverChanged, FoldersChanged, HeaderChanged, OptionsChanged, SourceChanged,
+};
 use crate::digest::Key;
 use crate::store::frame::Stored;
 use crate::{Reason, ReasonKind};
@@ -15,101 +19,237 @@ const CHANGES_NAMED: usize = 3;
 
 /// The latest builds of one program, newest first.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct History(Vec<(Key, Vec<Fact>)>);
+pub(crate) struct History(Vec<(Key, Description)>);
+
+/// The ways in which a build differs from an earlier one. Never empty.
+pub(crate) struct Changes(Vec<Reason>);
+
+/// What is known of two builds as a whole, and decides how a difference in one input is worded.
+struct Comparison {
+    is_other_driver: bool,
+    is_other_device: bool,
+    is_other_working_directory: bool,
+    /// Whether the source is from a file now, if that has changed.
+    is_now_from_file: Option<bool>,
+    is_same_bare_source: bool,
+}
+
+/// Whether a difference is worth naming beside the others.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Cause,
+    /// It may merely follow from a cause.
+    Consequence,
+    /// It follows from almost any change to includes.
+    Remainder,
+}
 
 impl Stored for History {
     const MAGIC: [u8; 8] = *b"OCLC-HIS";
 }
 
 impl History {
-    pub fn add(&mut self, key: Key, facts: Vec<Fact>) {
+    pub fn add(&mut self, key: Key, build: Description) {
         self.0.retain(|(earlier, _)| *earlier != key);
-        self.0.insert(0, (key, facts));
+        self.0.insert(0, (key, build));
         self.0.truncate(BUILDS_KEPT);
     }
 
-    pub fn explain(&self, key: Key, facts: &[Fact]) -> Reason {
-        if self.0.iter().any(|(earlier, _)| *earlier == key) {
-            return Reason::new(ReasonKind::NotCached, "its entry was removed, or never saved");
-        }
-        let differences = self.0.iter().map(|(_, earlier)| changes(earlier, facts));
-        let nearest = differences.filter(|found| !found.is_empty()).min_by_key(Vec::len);
-        let Some(changes) = nearest else {
-            return Reason::new(ReasonKind::NotCached, "not in the cache");
-        };
-        let mut named: Vec<_> = changes.iter().take(CHANGES_NAMED).map(Reason::to_string).collect();
-        if changes.len() > CHANGES_NAMED {
-            named.push(format!("and {} more", changes.len() - CHANGES_NAMED));
-        }
-        Reason::new(changes[0].kind(), named.join("; "))
+    pub fn has(&self, key: Key) -> bool {
+        self.0.iter().any(|(earlier, _)| *earlier == key)
+    }
+
+    /// How `build` differs from the earlier one that is most like it.
+    pub fn nearest(&self, build: &Description) -> Option<Changes> {
+        let all = self.0.iter().filter_map(|(_, earlier)| Changes::between(earlier, build));
+        all.min_by_key(Changes::distance)
     }
 }
 
-fn changes(old: &[Fact], new: &[Fact]) -> Vec<Reason> {
-    let mut sides: BTreeMap<(Topic, &str), [Vec<&Fact>; 2]> = BTreeMap::new();
-    for (side, facts) in [old, new].into_iter().enumerate() {
-        for fact in facts {
-            sides.entry((fact.topic, &fact.name)).or_default()[side].push(fact);
+impl Changes {
+    pub fn between(old: &Description, new: &Description) -> Option<Self> {
+        let mut sides: BTreeMap<(Topic, &str), [Vec<&Fact>; 2]> = BTreeMap::new();
+        for (side, build) in [old, new].into_iter().enumerate() {
+            for fact in build.0.iter().filter(|fact| !fact.is_circumstances()) {
+                sides.entry((fact.topic, &fact.name)).or_default()[side].push(fact);
+            }
         }
-    }
-    let digests = |facts: &[&Fact]| facts.iter().map(|fact| fact.digest).collect::<BTreeSet<_>>();
-    sides.retain(|_, [old, new]| digests(old) != digests(new));
+        let digests =
+            |facts: &[&Fact]| facts.iter().map(|fact| fact.digest).collect::<BTreeSet<_>>();
+        sides.retain(|_, [old, new]| digests(old) != digests(new));
 
-    // Leave out what merely follows from another change.
-    let has = |wanted| sides.keys().any(|(topic, _)| *topic == wanted);
-    let (is_other_driver, is_other_device) = (has(Topic::DriverVersion), has(Topic::Device));
-    let (mut causes, mut consequences) = (Vec::new(), Vec::new());
-    for ((topic, name), [old, new]) in &sides {
-        let follows = match topic {
-            Topic::Layout => true,
-            Topic::Header => old.is_empty() || new.is_empty(),
-            Topic::Device => is_other_driver,
-            Topic::DriverFile => is_other_driver || is_other_device,
-            _ => false,
-        };
-        let value = |facts: &[&Fact]| facts.first().map(|fact| fact.value.clone());
-        let change = describe(*topic, name, value(old).as_deref(), value(new).as_deref());
-        if follows { &mut consequences } else { &mut causes }.push(change);
+        let has = |wanted| sides.keys().any(|(topic, _)| *topic == wanted);
+        let circumstances = old.circumstances().zip(new.circumstances());
+        let comparison =
+            Comparison::new(has(Topic::DriverVersion), has(Topic::Device), circumstances);
+        let described = sides.iter().map(|((topic, name), [old, new])| match topic {
+            Topic::Header => comparison.header(name, old, new),
+            _ => comparison.other(*topic, name, old.first().copied(), new.first().copied()),
+        });
+        let described: Vec<_> = described.collect();
+        let best = described.iter().map(|(rank, _)| rank).min()?;
+        let mut seen = BTreeSet::new();
+        let named =
+            described.iter().filter(|(rank, why)| rank == best && seen.insert(why.to_string()));
+        Some(Self(named.map(|(_, reason)| reason.clone()).collect()))
     }
-    if causes.is_empty() { consequences } else { causes }
+
+    /// Orders the builds that a miss could be compared with.
+    pub fn distance(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn reason(&self) -> Reason {
+        let mut named: Vec<_> = self.0.iter().take(CHANGES_NAMED).map(Reason::to_string).collect();
+        if self.0.len() > CHANGES_NAMED {
+            named.push(format!("and {} more", self.0.len() - CHANGES_NAMED));
+        }
+        Reason::new(self.0[0].kind(), named.join("; "))
+    }
 }
 
-fn describe(topic: Topic, name: &str, old: Option<&str>, new: Option<&str>) -> Reason {
-    use ReasonKind::{DriverChanged, HeaderChanged, OptionsChanged, SourceChanged};
-    let (from, to) = (old.unwrap_or("unset"), new.unwrap_or("unset"));
-    let (kind, text) = match topic {
-        Topic::Source => (SourceChanged, format!("{name} changed")),
-        Topic::Options => {
-            let change = describe_options(old.unwrap_or_default(), new.unwrap_or_default());
-            (OptionsChanged, format!("{name} changed: {change}"))
+impl Comparison {
+    fn new(
+        is_other_driver: bool,
+        is_other_device: bool,
+        circumstances: Option<(Circumstances, Circumstances)>,
+    ) -> Self {
+        let holds = |test: fn(&Circumstances, &Circumstances) -> bool| {
+            circumstances.as_ref().is_some_and(|(old, new)| test(old, new))
+        };
+        Self {
+            is_other_driver,
+            is_other_device,
+            is_other_working_directory: holds(|old, new| {
+                old.working_directory != new.working_directory
+            }),
+            is_now_from_file: holds(|old, new| old.is_from_file != new.is_from_file)
+                .then(|| holds(|_, new| new.is_from_file)),
+            is_same_bare_source: holds(|old, new| {
+                old.bare_source.is_some() && old.bare_source == new.bare_source
+            }),
         }
-        // A header's value is the number of files that its name can lead to.
-        Topic::Header => match (old.map(str::parse::<u64>), new.map(str::parse::<u64>)) {
-            (Some(Ok(before)), Some(Ok(now))) if now > before => {
-                (HeaderChanged, format!("a new {name} appeared"))
+    }
+
+    /// Each driver searches folders, reads files and heeds variables of its own.
+    fn unless_other_driver(&self) -> Rank {
+        if self.is_other_driver || self.is_other_device { Rank::Consequence } else { Rank::Cause }
+    }
+
+    fn header(&self, name: &str, old: &[&Fact], new: &[&Fact]) -> (Rank, Reason) {
+        let changed =
+            |rank, text: &str| (rank, Reason::new(HeaderChanged, format!("{name} {text}")));
+        let copies = |facts: &[&Fact]| {
+            facts.iter().try_fold(Copies::default(), |all, fact| Some(all.merge(fact.held()?)))
+        };
+        match (copies(old), copies(new)) {
+            _ if old.is_empty() => changed(Rank::Consequence, "is a new input"),
+            _ if new.is_empty() => changed(Rank::Consequence, "is no longer an input"),
+            (Some(old), Some(new)) => self.copies(name, &old, &new),
+            // A declared dependency counts by its content alone.
+            (None, None) => changed(Rank::Cause, "changed"),
+            _ => changed(self.unless_other_driver(), "changed, or is found in another place"),
+        }
+    }
+
+    fn copies(&self, name: &str, old: &Copies, new: &Copies) -> (Rank, Reason) {
+        let cause = |kind: ReasonKind, text: String| (Rank::Cause, Reason::new(kind, text));
+        let (is_same, has_moved) = (old.contents == new.contents, self.is_other_working_directory);
+        let has_crossed = old.is_in_working_directory != new.is_in_working_directory;
+        let now = |is_so| if is_so { "now" } else { "no longer" };
+        if is_same && old.is_in_memory != new.is_in_memory {
+            cause(FoldersChanged, format!("{name} is {} given in memory", now(new.is_in_memory)))
+        } else if has_moved && has_crossed {
+            let now = now(new.is_in_working_directory);
+            cause(
+                FoldersChanged,
+                format!("the working directory changed, and {name} is {now} in it"),
+            )
+        } else if has_moved && !is_same && (old.has_relative_path || new.has_relative_path) {
+            cause(FoldersChanged, format!("the working directory changed, and {name} differs"))
+        } else if old.count != new.count && old.is_in_memory == new.is_in_memory {
+            let text = match new.count {
+                0 => format!("{name} is gone"),
+                count if count < old.count => format!("one {name} is gone"),
+                _ => format!("a new {name} appeared"),
+            };
+            (self.unless_other_driver(), Reason::new(HeaderChanged, text))
+        } else if !is_same {
+            cause(HeaderChanged, format!("{name} changed"))
+        } else {
+            (Rank::Consequence, self.folders())
+        }
+    }
+
+    /// For headers that are the same, but are looked for or found elsewhere.
+    fn folders(&self) -> Reason {
+        let text = match self.is_now_from_file {
+            Some(true) => {
+                "the source is now read from a file, whose folder is searched for headers"
             }
-            (Some(Ok(before)), Some(Ok(now))) if now < before => {
-                (HeaderChanged, format!("a {name} is gone"))
+            Some(false) => {
+                "the source is no longer read from a file, whose folder was searched for headers"
             }
-            _ => (HeaderChanged, format!("{name} changed")),
-        },
-        Topic::Layout => (HeaderChanged, "the include folders changed".to_owned()),
-        Topic::Location => {
-            (HeaderChanged, "the folders moved, and __FILE__ or -g can tell".to_owned())
-        }
-        Topic::Parameter => (OptionsChanged, format!("{name} changed")),
-        Topic::Device if from == to => (DriverChanged, format!("the properties of {to} changed")),
-        Topic::DriverFile => (DriverChanged, format!("driver changed: {name} differs")),
-        Topic::Layer => match (old, new) {
-            (None, _) => (DriverChanged, format!("the layer {name} is now in use")),
-            (_, None) => (DriverChanged, format!("the layer {name} is no longer in use")),
-            _ => (DriverChanged, format!("the layer {name} changed")),
-        },
-        Topic::DriverVersion | Topic::Device | Topic::Variable => {
-            (DriverChanged, format!("{name} changed: {from} to {to}"))
-        }
-    };
-    Reason::new(kind, text)
+            None if self.is_other_working_directory => {
+                "the include folders or the working directory changed"
+            }
+            None => "the include folders changed",
+        };
+        Reason::new(FoldersChanged, text)
+    }
+
+    fn other(
+        &self,
+        topic: Topic,
+        name: &str,
+        old: Option<&Fact>,
+        new: Option<&Fact>,
+    ) -> (Rank, Reason) {
+        let [old, new] = [old, new].map(|fact| fact.map(|fact| fact.value.as_str()));
+        let (from, to) = (old.unwrap_or("unset"), new.unwrap_or("unset"));
+        let rank = match topic {
+            Topic::Device if self.is_other_driver => Rank::Consequence,
+            Topic::DriverFile | Topic::Variable => self.unless_other_driver(),
+            Topic::Location => Rank::Consequence,
+            _ => Rank::Cause,
+        };
+        let (kind, text) = match topic {
+            Topic::Source if self.is_same_bare_source => {
+                (SourceChanged, format!("{name} changed, but only in white space"))
+            }
+            Topic::Source => (SourceChanged, format!("{name} changed")),
+            Topic::Options => {
+                let change = describe_options(old.unwrap_or_default(), new.unwrap_or_default());
+                (OptionsChanged, format!("{name} changed: {change}"))
+            }
+            Topic::Header | Topic::Layout => return (Rank::Remainder, self.folders()),
+            Topic::Location => {
+                let what = match self.is_other_working_directory {
+                    true => "the working directory changed",
+                    false => "the include folders moved",
+                };
+                (FoldersChanged, format!("{what}, which a program with __FILE__ or -g can tell"))
+            }
+            Topic::Parameter => (OptionsChanged, format!("{name} changed")),
+            Topic::Device if from == to => {
+                (DriverChanged, format!("the properties of {to} changed"))
+            }
+            Topic::DriverFile => (DriverChanged, format!("driver changed: {name} differs")),
+            Topic::Layer => match (old, new) {
+                (None, _) => (DriverChanged, format!("the layer {name} is now in use")),
+                (_, None) => (DriverChanged, format!("the layer {name} is no longer in use")),
+                _ => (DriverChanged, format!("the layer {name} changed")),
+            },
+            // An entry does not hold a variable's value.
+            Topic::Variable if from.is_empty() => {
+                (DriverChanged, format!("{name} changed to {to}"))
+            }
+            Topic::DriverVersion | Topic::Device | Topic::Variable => {
+                (DriverChanged, format!("{name} changed: {from} to {to}"))
+            }
+        };
+        (rank, Reason::new(kind, text))
+    }
 }
 
 fn describe_options(old: &str, new: &str) -> String {
@@ -135,13 +275,13 @@ mod tests {
     use crate::key::Inputs;
     use crate::store::frame;
 
-    fn build(options: &str, driver: &str) -> (Key, Vec<Fact>) {
+    fn build(options: &str, driver: &str) -> (Key, Description) {
         let facts = vec![
             Fact::new(Topic::Options, "options", Digest::of(options)).showing(options),
             Fact::new(Topic::DriverVersion, "driver", Digest::of(driver)).showing(driver),
             Fact::new(Topic::DriverFile, "libpocl.so", Digest::of(driver)),
         ];
-        (crate::key::facts::digest(&facts), facts)
+        (crate::key::facts::digest(&facts), Description(facts))
     }
 
     #[test]
@@ -149,14 +289,14 @@ mod tests {
         let fixture = include_bytes!("../../tests/formats/history-v1.bin");
         let facts = |options: &str| {
             let spec = Request::source("kernel void k() {}").options(options).into_spec();
-            Inputs::gather(&spec.unwrap(), &Default::default(), b"").unwrap().facts
+            Description(Inputs::gather(&spec.unwrap(), &Default::default(), b"").unwrap().facts)
         };
         let (lineage, mut history) = (Digest([7; 32]), History::default());
         history.add(Digest([1; 32]), facts("-DTILE=16"));
         assert_eq!(frame::encode(lineage, &[], &history), fixture);
 
         let read = frame::decode::<History>(lineage, fixture).unwrap().value;
-        let reason = read.explain(Digest([2; 32]), &facts("-DTILE=32"));
+        let reason = read.nearest(&facts("-DTILE=32")).unwrap().reason();
         assert_eq!(reason.to_string(), "options changed: -DTILE=16 to -DTILE=32");
     }
 
@@ -166,13 +306,70 @@ mod tests {
         for (key, facts) in [build("-w -DTILE=16", "3.1"), build("-DOTHER", "5.0")] {
             history.add(key, facts);
         }
-        let explain = |(key, facts): (Key, Vec<Fact>)| history.explain(key, &facts).to_string();
+        let explain = |(_, build)| history.nearest(&build).unwrap().reason().to_string();
         assert_eq!(
             explain(build("-w -DTILE=32", "3.1")),
             "options changed: -DTILE=16 to -DTILE=32"
         );
         assert_eq!(explain(build("-DTILE=16", "3.1")), "options changed: -w removed");
         assert_eq!(explain(build("-w -DTILE=16", "7.1")), "driver changed: 3.1 to 7.1");
-        assert_eq!(explain(build("-DOTHER", "5.0")), "its entry was removed, or never saved");
+        assert!(history.has(build("-DOTHER", "5.0").0));
+    }
+
+    #[test]
+    fn a_header_is_blamed_only_if_it_has_changed() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |name: &str| root.path().join(name);
+        let (source, header) = ("#include \"v.h\"\nkernel void k() {}", "#define V 1");
+        for folder in ["lib", "empty"] {
+            std::fs::create_dir(at(folder)).unwrap();
+        }
+        for (name, text) in [("k.cl", source), ("lib/v.h", header)] {
+            std::fs::write(at(name), text).unwrap();
+        }
+        let describe = |request: Request| {
+            let spec = request.into_spec().unwrap();
+            Description::of_program(
+                &spec,
+                &Inputs::gather(&spec, &Default::default(), b"").unwrap(),
+            )
+        };
+        let in_memory = |source: &str| Request::source(source).include_dir(at("lib"));
+        let old = describe(in_memory(source));
+        let assert_says = |old: &Description, request, wanted: &str| {
+            assert_eq!(
+                Changes::between(old, &describe(request)).unwrap().reason().to_string(),
+                wanted
+            );
+        };
+
+        assert_says(
+            &old,
+            in_memory(source).include_dir(at("empty")),
+            "the include folders changed",
+        );
+        assert_says(&old, in_memory(source).options("-I none"), "options changed: -I none added");
+        assert_says(
+            &old,
+            Request::source(source).header("v.h", header),
+            "v.h is now given in memory",
+        );
+        assert_says(&old, Request::source(source).header("v.h", ""), "v.h changed");
+        assert_says(&old, Request::source(source), "v.h is gone");
+        assert_says(
+            &old,
+            Request::file(at("k.cl")).include_dir(at("lib")),
+            "the source is now read from a file, whose folder is searched for headers",
+        );
+        let spaced = format!("\u{feff}\n{}\r\n", source.replace('\n', "\r\n"));
+        assert_says(&old, in_memory(&spaced), "source changed, but only in white space");
+
+        let mut of_0_1_0 = old.clone();
+        of_0_1_0.0.retain(|fact| !fact.is_circumstances());
+        let headers = of_0_1_0.0.iter_mut().filter(|fact| fact.topic == Topic::Header);
+        headers.for_each(|fact| fact.value = "1".to_owned());
+        std::fs::write(at("lib/v.h"), "").unwrap();
+        assert_says(&old, in_memory(source), "v.h changed");
+        assert_says(&of_0_1_0, in_memory(source), "v.h changed, or is found in another place");
     }
 }

@@ -1,3 +1,9 @@
+//! The inputs of a key, one by one.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::{Digest, Hasher};
@@ -39,6 +45,45 @@ impl Fact {
 
     pub fn showing(self, value: impl Into<String>) -> Self {
         Self { value: value.into(), ..self }
+    }
+
+    /// Stored facts have room for text only, so any other value is written in hexadecimal.
+    pub(super) fn holding(self, value: &impl Serialize) -> Self {
+        self.showing(hex::encode(postcard::to_stdvec(value).unwrap_or_default()))
+    }
+
+    pub(super) fn held<T: DeserializeOwned>(&self) -> Option<T> {
+        postcard::from_bytes(&hex::decode(&self.value).ok()?).ok()
+    }
+}
+
+/// The files that a header's name leads to. A header's digest changes with the folders that are
+/// searched too, and this tells that from an edit. Version 0.1.0 stored only the count, as text.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Copies {
+    pub count: usize,
+    pub contents: BTreeSet<Digest>,
+    pub is_in_working_directory: bool,
+    /// Whether one is reached by a path that starts at the working directory.
+    pub has_relative_path: bool,
+    pub is_in_memory: bool,
+}
+
+impl Copies {
+    pub fn add(&mut self, path: &Path, content: Digest, is_in_working_directory: bool) {
+        self.contents.insert(content);
+        self.has_relative_path |= path.is_relative();
+        self.is_in_working_directory |= is_in_working_directory && path.is_relative();
+    }
+
+    /// One name has a fact for each folder from which it is included.
+    pub fn merge(mut self, other: Self) -> Self {
+        self.count = self.count.max(other.count);
+        self.contents.extend(other.contents);
+        self.is_in_working_directory |= other.is_in_working_directory;
+        self.has_relative_path |= other.has_relative_path;
+        self.is_in_memory |= other.is_in_memory;
+        self
     }
 }
 

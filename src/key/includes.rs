@@ -11,7 +11,7 @@ use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::facts::{Fact, Topic};
+use super::facts::{Copies, Fact, Topic};
 use super::macros::{Macros, Unresolved};
 use super::scan::{Branches, Scan};
 use crate::digest::{Digest, Hasher};
@@ -257,12 +257,16 @@ impl Walk {
             .chain(&self.other_folders)
             .map(|folder| folder.join(&relative))
             .collect();
-        let (mut contents, mut copies) = (Hasher::default(), HashSet::new());
+        let (mut contents, mut files) = (Hasher::default(), HashSet::new());
+        let mut copies = Copies::default();
         contents.field(&search.1);
         let always_counted = candidates.len() - self.other_folders.len();
         for (place, candidate) in candidates.iter().enumerate() {
             let found = self.visit(candidate, &relative, includer.depth + 1)?;
-            copies.extend(found.map(|(file, _)| file));
+            if let Some((file, content)) = found {
+                files.insert(file);
+                copies.add(candidate, content, place == usize::from(own_folder.is_some()));
+            }
             match (found, place < always_counted) {
                 (Some((_, content)), true) => contents.field(content.0),
                 (Some((_, content)), false) => contents.number(place as u64).field(content.0),
@@ -274,20 +278,20 @@ impl Walk {
         for place in 0..self.last_folders.len() {
             let candidate = self.last_folders[place].join(&relative);
             let id = candidate.metadata().ok().map(|found| os::file_id(&candidate, &found));
-            let is_counted = id
-                .and_then(|id| self.files.get(&id))
-                .is_some_and(|(file, _)| copies.contains(file));
+            let is_counted =
+                id.and_then(|id| self.files.get(&id)).is_some_and(|(file, _)| files.contains(file));
             if !is_counted
                 && let Some((file, content)) =
                     self.visit(&candidate, &relative, includer.depth + 1)?
             {
-                copies.insert(file);
+                files.insert(file);
+                copies.add(&candidate, content, false);
                 contents.field("last").number(place as u64).field(content.0);
             }
             self.paths.push(candidate);
         }
         let fact = Fact::new(Topic::Header, relative.to_string_lossy(), contents.finish());
-        self.facts.push(fact.showing(copies.len().to_string()));
+        self.facts.push(fact.holding(&Copies { count: files.len(), ..copies }));
         self.searches.insert(search, self.searches.len());
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Everything about a program that decides its binary, the device aside.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::facts::{self, Fact, Topic};
 use super::includes::Walk;
@@ -177,7 +177,12 @@ impl Inputs {
     pub fn lineage(&self, spec: &ProgramSpec) -> Digest {
         match (&spec.file, &spec.name, &spec.code) {
             (Some(file), ..) => {
-                Digest::of(absolute(Path::new(file)).as_os_str().as_encoded_bytes())
+                // `../src/k.cl` is the same program as `k.cl` was from inside `src`.
+                let mut path = PathBuf::new();
+                for part in absolute(Path::new(file)).components() {
+                    if part == Component::ParentDir { _ = path.pop() } else { path.push(part) }
+                }
+                Digest::of(path.as_os_str().as_encoded_bytes())
             }
             (_, Some(name), _) => Digest::of(name),
             (.., Code::Link(specs)) => {

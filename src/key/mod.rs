@@ -1,6 +1,7 @@
 //! Everything that decides a binary, and the key made of it.
 
 mod conditions;
+mod description;
 mod driver_files;
 mod explain;
 mod facts;
@@ -17,8 +18,8 @@ mod variables;
 mod vendors;
 mod words;
 
-pub(crate) use explain::History;
-pub(crate) use facts::Fact;
+pub(crate) use description::Description;
+pub(crate) use explain::{Changes, History};
 pub(crate) use identity::Identity;
 pub(crate) use inputs::Inputs;
 

@@ -11,12 +11,15 @@ use crate::{Device, Mode, Program};
 pub(crate) type Check =
     Arc<dyn Fn(&Program) -> Result<(), Box<dyn std::error::Error>> + Send + Sync>;
 
-/// What to build. A `&str` converts into a request for that source.
+/// Says what to build: a source, with its options and headers. A `&str` converts into a request for
+/// that source.
 ///
-/// Nothing is read or checked until the request is built.
+/// No file is read and nothing is checked until the request is built.
 ///
 /// ```
 /// # use opencl_cache::{Context, Device, ProgramCache, Request};
+/// # let folder = tempfile::tempdir()?;
+/// # let cache = ProgramCache::builder().dir(folder.path()).build();
 /// # let context = Context::new(&[Device::first()?])?;
 /// let source = r#"
 ///     #include "scale.h"
@@ -26,9 +29,9 @@ pub(crate) type Check =
 ///     .header("scale.h", "#define FACTOR 3")
 ///     .define("T", "unsigned int")
 ///     .options("-cl-fast-relaxed-math");
-/// let program = ProgramCache::new().build(&context, request)?;
+/// let program = cache.build(&context, request)?;
 /// assert_eq!(program.kernel_names(), ["scale"]);
-/// # Ok::<(), opencl_cache::Error>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
 #[must_use]
@@ -63,12 +66,13 @@ pub(crate) enum Flag {
 }
 
 impl Request {
-    /// OpenCL C source. It is bytes, in any encoding that the driver takes.
+    /// Builds this OpenCL C source. It may be in any encoding that the driver takes.
     pub fn source(source: impl AsRef<[u8]>) -> Self {
         Self::new(Input::Source(source.as_ref().to_vec()))
     }
 
-    /// Pieces of one source, joined as `clCreateProgramWithSource` joins them.
+    /// Builds a source that comes in pieces. They are joined as `clCreateProgramWithSource` joins
+    /// them.
     pub fn sources(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         let mut source = Vec::new();
         for piece in pieces {
@@ -80,12 +84,12 @@ impl Request {
         Self::new(Input::Source(source))
     }
 
-    /// The source in a file. Its folder is searched for includes.
+    /// Builds the source in a file. The file's folder is searched for includes.
     pub fn file(path: impl AsRef<Path>) -> Self {
         Self::new(Input::File(path.as_ref().to_owned()))
     }
 
-    /// A SPIR-V module, or another intermediate language that the driver takes.
+    /// Builds a SPIR-V module, or a module in another intermediate language that the driver takes.
     ///
     /// ```no_run
     /// # use opencl_cache::Request;
@@ -96,7 +100,8 @@ impl Request {
         Self::new(Input::Il(module.as_ref().to_vec()))
     }
 
-    /// Parts that are compiled apart and linked. Changing one recompiles only that one.
+    /// Compiles the parts separately and links them. When one part changes, only that part is
+    /// compiled again.
     ///
     /// This request's [`options`](Self::options) go to the linker. Its defines, include folders,
     /// headers and dependencies go to every part.
@@ -150,32 +155,37 @@ impl Request {
         self
     }
 
-    /// Declares a file, or a folder with everything in it, that the program depends on.
+    /// Declares that the program depends on a file, or on a folder with everything in it.
     ///
-    /// A program with includes that cannot be resolved for certain, or with `__DATE__`, is not
-    /// cached. Declaring a dependency lifts that, and is your word that nothing else matters.
+    /// A program is not cached if its includes cannot be resolved for certain, or if it uses
+    /// `__DATE__`. Declaring a dependency makes it cacheable again: you promise that nothing but
+    /// the declared files can change it.
     pub fn depends_on(mut self, path: impl AsRef<Path>) -> Self {
         self.dependencies.push(path.as_ref().to_owned());
         self
     }
 
-    /// Names the program in listings, and lets a miss be explained after its source has changed.
+    /// Gives the program a name for listings and the log. The name also lets the cache explain a
+    /// miss after the source has changed, because it shows which earlier build to compare with.
+    ///
     /// A file is named by its path. The name is not part of the key.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self
     }
 
-    /// Builds for these of the context's devices only.
+    /// Builds for these devices only. By default the program is built for all of the context's
+    /// devices.
     pub fn devices(mut self, devices: impl IntoIterator<Item = impl Into<Device>>) -> Self {
         self.settings.devices = Some(devices.into_iter().map(Into::into).collect());
         self
     }
 
-    /// Asks for the kernels' argument names and types, as `-cl-kernel-arg-info` does. Where the
-    /// driver's binary loses them, as that of Intel's CPU runtime does, either builds from source.
+    /// Asks for the names and types of the kernels' arguments, as the option `-cl-kernel-arg-info`
+    /// does. `ocl` checks the types of arguments only if it has this information.
     ///
-    /// `ocl` checks the types of arguments only while it has that information.
+    /// Some drivers lose the information in their binaries, as Intel's CPU runtime does. On those,
+    /// a program with this request or that option is always built from source.
     pub fn needs_argument_names(mut self) -> Self {
         self.needs_argument_names = true;
         self
@@ -191,11 +201,11 @@ impl Request {
         self
     }
 
-    /// For code that takes all its answers from [`Program::info`], and asks the driver for none.
+    /// Insists that [`Program::info`] gives a source build's answers in every case. This is for
+    /// code that takes all its answers from there and asks the driver for none, as the layer does.
     ///
-    /// Those answers are then a source build's without exception: an entry of version 0.1.0 is
-    /// replaced, and a link compiles all its parts. The raw handle may lack argument names, even
-    /// with `-cl-kernel-arg-info`.
+    /// An entry of version 0.1.0 is then replaced, and a link compiles all its parts. In return the
+    /// raw handle may lack argument names, even with `-cl-kernel-arg-info`.
     pub fn needs_exact_info(mut self) -> Self {
         self.needs_exact_info = true;
         self
@@ -223,16 +233,17 @@ impl Request {
         self
     }
 
-    /// Leaves saving to a later [`Program::save`].
+    /// Does not save the program when it is built. Call [`Program::save`] later.
     pub fn defer_save(mut self) -> Self {
         self.settings.defers_save = true;
         self
     }
 
-    /// Tests every loaded binary before it is used: canaries see crashes, but not wrong numbers.
+    /// Has `check` test every loaded binary before it is used. The cache notices crashes by itself,
+    /// but it cannot notice wrong results.
     ///
-    /// If `check` fails, the entry is discarded and the program is built from source. It gets a
-    /// program of its own, so its launches leave no trace in the one returned.
+    /// If `check` fails, the entry is discarded and the program is built from source. `check` gets
+    /// a separate program, so its launches leave no trace in the one that is returned.
     ///
     /// ```
     /// # use opencl_cache::{Context, Device, ProgramCache, Request};

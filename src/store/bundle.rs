@@ -8,7 +8,8 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Entry;
-use super::frame::{Damage, Fields, VERSION};
+use super::entry::Metadata;
+use super::frame::{self, Damage, Fields, VERSION};
 use crate::digest::{Digest, Key};
 use crate::files::check_write_size;
 
@@ -16,6 +17,7 @@ const MAGIC: [u8; 8] = *b"OCLC-BND";
 const HEADER_LENGTH: u64 = 32;
 /// A key, an offset and a length.
 const ROW_LENGTH: usize = 48;
+const MAX_DESCRIPTION: u64 = 16 << 20;
 
 /// Where a bundle's bytes are.
 #[derive(Clone, Copy)]
@@ -45,6 +47,15 @@ impl<'a> Medium<'a> {
             Self::Memory(bytes) => Ok(bytes.len() as u64),
             Self::File(file) => Ok(file.metadata()?.len()),
         }
+    }
+
+    /// The description of the entry at `offset`. Its binary is not read, so its checksum is not
+    /// verified: this is good for the wording of a reason, and for nothing else.
+    pub(super) fn description(self, offset: u64) -> Option<Metadata> {
+        let header = self.slice(offset, frame::HEADER_LENGTH as u64).ok()??;
+        let (start, length) = frame::value_position(&header)?;
+        let start = offset.checked_add(start).filter(|_| length <= MAX_DESCRIPTION)?;
+        postcard::from_bytes(&self.slice(start, length).ok()??).ok()
     }
 
     /// `None` if the bundle ends before the slice does.
@@ -106,6 +117,12 @@ impl<'a> Reader<'a> {
             return Err(Damage::Key.into());
         }
         self.rows().iter().map(|row| self.entry(row)).collect()
+    }
+
+    pub fn descriptions(&self) -> impl Iterator<Item = Metadata> {
+        self.rows().iter().filter_map(|row| {
+            self.medium.description(u64::from_le_bytes(*row[32..].first_chunk()?))
+        })
     }
 
     fn rows(&self) -> &[[u8; ROW_LENGTH]] {
@@ -179,6 +196,7 @@ mod tests {
             assert_eq!(reader.find(KEYS[1]).unwrap().unwrap().bytes(), sample(KEYS[1]).bytes());
             assert!(reader.find(Digest([2; 32])).unwrap().is_none());
             assert_eq!(reader.entries().unwrap().len(), 2);
+            assert!(reader.descriptions().eq(KEYS.map(|key| sample(key).metadata)));
         }
     }
 

@@ -62,40 +62,59 @@ pub(crate) struct CacheDir {
     /// Others may write here, and what we create is opened to them.
     is_shared: bool,
     pub(super) is_on_network: bool,
-    pub(super) is_prebuilt: bool,
+    /// Nothing in it may be changed, not even the time of a file's last use.
+    pub is_read_only: bool,
 }
 
 impl CacheDir {
     /// Opens the folder, and creates it if need be.
     pub fn open(root: &Path, namespace: Option<&str>, limit: u64, is_shared: bool) -> Result<Self> {
-        let ours = root.join(our_name(namespace));
-        let mut dir = Self {
-            root: root.to_owned(),
-            ours,
-            limit,
-            is_shared,
-            is_on_network: false,
-            is_prebuilt: false,
-        };
+        let mut dir = Self { limit, is_read_only: false, ..Self::at(root, namespace, is_shared) };
         dir.lay_out()?;
         dir.is_on_network = os::is_on_network(&dir.ours);
         Ok(dir)
     }
 
-    /// Opens somebody's cache for its entries alone. Nothing in it is ever changed.
+    /// Opens the folder to look at it. One that does not exist counts as empty.
+    pub fn open_read_only(root: &Path, namespace: Option<&str>, is_shared: bool) -> Result<Self> {
+        let mut dir = Self::at(root, namespace, is_shared);
+        for (path, found) in [(root, root.metadata()), (&dir.ours, dir.ours.symlink_metadata())] {
+            if !found.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+                dir.check_trust(path, &found.at(path)?)?;
+            }
+        }
+        dir.is_on_network = os::is_on_network(&dir.ours);
+        Ok(dir)
+    }
+
+    /// Opens somebody else's cache for its entries alone.
     pub fn open_prebuilt(root: &Path, namespace: Option<&str>) -> Result<Self> {
-        let ours = root.join(our_name(namespace));
-        let entries = ours.join(Bucket::Entries.name());
+        let dir = Self::at(root, namespace, true);
+        let entries = dir.bucket(Bucket::Entries);
         // Asks for the right to enter, which a missing entry would not tell from a miss.
         fs::metadata(entries.join(".")).at(&entries)?;
-        Ok(Self {
-            root: root.to_owned(),
-            ours,
-            limit: 0,
-            is_shared: true,
-            is_on_network: false,
-            is_prebuilt: true,
-        })
+        Ok(dir)
+    }
+
+    /// The namespaces in `root` that hold any of `buckets`' files. `None` stands for the part
+    /// without a name, and comes first.
+    pub fn namespaces(root: &Path, buckets: &[Bucket]) -> Vec<Option<String>> {
+        let prefix = format!("{}.", our_name(None));
+        let folders = fs::read_dir(root).into_iter().flatten().flatten();
+        let named = folders
+            .filter_map(|folder| Some(folder.file_name().to_str()?.strip_prefix(&prefix)?.into()));
+        let mut names: Vec<Option<String>> = named.map(Some).chain([None]).collect();
+        names.retain(|name| {
+            let dir = Self::at(root, name.as_deref(), true);
+            buckets.iter().any(|&bucket| dir.list(bucket).next().is_some())
+        });
+        names.sort();
+        names
+    }
+
+    fn at(root: &Path, namespace: Option<&str>, is_shared: bool) -> Self {
+        let (ours, root) = (root.join(our_name(namespace)), root.to_owned());
+        Self { root, ours, limit: 0, is_shared, is_on_network: false, is_read_only: true }
     }
 
     pub fn root(&self) -> &Path {

@@ -43,7 +43,13 @@ pub(crate) struct Supplement {
     pub are_answers_exact: bool,
     /// Whether the binary was taken again after the program's launches.
     pub is_refreshed: bool,
+    /// The inputs of its key, to explain a miss by.
+    pub inputs: Appended<Encoded>,
 }
+
+/// A value that no hit needs, and that so stays encoded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Encoded(#[serde(deserialize_with = "in_one_piece")] pub Vec<u8>);
 
 fn in_one_piece<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
     <&[u8]>::deserialize(deserializer).map(<[u8]>::to_vec)
@@ -150,10 +156,11 @@ pub(super) mod tests {
             answers: vec![1, 200],
             are_answers_exact: true,
             is_refreshed: false,
+            inputs: Appended(Some(Encoded(vec![9]))),
         };
         let metadata = Metadata { supplement: Appended(Some(supplement)), ..sample(KEY).metadata };
         let entry = Entry::new(KEY, b"machine code", &metadata).unwrap();
-        let appended = [&b"\x02-w\x01\x01a"[..], &KEY.0, &[2, 1, 200, 1, 0]].concat();
+        let appended = [&b"\x02-w\x01\x01a"[..], &KEY.0, &[2, 1, 200, 1, 0, 1, 9]].concat();
         assert_eq!(entry.bytes()[24..], [&FIXTURE[24..], &appended].concat());
         assert_eq!(entry.metadata, metadata);
 

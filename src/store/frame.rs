@@ -10,7 +10,7 @@ use crate::digest::Key;
 
 pub(super) const VERSION: u32 = 1;
 /// The payload follows the header, and so is aligned for a driver that reads it in place.
-const HEADER_LENGTH: usize = 64;
+pub(super) const HEADER_LENGTH: usize = 64;
 /// The checksum covers everything behind itself.
 const CHECKED_FROM: usize = 16;
 const BLOCK: u64 = 4096;
@@ -124,6 +124,14 @@ pub(crate) fn decode<T: Stored>(key: Key, bytes: &[u8]) -> Result<Decoded<T>, Da
     let payload = HEADER_LENGTH..HEADER_LENGTH + payload_length;
     let value = postcard::from_bytes(&bytes[payload.end..]).map_err(|_| Damage::Description)?;
     Ok(Decoded { value, payload, checksum })
+}
+
+/// Where a frame that begins with `header` says that its value is: the offset and the length.
+pub(super) fn value_position(header: &[u8]) -> Option<(u64, u64)> {
+    let mut lengths = Fields(header.get(CHECKED_FROM + size_of_val(&VERSION)..)?);
+    let value_length = u32::from_le_bytes(lengths.take().ok()?);
+    let payload_length = u64::from_le_bytes(lengths.take().ok()?);
+    Some((payload_length.checked_add(HEADER_LENGTH as u64)?, value_length.into()))
 }
 
 /// The space that a file of `length` bytes takes, in whole blocks.

@@ -16,7 +16,9 @@ use crate::sync::poll;
 /// The lock that a worker holds on a key until its save is over.
 pub(crate) const SAVE_LOCK: &str = "save";
 /// The lock that a worker holds, under a random name, while it has saves to come.
-const QUEUE_LOCK: &str = "queue";
+pub(crate) const QUEUE_LOCK: &str = "queue";
+/// The same for a worker that has refreshes to come.
+pub(crate) const REFRESH_LOCK: &str = "refresh";
 /// How long to wait for such workers, which may be stopped or never run out of work.
 const WORKER_PATIENCE: Duration = Duration::from_secs(1800);
 
@@ -93,8 +95,11 @@ pub(crate) enum LockState {
 impl CacheDir {
     /// The lock on one `purpose` of one key. `None` if it is held.
     pub fn try_lock(&self, key: Key, purpose: &str) -> io::Result<Option<KeyLock>> {
-        let path = self.path(Bucket::Locks, key).with_extension(purpose);
-        let file = once_free(|| self.try_lock_file(&path))?;
+        self.try_lock_path(&self.path(Bucket::Locks, key).with_extension(purpose))
+    }
+
+    pub(super) fn try_lock_path(&self, path: &Path) -> io::Result<Option<KeyLock>> {
+        let file = once_free(|| self.try_lock_file(path))?;
         Ok(file.filter(|file| !file.is_deleted()).map(KeyLock))
     }
 
@@ -107,21 +112,29 @@ impl CacheDir {
         }
     }
 
-    /// Tells other processes that saves are to come, for as long as the lock lives.
-    pub fn mark_queue(&self) -> Option<KeyLock> {
-        self.try_lock(Digest::of(random().to_le_bytes()), QUEUE_LOCK).ok()?
+    /// Tells other processes that work is to come, for as long as the lock lives.
+    pub fn mark_queue(&self, purpose: &str) -> Option<KeyLock> {
+        self.try_lock(Digest::of(random().to_le_bytes()), purpose).ok()?
     }
 
-    /// Waits for the saves that the workers of any process have under way or queued now.
+    /// Waits for the saves and refreshes that the workers of any process have under way or queued now.
     pub fn await_saves(&self) {
-        let is_a_workers = |path: &PathBuf| {
-            path.extension().is_some_and(|end| end == SAVE_LOCK || end == QUEUE_LOCK)
-        };
+        self.await_locks(&[SAVE_LOCK, QUEUE_LOCK, REFRESH_LOCK], WORKER_PATIENCE, || false);
+    }
+
+    /// Waits until `key` has an entry, or until the saves that are queued now are over.
+    pub fn await_entry(&self, key: Key, patience: Duration) {
+        self.await_locks(&[QUEUE_LOCK], patience, || self.stat(Bucket::Entries, key).is_some());
+    }
+
+    fn await_locks(&self, purposes: &[&str], patience: Duration, is_enough: impl Fn() -> bool) {
+        let is_awaited =
+            |path: &PathBuf| purposes.iter().any(|&end| path.extension() == Some(end.as_ref()));
         let locks = children(&self.bucket(Bucket::Locks)).map(|file| file.path());
-        let mut held: Vec<_> = locks.filter(is_a_workers).collect();
-        poll(WORKER_PATIENCE, || {
+        let mut held: Vec<_> = locks.filter(is_awaited).collect();
+        poll(patience, || {
             held.retain(|path| matches!(LockedFile::try_open(path), Ok(None)));
-            held.is_empty().then_some(())
+            (held.is_empty() || is_enough()).then_some(())
         });
     }
 

@@ -4,10 +4,14 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::bundle::{BundleError, Medium, Reader};
-use super::{CacheDir, Entry, ReadError};
+use super::entry::Metadata;
+use super::{Bucket, CacheDir, Entry, ReadError};
 use crate::digest::Key;
 use crate::error::AtPath;
 use crate::{Error, Result, os};
+
+/// A miss is compared with no more entries than this, so that a huge bundle does not slow it down.
+const MAX_DESCRIBED: usize = 1000;
 
 #[derive(Clone)]
 pub(crate) enum Prebuilt {
@@ -40,12 +44,38 @@ impl Prebuilt {
         self.read_bundle(|reader| reader.find(key))
     }
 
-    pub fn entries(&self) -> Result<Vec<Entry>> {
+    /// For a folder and no `namespace`, these are the entries outside all namespaces, or else those
+    /// of the only one.
+    pub fn entries(&self, namespace: Option<&str>) -> Result<Vec<Entry>> {
+        let Some(root) = self.folder() else { return self.read_bundle(|reader| reader.entries()) };
+        let chosen = if namespace.is_none() { choose_namespace(root)? } else { None };
+        CacheDir::open_prebuilt(root, namespace.or(chosen.as_deref()))?.sound_entries().collect()
+    }
+
+    /// Shows `visit` the entries' descriptions, to explain a miss by.
+    pub fn describe(&self, namespace: Option<&str>, visit: impl FnMut(Metadata)) -> Result<()> {
+        match self.folder() {
+            Some(root) => CacheDir::open_prebuilt(root, namespace)
+                .map(|dir| dir.descriptions().take(MAX_DESCRIBED).for_each(visit)),
+            None => self.read_bundle(|reader| {
+                reader.descriptions().take(MAX_DESCRIBED).for_each(visit);
+                Ok(())
+            }),
+        }
+    }
+
+    /// What to call it in a reason.
+    pub fn name(&self) -> String {
         match self {
-            Self::Path(path) if path.is_dir() => {
-                CacheDir::open_prebuilt(path, None)?.sound_entries().collect()
-            }
-            _ => self.read_bundle(|reader| reader.entries()),
+            Self::Path(path) => path.file_name().unwrap_or(path.as_os_str()).display().to_string(),
+            Self::Embedded(_) => "the embedded bundle".to_owned(),
+        }
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        match self {
+            Self::Path(path) if path.is_dir() => Some(path),
+            _ => None,
         }
     }
 
@@ -58,7 +88,7 @@ impl Prebuilt {
             value.map_err(|why| Error::invalid(format!("{name} is not a usable bundle: {why}")))
         };
         let path = match self {
-            Self::Embedded(bytes) => return read(Medium::Memory(bytes), &"the embedded bundle"),
+            Self::Embedded(bytes) => return read(Medium::Memory(bytes), &self.name()),
             Self::Path(path) => path,
         };
         // Asked first, because opening a pipe waits for a writer.
@@ -66,6 +96,23 @@ impl Prebuilt {
             return Err(Error::invalid(format!("{} is not a file", path.display())));
         }
         read(Medium::File(&File::open(path).at(path)?), &path.display())
+    }
+}
+
+fn choose_namespace(root: &Path) -> Result<Option<String>> {
+    let found = CacheDir::namespaces(root, &[Bucket::Entries]);
+    let names = found.iter().flatten().cloned().collect::<Vec<_>>().join(", ");
+    match &found[..] {
+        [] => Ok(None),
+        [only] => Ok(only.clone()),
+        [None, ..] => {
+            log::warn!("these namespaces in {} are left out: {names}", root.display());
+            Ok(None)
+        }
+        _ => Err(Error::invalid(format!(
+            "{} has entries in several namespaces; choose one of {names}",
+            root.display()
+        ))),
     }
 }
 

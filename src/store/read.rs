@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use memmap2::MmapOptions;
 
+use super::bundle::Medium;
 use super::frame::{self, Damage, Stored};
-use super::{Bucket, CacheDir, Entry};
+use super::{Bucket, CacheDir, Entry, entry};
 use crate::digest::Key;
 use crate::error::AtPath;
 use crate::files::read_up_to;
@@ -31,7 +32,7 @@ pub(crate) enum ReadError {
 impl CacheDir {
     /// The entry for a build, which counts as a use of it.
     pub fn use_entry(&self, key: Key) -> Result<Option<Entry>, ReadError> {
-        self.read_entry(key, !self.is_prebuilt)
+        self.read_entry(key, !self.is_read_only)
     }
 
     /// The same for maintenance, which leaves the order of eviction alone.
@@ -44,6 +45,14 @@ impl CacheDir {
         self.await_saves();
         self.list(Bucket::Entries)
             .filter_map(|file| ignore_damage(self.inspect_entry(file.key)).transpose())
+    }
+
+    /// The entries' descriptions, which are [not verified](Medium::description).
+    pub(super) fn descriptions(&self) -> impl Iterator<Item = entry::Metadata> {
+        self.list(Bucket::Entries).filter_map(|file| {
+            let (file, _) = open(&self.path(Bucket::Entries, file.key)).ok()??;
+            Medium::File(&file).description(0)
+        })
     }
 
     /// A small stored value. A damaged one counts as absent, and the next write replaces it.
@@ -59,7 +68,9 @@ impl CacheDir {
     /// Counts a file as used now.
     pub fn touch(&self, bucket: Bucket, key: Key) {
         let path = self.path(bucket, key);
-        if let Ok(Some((file, _))) = open(&path) {
+        if !self.is_read_only
+            && let Ok(Some((file, _))) = open(&path)
+        {
             os::touch(&file, &path);
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::jobs::{Job, Role};
 use super::protocol::Message;
-use crate::store::KeyLock;
+use crate::store::{KeyLock, QUEUE_LOCK, REFRESH_LOCK};
 
 pub(super) struct Queue {
     messages: Receiver<Message<Job>>,
@@ -49,8 +49,11 @@ impl Queue {
             return self.jobs.iter_mut().for_each(|(due, _)| *due = now);
         };
         if job.role() != Role::Foreground {
+            let purpose = if job.role() == Role::Saver { QUEUE_LOCK } else { REFRESH_LOCK };
             let folder = (job.settings.dir.clone(), job.settings.namespace.clone());
-            self.marks.entry(folder).or_insert_with(|| job.settings.open_dir().ok()?.mark_queue());
+            self.marks
+                .entry(folder)
+                .or_insert_with(|| job.settings.open_dir(false).ok()?.mark_queue(purpose));
         }
         self.jobs.push_back((now + job.delay(), job));
     }

@@ -154,14 +154,7 @@ fn spell(sandbox: &Sandbox, path: &Path) -> String {
 
 fn is_harmless(name: &str) -> bool {
     let lines = include_str!("audit/harmless.txt").lines().filter(|line| !line.starts_with('#'));
-    lines.flat_map(str::split_whitespace).any(|pattern| matches(pattern, name))
-}
-
-/// Each `*` in `pattern` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
-    name.strip_prefix(start)
-        .is_some_and(|name| (0..=name.len()).any(|at| matches(rest, &name[at..])))
+    lines.flat_map(str::split_whitespace).any(|pattern| matches(pattern, "*", name))
 }
 
 /// Finds out from outside what the key covers.

@@ -50,14 +50,8 @@ fn a_builder_that_dies_frees_the_others_and_a_stopped_one_is_not_waited_for_long
 #[test]
 fn without_file_locks_builds_are_still_right() {
     let mut sandbox = Sandbox::on(Driver::Intel);
-    sandbox.write(
-        "nolock.c",
-        "#include <errno.h>\nint flock(int file, int how) { errno = ENOLCK; return -1; }",
-    );
-    assert!(
-        sandbox.command("cc", "-shared -fPIC nolock.c -o nolock.so").status().unwrap().success()
-    );
-    let library = sandbox.work("nolock.so");
+    let source = "#include <errno.h>\nint flock(int file, int how) { errno = ENOLCK; return -1; }";
+    let library = sandbox.c_library("nolock", source);
     sandbox.set("LD_PRELOAD", library);
 
     let apps =

@@ -34,12 +34,26 @@ fn a_bundle_that_is_made_just_after_the_application_carries_it() {
 }
 
 #[test]
+fn a_refresh_waits_for_a_save_that_is_slow_to_begin() {
+    let mut sandbox = Sandbox::new();
+    // The first worker compiles, the second saves, and the third refreshes.
+    sandbox.before_each_worker("[ $(wc -l < starts) != 2 ] || export FAULT=open:gate");
+    sandbox.app("k.cl --no-flush");
+    wait_until("all three workers", || sandbox.peek_calls().count("open") == 4);
+    // One that did not wait would give up in this time.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    sandbox.write("open.open", "");
+    sandbox.await_workers();
+    assert_eq!(sandbox.calls().count("binaries"), 2);
+}
+
+#[test]
 fn a_cache_that_the_application_has_removed_stays_removed() {
     let sandbox = Sandbox::new();
     sandbox.app("k.cl");
     let mut app = sandbox.start("k.cl --worker --no-flush --interactive");
     assert_built(&app.next_report(), "disk", 42);
-    let is_queue = |file: &std::path::PathBuf| file.extension().is_some_and(|end| end == "queue");
+    let is_queue = |file: &std::path::PathBuf| file.extension().is_some_and(|end| end == "refresh");
     wait_until("the refresh to be queued", || sandbox.stored("locks").iter().any(is_queue));
     let workers = children(app.id());
 

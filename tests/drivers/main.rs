@@ -5,11 +5,13 @@
 mod building;
 mod concurrency;
 mod crashes;
+mod explain;
 mod folder;
 mod includes;
 mod prebuilt;
 mod support;
 mod tool;
+mod tool_build;
 #[cfg(windows)]
 mod windows;
 
@@ -29,6 +31,8 @@ mod linux {
     mod layer;
     mod libraries;
     mod machine_code;
+    #[cfg(all(feature = "remote", feature = "ocl-0_19"))]
+    mod manual;
     mod never_worse;
     mod pool;
     mod protection;

@@ -117,3 +117,43 @@ fn a_damaged_or_foreign_bundle_is_a_warning_and_a_source_build() {
         assert_eq!(sandbox.calls().count("create"), 0);
     }
 }
+
+#[test]
+fn a_bundle_is_listed_and_verified() {
+    let sandbox = Sandbox::preferring(Driver::Intel);
+    sandbox.tool("build k.cl -D N=1");
+    sandbox.tool("bundle -o k.bundle");
+    let (local, listed) =
+        (sandbox.tool("list --json").report(), sandbox.tool("list k.bundle --json").report());
+    assert!(["id", "name", "options", "kernels"].iter().all(|field| listed[field] == local[field]));
+    assert!(sandbox.tool("list k.bundle").stdout.contains("-DN=1"));
+    assert_eq!(sandbox.tool("verify k.bundle --json").report()["entries"], 1);
+
+    let mut bytes = fs::read(sandbox.work("k.bundle")).unwrap();
+    bytes[500] ^= 1;
+    sandbox.write("k.bundle", &bytes);
+    for verb in ["verify", "verify --json", "list"] {
+        let run = sandbox.tool(&format!("{verb} k.bundle"));
+        assert!(
+            run.status.code() == Some(1) && run.stderr.contains("checksum is wrong"),
+            "{run:?}"
+        );
+    }
+    assert_eq!(fs::read(sandbox.work("k.bundle")).unwrap(), bytes);
+}
+
+#[test]
+fn a_folders_namespace_is_bundled() {
+    let sandbox = Sandbox::preferring(Driver::Intel);
+    let bundled = |arguments: &str| {
+        let run = sandbox.tool(&format!("bundle -o k.bundle theirs {arguments}"));
+        assert!(run.status.success(), "{run:?}");
+        sandbox.tool("list --json k.bundle").report()["options"].clone()
+    };
+    sandbox.tool("build k.cl --dir theirs --namespace one -D N=1");
+    assert_eq!(bundled(""), "-DN=1");
+
+    sandbox.tool("build k.cl --dir theirs --namespace two -D N=2");
+    assert_eq!(bundled("--namespace two"), "-DN=2");
+    assert!(sandbox.tool("bundle -o k.bundle theirs").stderr.contains("choose one of one, two"));
+}

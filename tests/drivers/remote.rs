@@ -1,8 +1,9 @@
 //! The shared store, on servers that each test starts on loopback.
 
-mod servers;
+pub mod servers;
 
 use std::fs;
+use std::time::Duration;
 
 use self::servers::*;
 use crate::support::*;
@@ -56,6 +57,37 @@ impl Cluster {
         assert_built(&self.sandbox.app("k.cl"), "disk", 42);
     }
 
+    fn assert_repeats_what_may_pass(&mut self, port: u16) {
+        self.sandbox.write("eight.cl", kernel(8));
+        let busy = Relay::start(port, Mishap::BusyTwice);
+        self.sandbox.set("OPENCL_CACHE_REMOTE", S3::url(busy.port));
+        assert_built(&self.reader().app("k.cl"), "remote", 42);
+
+        // A rebuild does not fetch, so it is the upload that is turned away.
+        let busy = Relay::start(port, Mishap::BusyTwice);
+        self.sandbox.set("OPENCL_CACHE_REMOTE", S3::url(busy.port));
+        self.writer().set("OPENCL_CACHE_MODE", "rebuild").app("eight.cl");
+        assert_built(&self.reader().unset("OPENCL_CACHE_MODE").app("eight.cl"), "remote", 8);
+    }
+
+    fn assert_heeds_the_profile(&mut self, port: u16) {
+        self.sandbox.set("OPENCL_CACHE_REMOTE", S3::url(port).replace("region=test&", ""));
+        assert!(self.assert_unserved().contains("no region is set"));
+
+        let keys =
+            format!(r#"{{"Version":1,"AccessKeyId":"{ACCESS_KEY}","SecretAccessKey":"{SECRET}"}}"#);
+        self.sandbox.write("keys.json", keys);
+        let profile = "[profile farm]\r\nregion = test\r\ncredential_process = cat keys.json\r\n";
+        self.sandbox.write("../home/.aws/config", profile);
+        self.sandbox
+            .set("AWS_PROFILE", "farm")
+            .unset("AWS_ACCESS_KEY_ID")
+            .unset("AWS_SECRET_ACCESS_KEY");
+        assert_built(&self.reader().app("k.cl"), "remote", 42);
+
+        self.sandbox.set("AWS_ACCESS_KEY_ID", ACCESS_KEY).set("AWS_SECRET_ACCESS_KEY", SECRET);
+    }
+
     /// Each fault costs one wait, after which the store is left alone.
     fn assert_survives_a_bad_connection(&mut self, port: u16, url: impl Fn(u16) -> String) {
         self.sandbox.set("OPENCL_CACHE_REMOTE_TIMEOUT", "1");
@@ -106,7 +138,44 @@ fn s3_serves_a_cluster_and_may_fail() {
     cluster.sandbox.set("AWS_SECRET_ACCESS_KEY", format!("{SECRET}-wrong"));
     assert!(cluster.assert_unserved().contains("access is denied"));
     cluster.sandbox.set("AWS_SECRET_ACCESS_KEY", SECRET);
+    cluster.assert_repeats_what_may_pass(s3.port);
+    cluster.assert_heeds_the_profile(s3.port);
+
+    cluster.sandbox.write("none.pem", "");
+    cluster.sandbox.set("SSL_CERT_FILE", "none.pem").set("SSL_CERT_DIR", "none");
+    assert_built(&cluster.reader().app("k.cl"), "remote", 42);
+    cluster.sandbox.set("OPENCL_CACHE_REMOTE", S3::url(s3.port).replace("http:", "https:"));
+    assert!(cluster.assert_unserved().contains("leaving it alone"));
     cluster.assert_survives_a_bad_connection(s3.port, S3::url);
+}
+
+#[test]
+fn redis_may_take_longer_than_its_clients_own_limit_and_have_an_ipv6_address() {
+    let redis = Redis::start();
+    let slow = Relay::start(redis.port, Mishap::Delay(Duration::from_millis(700)));
+    let mut cluster = Cluster::new(&Redis::url(slow.port));
+    cluster.writer().app("k.cl");
+    assert_built(&cluster.reader().app("k.cl"), "remote", 42);
+
+    // This spelling of 127.0.0.1 works even where the loopback device has no IPv6 address.
+    let url = Redis::url(redis.port).replace("127.0.0.1", "[::ffff:127.0.0.1]");
+    assert_built(&cluster.reader().set("OPENCL_CACHE_REMOTE", url).app("k.cl"), "remote", 42);
+}
+
+#[test]
+fn explain_asks_the_store_and_keeps_nothing() {
+    let redis = Redis::start();
+    let mut cluster = Cluster::new(&Redis::url(redis.port));
+    cluster.writer().app("k.cl");
+    let node = cluster.reader();
+    assert_eq!(node.tool("explain --json k.cl").report()["origin"], "remote");
+    drop(redis);
+    let run = node.tool("explain --json k.cl");
+    assert!(run.report()["origin"] == "source" && run.stderr.contains("redis://"), "{run:?}");
+    assert!(node.snapshot().is_empty());
+
+    node.app("k.cl");
+    assert!(node.tool("explain k.cl -D N").stderr.contains("the remote store is not asked"));
 }
 
 #[test]

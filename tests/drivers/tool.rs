@@ -13,7 +13,7 @@ fn build_prints_the_promised_fields_and_waits_for_its_saves() {
     let cold = sandbox.tool("build k.cl --options=-DTILE=16 --json").report();
     assert_eq!(
         cold.as_object().unwrap().keys().collect::<Vec<_>>(),
-        ["file", "origin", "reason", "kernels", "ms"]
+        ["file", "origin", "reason", "kernels", "ms", "saved", "not_saved_reason"]
     );
     assert_eq!(
         (&cold["file"], &cold["origin"], &cold["kernels"]),
@@ -101,6 +101,88 @@ fn upkeep_verbs_report_what_they_did() {
     assert_eq!(sandbox.tool("clear --json").report()["entries"], 1);
     let stats = sandbox.tool("stats --json").report();
     assert_eq!((&stats["bytes"], &stats["hits"]), (&json!(0), &json!(0)));
+}
+
+#[test]
+fn verdicts_are_listed_with_their_cause_and_end() {
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
+    assert_eq!(sandbox.tool("verdicts").stdout, "");
+    sandbox.write("by-worker.cl", kernel(1));
+    sandbox.set("FAULT", "compile:segfault").tool("build by-worker.cl");
+    sandbox.set("FAULT", "sizes:abort");
+    assert_eq!([(); 2].map(|()| sandbox.run("k.cl").died()), [true; 2]);
+
+    let [crash, canary] = &sandbox.tool("verdicts --json").reports()[..] else { panic!() };
+    let device = &sandbox.tool("devices --json").reports()[0]["name"];
+    for (verdict, name, step) in [(crash, "by-worker.cl", "compile"), (canary, "k.cl", "save")] {
+        assert_eq!([&verdict["name"], &verdict["step"]], [name, step]);
+        assert_eq!((&verdict["device"], &verdict["whole_driver"]), (device, &json!(false)));
+    }
+    assert_says(&crash["cause"], "compiling crashed");
+    assert!(crash["ends"].is_null() && crash["ends_for_workers"].is_u64(), "{crash}");
+    let hours = canary["ends"].as_f64().unwrap() - canary["ends_for_workers"].as_f64().unwrap();
+    assert_eq!((hours / 3600.0).round(), 24.0);
+    assert_eq!(sandbox.tool("verdicts").stdout.lines().count(), 3);
+
+    for number in [2, 3] {
+        assert!(sandbox.run(&format!("k.cl --define N={number}")).died());
+    }
+    let all = sandbox.tool("verdicts --json").reports();
+    assert_eq!((&all[0]["whole_driver"], &all[0]["device"]), (&json!(true), device));
+    sandbox.tool("retry");
+    assert_eq!(sandbox.tool("verdicts").stdout, "");
+}
+
+#[test]
+fn clear_removes_what_killed_builds_left_and_spares_a_live_one() {
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
+    sandbox.write("k.cl", including("\"v.h\""));
+    let start = |sandbox: &Sandbox, header: &str| {
+        sandbox.calls();
+        let app = Running::start(sandbox.app_command("k.cl --header").arg(header));
+        sandbox.await_call("compile");
+        app
+    };
+    drop(start(sandbox.hold("compile:hang"), "v.h=#define V 1"));
+    let left = sandbox.stored("tmp");
+    let alive = start(&sandbox, "v.h=#define V 2");
+
+    assert!(sandbox.tool("clear").status.success());
+    assert!(!left.is_empty() && left.iter().all(|file| !file.exists()), "{left:?}");
+    sandbox.release();
+    assert_built(&alive.finish().report(), "source", 2);
+    assert!(sandbox.stored("tmp").is_empty() && sandbox.stored("locks").is_empty());
+}
+
+#[test]
+fn namespaces_are_pointed_out() {
+    let sandbox = Sandbox::preferring(Driver::Intel);
+    sandbox.tool("build k.cl --namespace one");
+    sandbox.tool("build k.cl --namespace two");
+    assert!(sandbox.tool("clear").stdout.contains("remain, and need --namespace: one, two"));
+    for verb in ["list", "bundle -o k.bundle"] {
+        assert!(sandbox.tool(verb).stderr.contains("one of these: one, two"), "{verb}");
+    }
+    assert_eq!(sandbox.tool("clear --json --namespace one").report()["namespaces"], json!(["two"]));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_shell_completes_verbs_and_options() {
+    let sandbox = Sandbox::new();
+    sandbox.write("complete", sandbox.tool("completions bash").stdout);
+    for (words, wanted) in [("verd", "verdicts\n"), ("build --requ", "--require-saved\n")] {
+        let script = format!(
+            r#". ./complete; COMP_WORDS=(opencl-cache {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            $(complete -p opencl-cache | grep -o '_opencl[^ ]*') opencl-cache "${{COMP_WORDS[-1]}}" ""
+            echo "${{COMPREPLY[@]}}""#
+        );
+        let run = Running::start(sandbox.command("bash", "-c").arg(script)).finish();
+        assert_eq!(run.stdout, wanted, "{run:?}");
+    }
+    for shell in ["zsh", "fish", "powershell"] {
+        assert!(sandbox.tool(&format!("completions {shell}")).stdout.contains("require-saved"));
+    }
 }
 
 #[cfg(target_os = "linux")]

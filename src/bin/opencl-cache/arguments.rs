@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{ArgAction, Args, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::requests::Requests;
 
 /// Build OpenCL programs through the cache, and look after it.
 #[derive(Parser)]
@@ -14,8 +17,8 @@ use clap::{ArgAction, Args, Parser, Subcommand};
     after_help = "\
 Examples:
   opencl-cache run -- ./my-program --its-option
-  opencl-cache build kernels/*.cl --options=-cl-fast-relaxed-math
-  opencl-cache explain kernels/blur.cl
+  opencl-cache build kernels/*.cl -D TILE=16 --options=-cl-fast-relaxed-math
+  opencl-cache explain kernels/blur.cl -D TILE=32
   opencl-cache bundle --output kernels.bundle
 
 Settings:
@@ -66,9 +69,10 @@ pub enum Verb {
     #[command(after_help = "Example:\n  eval \"$(opencl-cache env)\"")]
     Env,
     /// Build each file as one program, and keep its binary
-    #[command(
-        after_help = "Example:\n  opencl-cache build *.cl --options='-DTILE=16 -w' --device nvidia"
-    )]
+    #[command(after_help = "\
+Examples:
+  opencl-cache build *.cl -D TILE=16 --include-dir common --device nvidia
+  opencl-cache build blur.cl --as ocl-src -D TILE=16 --require-saved")]
     Build {
         #[command(flatten)]
         programs: Programs,
@@ -78,23 +82,40 @@ pub enum Verb {
         /// Start no worker processes
         #[arg(long)]
         in_process: bool,
+        /// Fail if the next build of a program would not find it
+        #[arg(long)]
+        require_saved: bool,
     },
-    /// Say whether a build would hit, and if not, why
-    #[command(after_help = "Example:\n  opencl-cache explain blur.cl --options=-DTILE=32")]
+    /// Say whether a build would hit, and if not, why; it changes nothing
+    #[command(after_help = "Example:\n  opencl-cache explain blur.cl -D TILE=32")]
     Explain(Programs),
     /// List the OpenCL devices
     #[command(after_help = "Example:\n  opencl-cache devices --json")]
     Devices,
-    /// List the entries, the most recently used first
-    #[command(after_help = "Example:\n  opencl-cache list --namespace my-app")]
-    List,
+    /// List the entries of the cache, the most recently used first, or those of a bundle
+    #[command(after_help = "\
+Examples:
+  opencl-cache list --namespace my-app
+  opencl-cache list kernels.bundle")]
+    List {
+        /// A bundle to list instead of the cache
+        bundle: Option<PathBuf>,
+    },
+    /// List the verdicts, which ban a step after the driver has failed in it
+    #[command(after_help = "Example:\n  opencl-cache verdicts --json")]
+    Verdicts,
     /// Show size, hits, misses by reason and time saved
     #[command(after_help = "Example:\n  opencl-cache stats --json")]
     Stats,
-    /// Check every entry and remove the damaged ones; exits with 1 if there were any
-    #[command(after_help = "Example:\n  opencl-cache verify")]
-    Verify,
-    /// Remove litter and the least recently used entries
+    /// Check every entry, and remove the cache's damaged ones; the exit status is 1 if any is damaged
+    #[command(
+        after_help = "Examples:\n  opencl-cache verify\n  opencl-cache verify kernels.bundle"
+    )]
+    Verify {
+        /// A bundle to check instead of the cache. It is not changed
+        bundle: Option<PathBuf>,
+    },
+    /// Remove the least recently used entries, and what killed builds left
     #[command(after_help = "Example:\n  opencl-cache prune --older-than 30d --max-size 200M")]
     Prune {
         /// Shrink to this size [default: the cache's limit]
@@ -104,7 +125,7 @@ pub enum Verb {
         #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
         older_than: Option<Duration>,
     },
-    /// Remove all entries, verdicts and statistics
+    /// Remove all entries, verdicts and statistics, and what killed builds left
     #[command(after_help = "Example:\n  opencl-cache clear")]
     Clear,
     /// Forget all verdicts, so that what crashed is tried again
@@ -121,6 +142,12 @@ Examples:
         output: PathBuf,
         /// Bundles and cache folders to merge [default: this cache]
         inputs: Vec<PathBuf>,
+    },
+    /// Print the script with which a shell completes this tool's arguments
+    #[command(after_help = "Example:\n  source <(opencl-cache completions bash)")]
+    Completions {
+        /// The shell that is to read the script
+        shell: Shell,
     },
     /// Make a key pair for the remote store, and print the public key
     #[cfg(feature = "remote")]
@@ -143,12 +170,8 @@ Example:
 
 #[derive(Args)]
 pub struct Programs {
-    /// OpenCL C files, or SPIR-V modules that end in .spv
-    #[arg(required = true, value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-    /// Build options, as the driver takes them
-    #[arg(long, value_name = "STRING", allow_hyphen_values = true)]
-    pub options: Vec<String>,
+    #[command(flatten)]
+    pub requests: Requests,
     /// A number from `devices`, part of a device's or platform's name, or all [default: the first]
     #[arg(long, value_name = "N|NAME|all")]
     pub device: Option<String>,

@@ -1,22 +1,29 @@
 //! The `opencl-cache` tool, on the library's public API alone.
 
 mod arguments;
+mod bundles;
+mod devices;
+mod flags;
 mod layer;
 mod maintenance;
 mod output;
 mod programs;
+#[cfg(feature = "remote")]
+mod remote;
+mod requests;
 #[cfg(windows)]
 mod wildcards;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 use log::LevelFilter;
 use opencl_cache::{Builder, ProgramCache};
 
 use crate::arguments::{Arguments, Common, Verb};
-use crate::output::{Output, complain, plain};
+use crate::output::{Output, complain, plain, print};
 
 /// `Ok(false)` is a failure that has been reported already.
 type Outcome = Result<bool, Box<dyn std::error::Error>>;
@@ -44,35 +51,39 @@ fn run(verb: Verb, common: &Common) -> Outcome {
             layer::run(&command, report, common)
         }
         Verb::Env => layer::env(common, output),
-        Verb::Build { programs, jobs, in_process } => {
+        Verb::Build { programs, jobs, in_process, require_saved } => {
             let builder = || {
                 let builder = jobs
                     .into_iter()
                     .fold(builder(common), |builder, jobs| builder.jobs(jobs.get()));
                 if in_process { builder.no_worker() } else { builder }
             };
-            programs::build(builder, &programs, output)
+            programs::build(builder, &programs, require_saved, output)
         }
         Verb::Explain(programs) => programs::explain(&cache(), &programs, output),
-        Verb::Devices => programs::devices(output),
-        Verb::List => maintenance::list(&cache(), output),
+        Verb::Devices => devices::list(output),
+        Verb::List { bundle: None } => maintenance::list(&cache(), output),
+        Verb::List { bundle: Some(file) } => bundles::list(&file, output),
+        Verb::Verdicts => maintenance::verdicts(&cache(), output),
         Verb::Stats => maintenance::stats(&cache(), output),
-        Verb::Verify => maintenance::verify(&cache(), output),
+        Verb::Verify { bundle: None } => maintenance::verify(&cache(), output),
+        Verb::Verify { bundle: Some(file) } => bundles::verify(&file, output),
         Verb::Prune { max_size, older_than } => {
             let builder = max_size
                 .into_iter()
                 .fold(builder(common), |builder, size| builder.max_size(size.0));
-            maintenance::removed(builder.build().prune(older_than)?, output)
+            maintenance::prune(&builder.build(), older_than, output)
         }
-        Verb::Clear => maintenance::removed(cache().clear()?, output),
+        Verb::Clear => maintenance::clear(&cache(), output),
         Verb::Retry => maintenance::retry(&cache(), output),
         Verb::Bundle { output: file, inputs } => {
-            maintenance::bundle(&cache(), &inputs, &file, output)
+            bundles::make(&cache(), common.namespace.as_deref(), &inputs, &file, output)
         }
+        Verb::Completions { shell } => Ok(print(completions(shell).as_bytes()).map(|()| true)?),
         #[cfg(feature = "remote")]
-        Verb::Keygen { name, output: file } => maintenance::keygen(&name, &file, output),
+        Verb::Keygen { name, output: file } => remote::keygen(&name, &file, output),
         #[cfg(feature = "remote")]
-        Verb::Push => maintenance::push(&cache(), output),
+        Verb::Push => remote::push(&cache(), output),
     }
 }
 
@@ -85,6 +96,14 @@ fn builder(common: &Common) -> Builder {
         builder = builder.namespace(namespace);
     }
     builder
+}
+
+fn completions(shell: Shell) -> String {
+    // With a hyphen in the name, clap's script for Bash completes nothing after the verb.
+    let name = if shell == Shell::Bash { "opencl_cache" } else { "opencl-cache" };
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), name, &mut script);
+    String::from_utf8_lossy(&script).replace(" opencl_cache\n", " opencl-cache\n")
 }
 
 /// Only our own log: that of the storage clients may show credentials.

@@ -1,19 +1,27 @@
 //! The verbs that work on the folder alone.
 
-use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytesize::ByteSize;
 use indicatif::HumanDuration;
-use opencl_cache::{Bundle, ProgramCache, Removed};
-use serde_json::{Map, json};
+use opencl_cache::{EntryInfo, ProgramCache, Removed, VerdictInfo};
+use serde_json::{Map, Value, json};
 
 use crate::Outcome;
-use crate::output::{Output, milliseconds};
+use crate::output::{Output, complain, entries, milliseconds};
 
 pub fn list(cache: &ProgramCache, output: Output) -> Outcome {
     let entries = cache.entries()?;
+    let others = cache.namespaces()?.join(", ");
+    if entries.is_empty() && !others.is_empty() {
+        complain(format!("There are no entries here. Try --namespace with one of these: {others}"));
+    }
+    print_entries(&entries, output)
+}
+
+pub fn print_entries(entries: &[EntryInfo], output: Output) -> Outcome {
     let records = entries.iter().map(|entry| {
+        let last_used = Some(entry.last_used()).filter(|time| *time != UNIX_EPOCH);
         let object = json!({
             "id": entry.id(),
             "name": entry.name(),
@@ -22,21 +30,69 @@ pub fn list(cache: &ProgramCache, output: Output) -> Outcome {
             "kernels": entry.kernel_names(),
             "bytes": entry.size(),
             "compile_ms": milliseconds(entry.compile_time()),
-            "last_used": entry.last_used().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
+            "last_used": unix_time(entry.last_used()),
+            "options": entry.options(),
         });
         let name = entry.name().or(entry.kernel_names().first().map(String::as_str)).unwrap_or("-");
+        let age =
+            |time: SystemTime| format!("{} ago", HumanDuration(time.elapsed().unwrap_or_default()));
         let row = [
             name.to_owned(),
             entry.kernel_names().len().to_string(),
             ByteSize(entry.size()).to_string(),
-            format!("{} ago", HumanDuration(entry.last_used().elapsed().unwrap_or_default())),
+            last_used.map_or("-".to_owned(), age),
             entry.device().to_owned(),
             entry.driver_version().to_owned(),
+            entry.options().unwrap_or("(not recorded)").to_owned(),
         ];
         (object, row)
     });
-    output.records(["PROGRAM", "KERNELS", "SIZE", "USED", "DEVICE", "DRIVER"], records)?;
+    output
+        .records(["PROGRAM", "KERNELS", "SIZE", "USED", "DEVICE", "DRIVER", "OPTIONS"], records)?;
     Ok(true)
+}
+
+pub fn verdicts(cache: &ProgramCache, output: Output) -> Outcome {
+    let verdicts = cache.verdicts()?;
+    let end = |wait: Option<Duration>| Some(unix_time(SystemTime::now().checked_add(wait?)?));
+    let records = verdicts.iter().map(|verdict| {
+        let object = json!({
+            "id": verdict.id(),
+            "name": verdict.name(),
+            "whole_driver": verdict.is_for_driver(),
+            "device": verdict.device(),
+            "step": verdict.step(),
+            "cause": verdict.cause(),
+            "ends": end(verdict.ends_in()),
+            "ends_for_workers": end(verdict.ends_for_workers_in()),
+        });
+        let unnamed = if verdict.is_for_driver() { "(all)" } else { &verdict.id()[..16] };
+        let row = [
+            verdict.name().unwrap_or(unnamed).to_owned(),
+            verdict.device().unwrap_or("-").to_owned(),
+            verdict.step().to_owned(),
+            describe_end(verdict),
+            verdict.cause().lines().next().unwrap_or_default().to_owned(),
+        ];
+        (object, row)
+    });
+    output.records(["PROGRAM", "DEVICE", "STEP", "ENDS", "CAUSE"], records)?;
+    Ok(true)
+}
+
+fn describe_end(verdict: &VerdictInfo) -> String {
+    match (verdict.ends_in(), verdict.ends_for_workers_in()) {
+        (Some(wait), _) => format!("in {}", HumanDuration(wait)),
+        (None, Some(Duration::ZERO)) => "when a worker succeeds".to_owned(),
+        (None, Some(wait)) => {
+            format!("when a worker succeeds (next try in {})", HumanDuration(wait))
+        }
+        (None, None) => "with `retry`, or a new driver".to_owned(),
+    }
+}
+
+fn unix_time(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
 pub fn stats(cache: &ProgramCache, output: Output) -> Outcome {
@@ -80,10 +136,26 @@ pub fn verify(cache: &ProgramCache, output: Output) -> Outcome {
     Ok(damaged == 0)
 }
 
-pub fn removed(removed: Removed, output: Output) -> Outcome {
-    let text = format!("Removed {}, {}", entries(removed.entries()), ByteSize(removed.bytes()));
-    output.sentence(json!({ "entries": removed.entries(), "bytes": removed.bytes() }), text)?;
+pub fn prune(cache: &ProgramCache, max_age: Option<Duration>, output: Output) -> Outcome {
+    let (object, text) = describe_removed(cache.prune(max_age)?);
+    output.sentence(object, text)?;
     Ok(true)
+}
+
+pub fn clear(cache: &ProgramCache, output: Output) -> Outcome {
+    let (mut object, mut text) = describe_removed(cache.clear()?);
+    let others = cache.namespaces()?;
+    if !others.is_empty() {
+        text += &format!(". These namespaces remain, and need --namespace: {}", others.join(", "));
+    }
+    object["namespaces"] = json!(others);
+    output.sentence(object, text)?;
+    Ok(true)
+}
+
+fn describe_removed(removed: Removed) -> (Value, String) {
+    let text = format!("Removed {}, {}", entries(removed.entries()), ByteSize(removed.bytes()));
+    (json!({ "entries": removed.entries(), "bytes": removed.bytes() }), text)
 }
 
 pub fn retry(cache: &ProgramCache, output: Output) -> Outcome {
@@ -93,55 +165,4 @@ pub fn retry(cache: &ProgramCache, output: Output) -> Outcome {
         format!("Records of failures forgotten: {forgotten}"),
     )?;
     Ok(true)
-}
-
-pub fn bundle(cache: &ProgramCache, inputs: &[PathBuf], file: &Path, output: Output) -> Outcome {
-    let mut bundle = Bundle::new();
-    if inputs.is_empty() {
-        bundle.add_cache(cache)?;
-    }
-    for input in inputs {
-        bundle.add_path(input)?;
-    }
-    if bundle.is_empty() {
-        return Err("there are no entries to bundle; build the programs first".into());
-    }
-    bundle.write(file)?;
-    let text = format!("Wrote {} to {}", entries(bundle.len() as u64), file.display());
-    output.sentence(json!({ "file": file.to_string_lossy(), "entries": bundle.len() }), text)?;
-    Ok(true)
-}
-
-#[cfg(feature = "remote")]
-pub fn keygen(name: &str, file: &Path, output: Output) -> Outcome {
-    use std::io::Write;
-
-    let key = opencl_cache::SigningKey::generate(name)?;
-    let mut options = std::fs::File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let written = options
-        .write(true)
-        .create_new(true)
-        .open(file)
-        .and_then(|mut file| writeln!(file, "{}", key.reveal()));
-    written.map_err(|error| format!("{}: {error}", file.display()))?;
-
-    let public_key = key.public_key().to_string();
-    output.sentence(
-        json!({ "file": file.to_string_lossy(), "public_key": public_key }),
-        &public_key,
-    )?;
-    Ok(true)
-}
-
-#[cfg(feature = "remote")]
-pub fn push(cache: &ProgramCache, output: Output) -> Outcome {
-    let uploaded = cache.push()?;
-    output.sentence(json!({ "uploaded": uploaded }), format!("Uploaded {}", entries(uploaded)))?;
-    Ok(true)
-}
-
-fn entries(count: u64) -> String {
-    format!("{count} {}", if count == 1 { "entry" } else { "entries" })
 }

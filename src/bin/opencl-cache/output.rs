@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -51,6 +52,13 @@ pub fn complain(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", plain(&message.to_string(), &['\n', '\t']));
 }
 
+/// Reports an error in one file, whose name the error may begin with already.
+pub fn complain_of(file: &Path, error: &dyn Display) {
+    let (file, error) = (file.to_string_lossy(), error.to_string());
+    let cause = error.strip_prefix(&*file).map_or_else(|| format!(": {error}"), str::to_owned);
+    complain(format!("error: {}{cause}", plain(&file, &[])));
+}
+
 /// Escapes all that a terminal would act on, except `kept`. Windows's line ends count as `\n`.
 pub fn plain(text: &str, kept: &[char]) -> String {
     let is_active =
@@ -63,6 +71,10 @@ pub fn plain(text: &str, kept: &[char]) -> String {
         }
     };
     text.replace("\r\n", "\n").chars().map(escape).collect()
+}
+
+pub fn entries(count: u64) -> String {
+    format!("{count} {}", if count == 1 { "entry" } else { "entries" })
 }
 
 pub fn milliseconds(time: Duration) -> f64 {

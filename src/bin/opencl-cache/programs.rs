@@ -1,85 +1,100 @@
-//! The verbs that need a driver.
+//! The verbs `build` and `explain`.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use opencl_cache::{Builder, Context, Device, Origin, ProgramCache, Request};
+use opencl_cache::{
+    Builder, DeviceReport, Mode, Origin, Program, ProgramCache, Request, SaveStatus,
+};
 use serde_json::json;
 
 use crate::Outcome;
 use crate::arguments::Programs;
-use crate::output::{Output, complain, milliseconds, plain};
+use crate::devices::contexts;
+use crate::output::{Output, complain_of, milliseconds};
 
-/// Enough of a module for the library to refuse it as too large.
-const PAST_THE_LIMIT: u64 = (1 << 30) + 1;
-
-pub fn devices(output: Output) -> Outcome {
-    let mut records = Vec::new();
-    for (index, device) in Device::all()?.iter().enumerate() {
-        let (name, platform, driver) =
-            (device.name(), device.platform()?.name(), device.driver_version());
-        let object =
-            json!({ "index": index, "name": name, "platform": platform, "driver": driver });
-        records.push((object, [index.to_string(), name, platform, driver]));
-    }
-    output.records(["N", "DEVICE", "PLATFORM", "DRIVER"], records)?;
-    Ok(true)
-}
-
-pub fn build(builder: impl FnOnce() -> Builder, programs: &Programs, output: Output) -> Outcome {
+pub fn build(
+    builder: impl FnOnce() -> Builder,
+    programs: &Programs,
+    requires_saved: bool,
+    output: Output,
+) -> Outcome {
     let contexts = contexts(programs.device.as_deref())?;
     let started = Instant::now();
     let cache = builder().build();
     let opening = started.elapsed();
 
-    let (files, requests, mut is_success) = requests(programs);
-    let bar = progress_bar("building {bar:30} {pos}/{len} {elapsed}", files.len() * contexts.len());
+    let requests = programs.requests.readable()?;
+    let mut is_success = requests.len() == programs.requests.files.len();
+    let total = requests.len() * contexts.len();
+    let bar = progress_bar("building {bar:30} {pos}/{len} {elapsed}", total);
     let mut built = Vec::new();
     for context in &contexts {
-        let results = cache.build_all_with_progress(context, requests.clone(), |progress| {
-            let file = files[progress.index()];
+        let each = requests.iter().map(|(_, request)| request.clone());
+        let results = cache.build_all_with_progress(context, each, |progress| {
             if let Err(error) = progress.result() {
-                bar.suspend(|| complain_of(file, error));
+                bar.suspend(|| complain_of(requests[progress.index()].0, error));
                 is_success = false;
             }
             bar.inc(1);
         });
         built.extend(
-            files
-                .iter()
-                .zip(results)
-                .filter_map(|(file, result)| Some((file.to_string_lossy(), result.ok()?))),
+            requests.iter().zip(results).filter_map(|(own, result)| Some((own, result.ok()?))),
         );
     }
     bar.finish_and_clear();
 
-    let records = built.iter().map(|(file, program)| {
-        let (report, kernels) = (program.report(), program.kernel_names());
+    let bar = progress_bar("saving {spinner} {elapsed}", 0);
+    cache.flush();
+    bar.finish_and_clear();
+
+    let mut records = Vec::new();
+    for ((file, request), program) in &built {
+        let not_saved = why_not_saved(&cache, request, program);
+        if let Some(why) = not_saved.as_ref().filter(|_| requires_saved) {
+            complain_of(file, &format!("it is not saved: {why}"));
+            is_success = false;
+        }
+        let (file, report, kernels) =
+            (file.to_string_lossy(), program.latest_report(), program.kernel_names());
         let object = json!({
             "file": file,
             "origin": report.origin().name(),
             "reason": report.reason().map(ToString::to_string),
             "kernels": kernels,
             "ms": milliseconds(opening + report.elapsed()),
+            "saved": not_saved.is_none(),
+            "not_saved_reason": not_saved,
         });
-        (object, [file.to_string(), kernels.len().to_string(), report.to_string()])
-    });
-    let printed = output.records(["FILE", "KERNELS", "RESULT"], records);
+        records.push((object, [file.into_owned(), kernels.len().to_string(), report.to_string()]));
+    }
+    output.records(["FILE", "KERNELS", "RESULT"], records)?;
+    Ok(is_success)
+}
 
-    let bar = progress_bar("saving {spinner} {elapsed}", 0);
-    cache.flush();
-    bar.finish_and_clear();
-    Ok(printed.map(|()| is_success)?)
+/// A save can succeed and its entry be evicted by the next, so this looks as a later build would.
+fn why_not_saved(cache: &ProgramCache, request: &Request, program: &Program) -> Option<String> {
+    // In the mode `rebuild`, every look would be a miss.
+    let outlooks = match cache.explain(program.context(), request.clone().mode(Mode::ReadOnly)) {
+        Ok(outlooks) => outlooks,
+        Err(error) => return Some(error.to_string()),
+    };
+    let is_here =
+        |outlook: &DeviceReport| matches!(outlook.origin(), Origin::Disk | Origin::Prebuilt);
+    let report = program.latest_report();
+    let (outlook, built) = outlooks.iter().zip(report.devices()).find(|(own, _)| !is_here(own))?;
+    Some(match (built.save_status(), outlook.reason()) {
+        (Some(SaveStatus::NotSaved { reason, .. }), _) | (_, Some(reason)) => reason.to_string(),
+        _ => "it is only in the remote store".to_owned(),
+    })
 }
 
 pub fn explain(cache: &ProgramCache, programs: &Programs, output: Output) -> Outcome {
-    let (files, requests, mut is_success) = requests(programs);
+    let requests = programs.requests.readable()?;
+    let mut is_success = requests.len() == programs.requests.files.len();
     let mut records = Vec::new();
     for context in contexts(programs.device.as_deref())? {
-        for (file, request) in files.iter().zip(&requests) {
+        for (file, request) in &requests {
             let outlooks = cache.explain(&context, request.clone()).unwrap_or_else(|error| {
                 complain_of(file, &error);
                 is_success = false;
@@ -89,94 +104,23 @@ pub fn explain(cache: &ProgramCache, programs: &Programs, output: Output) -> Out
                 let (file, device, origin) =
                     (file.to_string_lossy(), outlook.device().name(), outlook.origin());
                 let reason = outlook.reason().map(ToString::to_string);
-                let kind = outlook.reason().map(|reason| reason.kind().name());
-                let object = json!({ "file": file, "device": device, "origin": origin.name(), "reason": reason, "reason_kind": kind });
-                let verdict = match origin {
+                let object = json!({
+                    "file": file,
+                    "device": device,
+                    "origin": origin.name(),
+                    "reason": reason,
+                    "reason_kind": outlook.reason().map(|reason| reason.kind().name()),
+                });
+                let text = match origin {
                     Origin::Source => format!("miss: {}", reason.unwrap_or_default()),
                     _ => format!("hit: {}", origin.name()),
                 };
-                records.push((object, [file.into_owned(), device, verdict]));
+                records.push((object, [file.into_owned(), device, text]));
             }
         }
     }
     output.records(["FILE", "DEVICE", "OUTLOOK"], records)?;
     Ok(is_success)
-}
-
-/// The files with their requests, and whether that is all of them.
-fn requests(programs: &Programs) -> (Vec<&Path>, Vec<Request>, bool) {
-    let request = |file: &Path| {
-        // What is no regular file is left to `Request::file`, which says what it is.
-        let request = if file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("spv"))
-            && file.is_file()
-        {
-            let mut module = Vec::new();
-            let read = File::open(file)
-                .and_then(|file| file.take(PAST_THE_LIMIT).read_to_end(&mut module));
-            read.inspect_err(|error| complain_of(file, error)).ok()?;
-            Request::il(module).name(file.to_string_lossy())
-        } else {
-            Request::file(file)
-        };
-        Some(programs.options.iter().fold(request, Request::options))
-    };
-    let (files, requests): (Vec<_>, Vec<_>) =
-        programs.files.iter().filter_map(|file| Some((file.as_path(), request(file)?))).unzip();
-    let is_complete = files.len() == programs.files.len();
-    (files, requests, is_complete)
-}
-
-fn complain_of(file: &Path, error: &dyn std::error::Error) {
-    let (file, error) = (file.to_string_lossy(), error.to_string());
-    let cause = error.strip_prefix(&*file).map_or_else(|| format!(": {error}"), str::to_owned);
-    complain(format!("error: {}{cause}", plain(&file, &[])));
-}
-
-/// One context per platform, for the devices that `choice` names.
-fn contexts(choice: Option<&str>) -> Result<Vec<Context>, Box<dyn std::error::Error>> {
-    let devices = match choice.map(str::trim) {
-        None => vec![Device::first()?],
-        Some(choice) if choice.eq_ignore_ascii_case("all") => Device::all()?,
-        Some(choice) => vec![choose(&Device::all()?, choice)?],
-    };
-    let platforms = devices.chunk_by(|a, b| a.platform().ok() == b.platform().ok());
-    Ok(platforms.map(Context::new).collect::<Result<_, _>>()?)
-}
-
-fn choose(devices: &[Device], choice: &str) -> Result<Device, String> {
-    if let Some(device) = choice.parse().ok().and_then(|index: usize| devices.get(index)) {
-        return Ok(device.clone());
-    }
-    let wanted = choice.to_lowercase();
-    // A small number is an index out of range; a large one may be a model, such as 4090.
-    let is_index = choice.len() < 3 && choice.parse::<u8>().is_ok();
-    let names = |device: &Device| {
-        [device.name(), device.platform().map(|platform| platform.name()).unwrap_or_default()]
-    };
-    let matching = |test: &dyn Fn(&[String; 2]) -> bool| {
-        let found: Vec<_> = devices
-            .iter()
-            .filter(|device| !is_index && test(&names(device).map(|name| name.to_lowercase())))
-            .collect();
-        Some(found).filter(|found| !found.is_empty())
-    };
-    let found = (matching(&|[name, _]| *name == wanted))
-        .or_else(|| matching(&|[name, _]| name.contains(&wanted)))
-        .or_else(|| matching(&|[_, platform]| platform.contains(&wanted)));
-
-    let problem = match found {
-        Some(found) if found.iter().all(|device| device.name() == found[0].name()) => {
-            return Ok(found[0].clone());
-        }
-        Some(_) => "several devices match",
-        None => "no device matches",
-    };
-    let listing: String = devices
-        .iter()
-        .enumerate()
-        .map(|(index, device)| format!("\n  {index}  {}", device.name()))
-        .collect();
-    Err(format!("{problem} {choice:?}; choose one of{listing}"))
 }
 
 /// It draws on a terminal only.

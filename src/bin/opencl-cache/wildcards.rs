@@ -6,7 +6,9 @@ use crate::arguments::Verb;
 
 pub fn expanded(mut verb: Verb) -> Verb {
     match &mut verb {
-        Verb::Build { programs, .. } | Verb::Explain(programs) => expand(&mut programs.files),
+        Verb::Build { programs, .. } | Verb::Explain(programs) => {
+            expand(&mut programs.requests.files)
+        }
         Verb::Bundle { inputs, .. } => expand(inputs),
         _ => {}
     }

@@ -1,11 +1,11 @@
 //! Where to look for an entry, and what to make of the answer.
 
-use super::actions::{Action, Lookup, Miss, Sources, TargetReport};
+use super::actions::{Action, Lookup, Miss, Sources};
 use super::state::Build;
-use super::target::{Round, Target, TargetState};
+use super::target::{Round, TargetState};
 use crate::crash::Step;
 use crate::key::BinaryKind;
-use crate::{Mode, Origin, Reason, ReasonKind, SaveStatus};
+use crate::{Mode, Reason, ReasonKind, SaveStatus};
 
 pub(super) fn look(build: &mut Build<'_>, index: usize, round: Round, kind: BinaryKind) {
     let target = &build.targets[index];
@@ -68,23 +68,4 @@ pub(super) fn on_lookup(build: &mut Build<'_>, index: usize, lookup: Result<Box<
     let found = target.absorb(*lookup);
     let permitted = build.rules.permit(target.history_of(kind), Step::Load, build.risk_taker);
     target.end_look(allowed.and(permitted.map_err(Some)).and(found));
-}
-
-/// What the request would come to, once each target has had its first look.
-pub(crate) fn forecast(build: &Build<'_>) -> Option<Vec<TargetReport>> {
-    let outlook = |target: &Target<'_>| {
-        let (origin, reason) = match target.state {
-            TargetState::Looking(..) => return None,
-            TargetState::Found(_, hit) => {
-                let proof = target.history_of(hit.kind).own.proof_of(hit.checksum);
-                match build.rules.check_answers(proof) {
-                    Ok(()) => (hit.origin, None),
-                    Err(reason) => (Origin::Source, Some(reason)),
-                }
-            }
-            _ => (Origin::Source, target.miss_reason.clone()),
-        };
-        Some(TargetReport::new(origin, reason))
-    };
-    build.targets.iter().map(outlook).collect()
 }

@@ -31,13 +31,14 @@ pub(super) fn load(build: &mut Build<'_>) {
     } else if proof.is_none()
         && let Some(target) = build.targets.iter_mut().find(|target| target.has_native_hit())
     {
-        target.pass_over(&Reason::new(
-            ReasonKind::Setting,
-            "machine code must be proven in a worker",
-        ));
+        target.pass_over(&unproven_native_code());
     } else {
         load_here(build, proof);
     }
+}
+
+pub(super) fn unproven_native_code() -> Reason {
+    Reason::new(ReasonKind::Setting, "machine code must be proven in a worker")
 }
 
 pub(super) fn on_trial(build: &mut Build<'_>, news: News) {

@@ -5,6 +5,7 @@
 
 mod actions;
 mod finding;
+mod forecast;
 mod in_process;
 mod in_worker;
 mod loading;
@@ -19,7 +20,7 @@ pub(crate) use actions::{
     Action, Compilation, EarlierSave, FollowUp, Hit, Lookup, Miss, Objects, Order, Outcome,
     SaveError, SaveResult, Search, Sources, TargetReport,
 };
-pub(crate) use finding::forecast;
+pub(crate) use forecast::{next_look, outlook};
 pub(crate) use next::{next, update};
 pub(crate) use rules::{Rules, TargetRules, save_under_way};
 pub(crate) use state::Build;

@@ -51,17 +51,29 @@ struct Application<'a> {
 pub fn start(machine: &mut Machine, rules: &mut Rules) -> End {
     (rules.process, rules.fresh_cache_buster) = (machine.fresh_number(), machine.fresh_number());
     machine.sweep(rules.mode);
-    let (first_call, found) = (machine.faults.calls.len(), vec![None; rules.targets.len()]);
-    let (body, saver, background, refreshes) = Default::default();
-    let mut application =
-        Application { machine, rules, first_call, found, body, saver, background, refreshes };
+    let mut application = Application::new(machine, rules);
     let end = application.build().unwrap_or_else(End::Died);
     application.finish_saves(!matches!(end, End::Died(_)));
     application.refresh();
     end
 }
 
+/// Whether `build::forecast` would foresee a hit.
+pub fn foresees_hit(machine: &mut Machine, rules: &Rules) -> bool {
+    let (mut application, mut build) = (Application::new(machine, rules), Build::new(rules));
+    while let Some(action) = policy::next_look(&mut build) {
+        policy::update(&mut build, application.perform(action).unwrap());
+    }
+    policy::outlook(&build).iter().all(|report| report.origin != Origin::Source)
+}
+
 impl<'a> Application<'a> {
+    fn new(machine: &'a mut Machine, rules: &'a Rules) -> Self {
+        let (first_call, found) = (machine.faults.calls.len(), vec![None; rules.targets.len()]);
+        let (body, saver, background, refreshes) = Default::default();
+        Self { machine, rules, first_call, found, body, saver, background, refreshes }
+    }
+
     /// As `build::run` does.
     fn build(&mut self) -> Result<End, Death> {
         let mut build = Build::new(self.rules);

@@ -7,7 +7,7 @@
 //! | No unverified binary is loaded, and a worker goes first wherever one can. | `application` |
 //! | The application dies at most twice per program and step. | `run` |
 //! | Once the faults stop, the cache hits again. | `run` |
-//! | A worker never adds to the deaths. | here |
+//! | A worker never adds to the deaths, and a forecast comes true. | here |
 
 mod application;
 mod faults;
@@ -79,6 +79,20 @@ fn two_passing_faults_at_every_pair_of_calls() {
     for scenario in scenarios(is_common) {
         explore(scenario, &[], 2);
         explore(scenario.without_worker(), &[], 2);
+    }
+}
+
+#[test]
+fn a_forecast_changes_nothing_and_comes_true() {
+    for scenario in Scenario::all().into_iter().flat_map(|one| [one, one.without_worker()]) {
+        let (mut machine, mut rules) = (run::set_up(scenario), scenario.rules());
+        for _ in 0..2 {
+            let before = machine.folder.clone();
+            let foresees_hit = application::foresees_hit(&mut machine, &rules);
+            assert!(machine.folder == before, "{scenario:?}");
+            let end = application::start(&mut machine, &mut rules);
+            assert_eq!(foresees_hit, end == application::End::Hit, "{scenario:?}");
+        }
     }
 }
 

@@ -68,7 +68,7 @@ impl Run {
     }
 }
 
-fn set_up(scenario: Scenario) -> Machine {
+pub fn set_up(scenario: Scenario) -> Machine {
     let mut machine = Machine::new();
     let mut rules = Scenario { has_worker: true, ..scenario.able_to_hit() }.rules();
     if scenario.entry == EntryState::ProvenForOneDevice {

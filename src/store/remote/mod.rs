@@ -1,5 +1,6 @@
 //! The shared store: signed entries on Redis or S3, behind a blocking interface.
 
+mod aws_profile;
 mod connection;
 mod object;
 mod redis;
@@ -10,6 +11,7 @@ mod url;
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use log::Level;
 use serde::{Deserialize, Serialize};
 
 use self::connection::Connection;
@@ -101,6 +103,9 @@ impl Remote {
     /// The entry, if the store has one that a trusted key signed for this very key.
     pub fn fetch(&self, key: Key) -> Option<Entry> {
         if is_backing_off(self.shared.backoff().fetch) {
+            // A build has been warned of the failure, but one who asks why it misses may not have.
+            let level = if self.shared.is_read_only() { Level::Warn } else { Level::Debug };
+            log::log!(level, "the remote store is not asked, because it has just failed");
             return None;
         }
         let connection = self.connection().ok()?;
@@ -201,6 +206,10 @@ impl Drop for Remote {
 }
 
 impl Shared {
+    fn is_read_only(&self) -> bool {
+        self.dir.as_ref().is_some_and(|dir| dir.is_read_only)
+    }
+
     fn backoff(&self) -> Backoff {
         let stored: Backoff = self
             .dir
@@ -216,7 +225,7 @@ impl Shared {
         let mut backoff = self.backoff();
         change(&mut backoff);
         lock(&self.state).backoff = backoff;
-        if let Some(dir) = &self.dir {
+        if let Some(dir) = self.dir.as_ref().filter(|dir| !dir.is_read_only) {
             // Without it, other processes find out for themselves.
             let _ = dir.writer().put_value(Bucket::History, self.id, &backoff);
         }

@@ -13,6 +13,8 @@ use crate::{Error, Result};
 
 /// The private key with which a writer signs entries for the remote store.
 ///
+/// This needs the feature `remote`.
+///
 /// ```
 /// use opencl_cache::{PublicKey, SigningKey};
 ///
@@ -28,7 +30,9 @@ pub struct SigningKey {
     key: ed25519_dalek::SigningKey,
 }
 
-/// The key with which a reader checks entries from the remote store. See [`SigningKey`].
+/// The key with which a reader checks entries from the remote store. [`SigningKey`] has an example.
+///
+/// This needs the feature `remote`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct PublicKey {
     name: String,
@@ -37,6 +41,9 @@ pub struct PublicKey {
 
 impl SigningKey {
     /// Makes a new key. The name only helps people tell keys apart.
+    ///
+    /// # Errors
+    /// The name is not one word, or the system has no source of random numbers.
     pub fn generate(name: &str) -> Result<Self> {
         if name.is_empty()
             || name.contains(|c: char| c.is_whitespace() || c.is_control() || ":,".contains(c))

@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use crate::support::*;
 
@@ -144,9 +145,13 @@ pub enum Mishap {
     Freeze,
     /// Signals the server, and passes on no more than that its connection ends.
     Signal(u32, i32),
+    /// Holds back each piece of a reply for this long, and passes on all.
+    Delay(Duration),
+    /// Answers the first two connections as an overloaded S3 does, and passes on the others whole.
+    BusyTwice,
 }
 
-/// Passes on requests, and the first 2,000 bytes of the replies on each connection.
+/// Passes on requests, and as a rule only the first 2,000 bytes of the replies on each connection.
 pub struct Relay {
     pub port: u16,
     connections: Arc<AtomicUsize>,
@@ -158,8 +163,10 @@ impl Relay {
         let counter = Arc::clone(&connections);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                counter.fetch_add(1, Ordering::Relaxed);
-                thread::spawn(move || relay(&client, server_port, mishap));
+                match (mishap, counter.fetch_add(1, Ordering::Relaxed)) {
+                    (Mishap::BusyTwice, 0 | 1) => thread::spawn(move || turn_away(&client)),
+                    _ => thread::spawn(move || relay(&client, server_port, mishap)),
+                };
             }
         });
         Self { port, connections }
@@ -170,12 +177,29 @@ impl Relay {
     }
 }
 
+fn turn_away(mut client: &TcpStream) -> io::Result<()> {
+    client.read_exact(&mut [0])?;
+    client
+        .write_all(b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")?;
+    io::copy(&mut client, &mut io::sink()).map(drop)
+}
+
 fn relay(mut client: &TcpStream, server_port: u16, mishap: Mishap) -> io::Result<()> {
     let server = TcpStream::connect((LOOPBACK, server_port))?;
     let (mut requests, mut upstream) = (client.try_clone()?, server.try_clone()?);
     thread::spawn(move || {
         io::copy(&mut requests, &mut upstream).and_then(|_| upstream.shutdown(Shutdown::Both))
     });
+    if let Mishap::BusyTwice | Mishap::Delay(_) = mishap {
+        let mut piece = vec![0; 1 << 20];
+        while let length @ 1.. = (&server).read(&mut piece)? {
+            if let Mishap::Delay(delay) = mishap {
+                thread::sleep(delay);
+            }
+            client.write_all(&piece[..length])?;
+        }
+        return client.shutdown(Shutdown::Both);
+    }
     io::copy(&mut (&server).take(2000), &mut client)?;
     client.flush()?;
     if let Mishap::Signal(process, number) = mishap {

@@ -36,3 +36,11 @@ pub fn kernel_of_optional(name: &str) -> String {
 pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
+
+/// Each `wildcard` in `pattern` stands for any text.
+pub fn matches(pattern: &str, wildcard: &str, text: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once(wildcard) else { return pattern == text };
+    text.strip_prefix(start).is_some_and(|text| {
+        (0..=text.len()).filter_map(|at| text.get(at..)).any(|end| matches(rest, wildcard, end))
+    })
+}

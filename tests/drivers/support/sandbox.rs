@@ -176,6 +176,14 @@ impl Sandbox {
         self.stored("entries")
     }
 
+    /// Every file in the cache, with its time and content.
+    pub fn snapshot(&self) -> Vec<(PathBuf, SystemTime, Vec<u8>)> {
+        let state = |path: PathBuf| {
+            (path.clone(), path.metadata().unwrap().modified().unwrap(), fs::read(path).unwrap())
+        };
+        files_under(self.environment["OPENCL_CACHE_DIR"].as_ref()).into_iter().map(state).collect()
+    }
+
     pub fn verdicts(&self) -> u64 {
         self.tool("stats --json").report()["verdicts"].as_u64().unwrap()
     }
