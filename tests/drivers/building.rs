@@ -247,7 +247,9 @@ fn spir_v_is_keyed_by_its_specialization_constants() {
 fn changing_one_part_of_a_link_recompiles_only_that_one() {
     for driver in Driver::all() {
         let sandbox = Sandbox::on(driver);
-        for worker in ["", "--worker"] {
+        // The layer's tests link in a worker on every driver, and PoCL takes seconds for each link.
+        let is_slow = matches!(driver, Driver::Pocl | Driver::Pocl7);
+        for worker in ["", "--worker"].into_iter().take(if is_slow { 1 } else { 2 }) {
             sandbox.empty_cache();
             sandbox.write("main.cl", format!("int a(void); int b(void);\n{}", kernel("a() | b()")));
             sandbox.write("a.cl", "int a(void) { return A; }");

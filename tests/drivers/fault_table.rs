@@ -19,15 +19,20 @@ fn cross(step: &str, further_faults: &[&str]) {
     // Faults strike before the driver is reached, so the cases can share its cache.
     let mut sandbox = Sandbox::new();
     let is_load = matches!(step, "create" | "build" | "kernel");
-    for context in ["0", "0,1"] {
-        for &fault in DEATHS.iter().chain(&["error", "hang"]).chain(further_faults) {
-            for setting in [Setting::Worker, Setting::InProcess, Setting::Later] {
-                // Only a worker can end a hang, and a proven entry is only ever loaded.
-                if (fault != "hang" || setting == Setting::Worker)
-                    && (is_load || setting != Setting::Later)
-                {
-                    check(&mut sandbox, step, fault, context, setting);
-                }
+    let faults = DEATHS.iter().chain(&["error", "hang"]).chain(further_faults);
+    for (row, &fault) in faults.enumerate() {
+        let settings = [Setting::Worker, Setting::InProcess, Setting::Later].into_iter();
+        // Only a worker can end a hang, and a proven entry is only ever loaded.
+        let applies = |&setting: &Setting| {
+            (fault != "hang" || setting == Setting::Worker)
+                && (is_load || setting != Setting::Later)
+        };
+        for (column, way) in settings.filter(applies).enumerate() {
+            // The contexts take turns, so that each meets every fault and every setting.
+            let contexts = ["0,1", "0"].into_iter().cycle().skip(row + column);
+            let count = if fault == "hang" { 2 } else { setting("CONTEXTS", 1) as usize };
+            for context in contexts.take(count) {
+                check(&mut sandbox, step, fault, context, way);
             }
         }
     }

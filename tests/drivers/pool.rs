@@ -35,8 +35,10 @@ fn a_save_that_died_after_its_application_holds_up_no_other_again() {
     crash(sandbox.await_call("sizes"));
     assert!(sandbox.entries().is_empty());
 
+    sandbox.calls();
     run();
     wait_until("the three other saves", || sandbox.entries().len() == 3);
+    crash(sandbox.await_call("sizes"));
 }
 
 #[test]

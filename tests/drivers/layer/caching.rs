@@ -30,7 +30,15 @@ fn source_links_and_binaries_are_cached_on_every_driver() {
         assert_cached(&sandbox, "binaries k.cl", &[42, 42]);
         sandbox.write("k.cl", including("\"v.h\""));
         assert_cached(&sandbox, "link k.cl 5", &[5]);
-        assert_cached(&sandbox, "link k.cl 6", &[6]);
+    }
+}
+
+#[test]
+fn another_embedded_header_is_a_miss() {
+    let sandbox = with_plain_program(Driver::Intel);
+    sandbox.write("k.cl", including("\"v.h\""));
+    for value in [5, 6] {
+        assert_cached(&sandbox, &format!("link k.cl {value}"), &[value]);
     }
 }
 
