@@ -192,7 +192,8 @@ impl fmt::Display for Report {
         if self.lost_argument_names() {
             f.write_str(", without argument names")?;
         }
-        if !self.had_canaries {
+        let is_by_choice = self.reason().is_some_and(|why| why.kind() == ReasonKind::Setting);
+        if !self.had_canaries && !is_by_choice {
             f.write_str(", without canaries")?;
         }
         if self.origin() == Origin::Source {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::late_saves::LateSaves;
 use super::lookup::Found;
 use super::policy::{Order, TargetRules};
+use super::save::note_inputs;
 use super::scope::{Scope, warn_of_failure};
 use super::shared::Shared;
 use crate::config::Settings;
@@ -61,6 +62,9 @@ pub(super) fn await_save(
 
 /// [`News::LeftToFinish`] means that the save is queued.
 pub(super) fn queue_save(scope: &Scope<'_>, order: Order, sharing: Sharing) -> News {
+    // Otherwise a miss during the wait would be blamed on the build before this one. The worker
+    // meets and reports any trouble with the folder.
+    let _ = note_inputs(scope, order.target);
     let completion = SaveCompletion::new(scope, order.target).in_background();
     submit(scope, order, sharing, completion)
 }

@@ -164,7 +164,7 @@ pub(super) fn conclude(scope: &Scope<'_>, keys: CrashKeys, result: SaveResult) -
 }
 
 /// Keeps this build's inputs, to explain later misses by.
-fn note_inputs(scope: &Scope<'_>, target: usize) -> Result<(), Reason> {
+pub(super) fn note_inputs(scope: &Scope<'_>, target: usize) -> Result<(), Reason> {
     let (dir, request) = (scope.dir.clone()?, scope.request);
     let (writer, lineage) = (dir.writer(), request.inputs.lineage(&request.spec));
     // Builds that cannot be read now are not overwritten. The save does not depend on them.

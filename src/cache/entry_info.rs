@@ -12,6 +12,7 @@ pub struct EntryInfo {
     device: String,
     driver_version: String,
     options: Option<String>,
+    variables: Vec<String>,
     kernel_names: Vec<String>,
     size: u64,
     compile_time: Duration,
@@ -21,13 +22,14 @@ pub struct EntryInfo {
 impl EntryInfo {
     pub(super) fn new(entry: &Entry, size: u64, last_used: SystemTime) -> Self {
         let metadata = &entry.metadata;
+        let inputs = Description::of_entry(metadata);
         Self {
             id: entry.key.to_string(),
             name: Some(metadata.name.clone()).filter(|name| !name.is_empty()),
             device: metadata.device.clone(),
             driver_version: metadata.driver.clone(),
-            options: Description::of_entry(metadata)
-                .and_then(|build| build.options().map(Into::into)),
+            options: inputs.as_ref().and_then(Description::options).map(Into::into),
+            variables: inputs.as_ref().map(Description::variables).unwrap_or_default(),
             kernel_names: metadata.kernels.iter().map(|kernel| kernel.name.clone()).collect(),
             size,
             compile_time: metadata.compile_time,
@@ -58,6 +60,12 @@ impl EntryInfo {
     /// The options and defines of its request. It is `None` for an entry that version 0.1.0 saved.
     pub fn options(&self) -> Option<&str> {
         self.options.as_deref()
+    }
+
+    /// The names of the environment variables that were set when it was built, and are in its key.
+    /// It is empty for an entry that version 0.1.0 saved.
+    pub fn variables(&self) -> &[String] {
+        &self.variables
     }
 
     /// The names of the program's kernels. A part of a link has none.

@@ -78,6 +78,12 @@ impl Description {
         Some(&self.0.iter().find(|fact| fact.topic == Topic::Options)?.value)
     }
 
+    /// The names of the variables in the key that were set.
+    pub fn variables(&self) -> Vec<String> {
+        let variables = self.0.iter().filter(|fact| fact.topic == Topic::Variable);
+        variables.map(|fact| fact.name.clone()).collect()
+    }
+
     /// Whether both have the same source or IL, white space aside.
     pub fn has_source_of(&self, other: &Self) -> bool {
         let sources = |build: &Self| match build.circumstances().and_then(|all| all.bare_source) {

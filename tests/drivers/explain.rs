@@ -134,6 +134,11 @@ fn an_entry_names_a_variable_that_differs_and_does_not_hold_its_value() {
     sandbox.tool("bundle -o k.bundle");
     let bundle = fs::read(sandbox.work("k.bundle")).unwrap();
     assert!(!String::from_utf8_lossy(&bundle).contains("confidential"));
+    assert_says(
+        &sandbox.tool("list k.bundle --json").report()["variables"].to_string().into(),
+        "FLAVOUR",
+    );
+    assert!(sandbox.tool("list k.bundle").stdout.contains(" with FLAVOUR"));
 
     sandbox.set("OPENCL_CACHE_PREBUILT", "k.bundle").set("FLAVOUR", "sweet").empty_cache();
     let report = sandbox.app("k.cl --key-variable FLAVOUR");

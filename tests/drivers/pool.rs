@@ -27,6 +27,21 @@ fn saves_that_queue_up_behind_a_crash_go_to_a_new_worker() {
 }
 
 #[test]
+fn a_queued_save_is_the_reason_of_a_miss_and_not_a_sibling_with_other_options() {
+    let mut sandbox = Sandbox::new();
+    sandbox.app("k.cl --define A=1");
+    sandbox.write("1.cl", kernel(1));
+    sandbox.calls();
+    sandbox.hold("sizes:hang");
+    sandbox.start_through(&ONE_CORE, "1.cl k.cl --define A=2 --worker --no-flush").finish();
+    let worker = sandbox.await_call("sizes");
+
+    let forecast = sandbox.tool("explain k.cl -D A=2 --json").report();
+    assert_says(&forecast["reason"], "has not been saved");
+    crash(worker);
+}
+
+#[test]
 fn a_save_that_died_after_its_application_holds_up_no_other_again() {
     let sandbox = with_a_stuck_save();
     let run =

@@ -104,7 +104,9 @@ fn a_worker_holds_nothing_of_the_application_and_finishes_its_save_alone() {
     assert_eq!(process_status(worker, "SigBlk").unwrap(), "0000000000000000");
     // SAFETY: `getpgid` has no preconditions.
     assert_eq!(unsafe { libc::getpgid(worker as i32) }, worker as i32);
-    assert_says(&sandbox.app("k.cl --worker --no-launch")["saved"], "still being saved");
+    let second = sandbox.app("k.cl --worker --no-launch");
+    assert_says(&second["saved"], "still being saved");
+    assert_eq!(second["kind"], "save-pending");
 
     sandbox.release();
     wait_until("the worker to finish", || !is_running(worker));

@@ -32,6 +32,7 @@ pub fn print_entries(entries: &[EntryInfo], output: Output) -> Outcome {
             "compile_ms": milliseconds(entry.compile_time()),
             "last_used": unix_time(entry.last_used()),
             "options": entry.options(),
+            "variables": entry.variables(),
         });
         let name = entry.name().or(entry.kernel_names().first().map(String::as_str)).unwrap_or("-");
         let age =
@@ -42,7 +43,10 @@ pub fn print_entries(entries: &[EntryInfo], output: Output) -> Outcome {
             ByteSize(entry.size()).to_string(),
             last_used.map_or("-".to_owned(), age),
             entry.device().to_owned(),
-            entry.driver_version().to_owned(),
+            match entry.variables() {
+                [] => entry.driver_version().to_owned(),
+                names => format!("{} with {}", entry.driver_version(), names.join(", ")),
+            },
             entry.options().unwrap_or("(not recorded)").to_owned(),
         ];
         (object, row)

@@ -22,8 +22,15 @@ pub(super) fn take_turn(build: &mut Build<'_>, index: usize) {
 }
 
 pub(super) fn on_turn(build: &mut Build<'_>, index: usize, earlier_save: EarlierSave) {
-    build.targets[index].earlier_save = earlier_save;
-    build.targets[index].begin_round(Round::AfterTurn);
+    let target = &mut build.targets[index];
+    let is_absent = |reason: &&mut Reason| reason.kind() == ReasonKind::NotCached;
+    if earlier_save == EarlierSave::UnderWay
+        && let Some(reason) = target.miss_reason.as_mut().filter(is_absent)
+    {
+        *reason = save_under_way();
+    }
+    target.earlier_save = earlier_save;
+    target.begin_round(Round::AfterTurn);
 }
 
 pub(super) fn order_entry(build: &mut Build<'_>, index: usize) {

@@ -37,7 +37,8 @@ fn run_has_the_streams_and_the_status_of_its_command() {
 fn signals_reach_the_command() {
     let sandbox = Sandbox::new();
     let script = "trap 'exit 9' TERM INT HUP USR1; echo $$; while sleep 0.01; do :; done";
-    for verb in ["run", "run --report"] {
+    // A shell cannot trap a signal that was ignored at its start, as under `nohup`.
+    for verb in ["run env --default-signal", "run --report env --default-signal"] {
         for number in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGKILL] {
             let mut command = shell(&sandbox, verb, script);
             command.next_report();

@@ -81,7 +81,10 @@ fn report_lines(written: &str) -> Vec<&str> {
             "the command never reached the layer: it did not use OpenCL, or its OpenCL loader has \
              no layers, or it cleared its environment",
         ],
-        "" => vec!["the command reached the layer, but built no program from source or IL"],
+        "" => vec![
+            "the command reached the layer, but built no program from source or IL, or it has \
+             opencl-cache built in, which the layer leaves alone",
+        ],
         programs => programs.lines().filter(|line| !line.is_empty()).collect(),
     }
 }
