@@ -109,11 +109,13 @@ impl Request {
     /// ```
     /// # use opencl_cache::{Context, Device, ProgramCache, Request};
     /// # let context = Context::new(&[Device::first()?])?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let cache = ProgramCache::builder().dir(folder.path()).build();
     /// let library = "int twice(int x) { return 2 * x; }";
     /// let kernel = "int twice(int); kernel void run(global int *x) { *x = twice(*x); }";
-    /// let program = ProgramCache::new().build(&context, Request::link([library, kernel]))?;
+    /// let program = cache.build(&context, Request::link([library, kernel]))?;
     /// assert_eq!(program.kernel_names(), ["run"]);
-    /// # Ok::<(), opencl_cache::Error>(())
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn link(parts: impl IntoIterator<Item = impl Into<Self>>) -> Self {
         Self::new(Input::Link(parts.into_iter().map(Into::into).collect()))
@@ -248,13 +250,15 @@ impl Request {
     /// ```
     /// # use opencl_cache::{Context, Device, ProgramCache, Request};
     /// # let context = Context::new(&[Device::first()?])?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let cache = ProgramCache::builder().dir(folder.path()).build();
     /// let request = Request::source("kernel void self_test() {}").check(|program| {
     ///     let kernel = program.kernel("self_test")?;
     ///     // Launch it, and return an error if the result is wrong.
     ///     Ok(())
     /// });
-    /// ProgramCache::new().build(&context, request)?;
-    /// # Ok::<(), opencl_cache::Error>(())
+    /// cache.build(&context, request)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn check(
         mut self,
