@@ -174,6 +174,8 @@ mod tests {
     #[test]
     fn eight_writers_stay_within_the_limit() {
         const LIMIT: u64 = 1 << 20;
+        // Under Wine, more would take so long that a writer gives up waiting for its turn.
+        const WRITES: u64 = if cfg!(windows) { 15 } else { 200 };
         let root = tempfile::tempdir().unwrap();
         let open = || CacheDir::open(root.path(), None, LIMIT, false).unwrap();
         let watcher = open();
@@ -181,7 +183,7 @@ mod tests {
             for writer in 0..8 {
                 let folder = open();
                 scope.spawn(move || {
-                    for number in 0..200 {
+                    for number in 0..WRITES {
                         let turn = folder.writer();
                         turn.put(Bucket::Entries, key(writer * 1000 + number), &[1; 50_000])
                             .unwrap();

@@ -271,8 +271,9 @@ fn random_trees_and_edits_compute_what_an_uncached_build_computes() {
         format!("+ {}\n{includes}", random.u32(1000..10_000))
     };
 
-    for _ in 0..setting("TREES", 1) {
-        let mut sandbox = Sandbox::new();
+    let drivers = [Driver::Intel, Driver::Pocl].into_iter().cycle();
+    for driver in drivers.take(setting("TREES", 1) as usize) {
+        let mut sandbox = Sandbox::on(driver);
         (0..4).for_each(|n| sandbox.write(format!("lib/h{n}.h"), header(&mut random, n)));
         let terms: String = (0..3).map(|n| include(&mut random, n)).collect();
         sandbox.write(

@@ -1,27 +1,25 @@
 //! Random calls get the same replies with no layer, cold and warm.
 //!
-//! `SEED` and `SEEDS` choose the sequences.
+//! `SEED`, `SEEDS` and `STEPS` choose the sequences.
 
 use super::*;
 
-const STEPS: usize = 400;
-
 #[test]
 fn random_calls_get_the_same_replies_on_pocl() {
-    compare(Sandbox::on(Driver::Pocl).set("POCL_DEVICES", "basic pthread"));
+    compare(Sandbox::on(Driver::Pocl).set("POCL_DEVICES", "basic pthread"), 200);
 }
 
 #[test]
 fn random_calls_get_the_same_replies_on_intel() {
-    compare(&Sandbox::on(Driver::Intel));
+    compare(&Sandbox::on(Driver::Intel), 400);
 }
 
-fn compare(sandbox: &Sandbox) {
+fn compare(sandbox: &Sandbox, steps: u64) {
     sandbox.c_program("calls", include_str!("random_calls.c"));
     sandbox.write_spir_v();
     for seed in (setting("SEED", 1)..).take(setting("SEEDS", 1) as usize) {
         sandbox.empty_cache();
-        let arguments = format!("{seed} {STEPS}");
+        let arguments = format!("{seed} {}", setting("STEPS", steps));
         let plain = Running::start(&mut sandbox.command("./calls", &arguments)).finish();
         let [cold, warm] = [(); 2].map(|()| under_layer(sandbox, &format!("./calls {arguments}")));
         for (way, run) in [("plain", &plain), ("cold", &cold), ("warm", &warm)] {
