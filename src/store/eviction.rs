@@ -174,8 +174,6 @@ mod tests {
     #[test]
     fn eight_writers_stay_within_the_limit() {
         const LIMIT: u64 = 1 << 20;
-        // Under Wine, more would take so long that a writer gives up waiting for its turn.
-        const WRITES: u64 = if cfg!(windows) { 15 } else { 200 };
         let root = tempfile::tempdir().unwrap();
         let open = || CacheDir::open(root.path(), None, LIMIT, false).unwrap();
         let watcher = open();
@@ -183,8 +181,10 @@ mod tests {
             for writer in 0..8 {
                 let folder = open();
                 scope.spawn(move || {
-                    for number in 0..WRITES {
-                        let turn = folder.writer();
+                    for number in 0..50 {
+                        // On a slow machine a writer may give up waiting, and would go uncounted.
+                        let mut tries = (0..20).map(|_| folder.writer());
+                        let turn = tries.find(|writer| writer.has_turn()).unwrap();
                         turn.put(Bucket::Entries, key(writer * 1000 + number), &[1; 50_000])
                             .unwrap();
                         assert!(

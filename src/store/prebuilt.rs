@@ -48,8 +48,11 @@ impl Prebuilt {
     /// of the only one.
     pub fn entries(&self, namespace: Option<&str>) -> Result<Vec<Entry>> {
         let Some(root) = self.folder() else { return self.read_bundle(|reader| reader.entries()) };
-        let chosen = if namespace.is_none() { choose_namespace(root)? } else { None };
-        CacheDir::open_prebuilt(root, namespace.or(chosen.as_deref()))?.sound_entries().collect()
+        let folder = match namespace {
+            Some(name) => open_namespace(root, name)?,
+            None => CacheDir::open_prebuilt(root, choose_namespace(root)?.as_deref())?,
+        };
+        folder.sound_entries().collect()
     }
 
     /// Shows `visit` the entries' descriptions, to explain a miss by.
@@ -97,6 +100,20 @@ impl Prebuilt {
         }
         read(Medium::File(&File::open(path).at(path)?), &path.display())
     }
+}
+
+fn open_namespace(root: &Path, name: &str) -> Result<CacheDir> {
+    CacheDir::open_prebuilt(root, Some(name)).map_err(|error| {
+        let found = CacheDir::namespaces(root, &[Bucket::Entries]);
+        let others: Vec<_> = found.into_iter().flatten().collect();
+        if others.is_empty() {
+            return error;
+        }
+        let (root, others) = (root.display(), others.join(", "));
+        Error::invalid(format!(
+            "the namespace {name} cannot be read ({error}); {root} has these: {others}"
+        ))
+    })
 }
 
 fn choose_namespace(root: &Path) -> Result<Option<String>> {

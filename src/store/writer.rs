@@ -33,6 +33,10 @@ impl CacheDir {
 }
 
 impl Writer<'_> {
+    pub(super) fn has_turn(&self) -> bool {
+        self.usage.is_some()
+    }
+
     pub fn put_value<T: Stored>(&self, bucket: Bucket, key: Key, value: &T) -> Result<()> {
         self.put(bucket, key, &frame::encode(key, &[], value))
     }
@@ -47,7 +51,7 @@ impl Writer<'_> {
         let mut file = folder.creating_in(&temporary, create).at(&temporary)?;
         // Not synced: what a power cut leaves half written fails its checksum.
         if let Err(error) = file.as_file_mut().write_all(bytes) {
-            folder.remove_litter(self.usage.is_some());
+            folder.remove_litter(self.has_turn());
             return Err(error).at(&temporary);
         }
         let mut file = file.into_temp_path();
@@ -62,7 +66,7 @@ impl Writer<'_> {
     /// Removes litter, what was last used before `cutoff`, and then the least recently used until
     /// at most `target` bytes are left. It lists the whole folder.
     pub fn evict(&self, target: u64, cutoff: Option<SystemTime>) -> Removed {
-        self.folder.remove_litter(self.usage.is_some());
+        self.folder.remove_litter(self.has_turn());
         let (removed, left) = eviction::evict(self.folder, target, cutoff);
         self.usage.iter().for_each(|file| Usage::just_counted(left).write(file));
         removed

@@ -156,4 +156,6 @@ fn a_folders_namespace_is_bundled() {
     sandbox.tool("build k.cl --dir theirs --namespace two -D N=2");
     assert_eq!(bundled("--namespace two"), "-DN=2");
     assert!(sandbox.tool("bundle -o k.bundle theirs").stderr.contains("choose one of one, two"));
+    let mistyped = sandbox.tool("bundle -o k.bundle theirs --namespace too");
+    assert!(mistyped.stderr.contains("theirs has these: one, two"), "{mistyped:?}");
 }

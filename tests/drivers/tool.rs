@@ -160,8 +160,12 @@ fn namespaces_are_pointed_out() {
     sandbox.tool("build k.cl --namespace one");
     sandbox.tool("build k.cl --namespace two");
     assert!(sandbox.tool("clear").stdout.contains("remain, and need --namespace: one, two"));
-    for verb in ["list", "bundle -o k.bundle"] {
-        assert!(sandbox.tool(verb).stderr.contains("one of these: one, two"), "{verb}");
+    for verb in ["list", "stats", "verify", "verdicts", "prune", "retry", "bundle -o k.bundle"] {
+        for (flag, is_hinted) in [("", true), ("--namespace on", true), ("--namespace one", false)]
+        {
+            let run = sandbox.tool(&format!("{verb} {flag}"));
+            assert_eq!(run.stderr.contains("one of these: one, two"), is_hinted, "{run:?}");
+        }
     }
     assert_eq!(sandbox.tool("clear --json --namespace one").report()["namespaces"], json!(["two"]));
 }

@@ -44,6 +44,11 @@ fn main() -> ExitCode {
 fn run(verb: Verb, common: &Common) -> Outcome {
     let output = Output { is_json: common.json };
     let cache = || builder(common).build();
+    let folder = |builder: Builder| {
+        let cache = builder.build();
+        maintenance::point_out_namespaces(&cache, common.namespace.as_deref());
+        cache
+    };
     match verb {
         Verb::Run { report, command } => {
             // The layer prints nothing, so warnings about the settings have to come from here.
@@ -62,20 +67,20 @@ fn run(verb: Verb, common: &Common) -> Outcome {
         }
         Verb::Explain(programs) => programs::explain(&cache(), &programs, output),
         Verb::Devices => devices::list(output),
-        Verb::List { bundle: None } => maintenance::list(&cache(), output),
+        Verb::List { bundle: None } => maintenance::list(&folder(builder(common)), output),
         Verb::List { bundle: Some(file) } => bundles::list(&file, output),
-        Verb::Verdicts => maintenance::verdicts(&cache(), output),
-        Verb::Stats => maintenance::stats(&cache(), output),
-        Verb::Verify { bundle: None } => maintenance::verify(&cache(), output),
+        Verb::Verdicts => maintenance::verdicts(&folder(builder(common)), output),
+        Verb::Stats => maintenance::stats(&folder(builder(common)), output),
+        Verb::Verify { bundle: None } => maintenance::verify(&folder(builder(common)), output),
         Verb::Verify { bundle: Some(file) } => bundles::verify(&file, output),
         Verb::Prune { max_size, older_than } => {
             let builder = max_size
                 .into_iter()
                 .fold(builder(common), |builder, size| builder.max_size(size.0));
-            maintenance::prune(&builder.build(), older_than, output)
+            maintenance::prune(&folder(builder), older_than, output)
         }
         Verb::Clear => maintenance::clear(&cache(), output),
-        Verb::Retry => maintenance::retry(&cache(), output),
+        Verb::Retry => maintenance::retry(&folder(builder(common)), output),
         Verb::Bundle { output: file, inputs } => {
             bundles::make(&cache(), common.namespace.as_deref(), &inputs, &file, output)
         }

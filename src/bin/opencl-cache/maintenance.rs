@@ -10,13 +10,23 @@ use serde_json::{Map, Value, json};
 use crate::Outcome;
 use crate::output::{Output, complain, entries, milliseconds};
 
+/// A verb sees one namespace, and a user may not know that a library has chosen another.
+pub fn point_out_namespaces(cache: &ProgramCache, chosen: Option<&str>) {
+    let names = cache.namespaces().unwrap_or_default();
+    let is_empty = || cache.stats().is_ok_and(|stats| stats.entries() == 0);
+    let problem = match chosen {
+        _ if names.is_empty() => return,
+        None => "This leaves out the folder's namespaces",
+        Some(chosen) if names.iter().all(|name| name != chosen) && is_empty() => {
+            "That namespace has no entries"
+        }
+        Some(_) => return,
+    };
+    complain(format!("{problem}. Try --namespace with one of these: {}", names.join(", ")));
+}
+
 pub fn list(cache: &ProgramCache, output: Output) -> Outcome {
-    let entries = cache.entries()?;
-    let others = cache.namespaces()?.join(", ");
-    if entries.is_empty() && !others.is_empty() {
-        complain(format!("There are no entries here. Try --namespace with one of these: {others}"));
-    }
-    print_entries(&entries, output)
+    print_entries(&cache.entries()?, output)
 }
 
 pub fn print_entries(entries: &[EntryInfo], output: Output) -> Outcome {
