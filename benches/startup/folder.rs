@@ -55,7 +55,8 @@ pub fn misses(rig: &Rig<'_>) -> Result<Table> {
     Ok(Table { headings: &["entries", "driver alone, ms", "miss, ms", "difference, ms"], rows })
 }
 
-/// The folder is at its limit, so the stores pay for eviction too.
+/// The folder is at its limit, so about one store in 30 evicts, and the 99th percentile is one of those.
+/// A plain write follows each store, to show the disk's own stalls.
 pub fn scale(rig: &Rig<'_>) -> Result<Table> {
     const STORES: usize = 25_000;
     let context = Context::new(std::slice::from_ref(&rig.device))?;
@@ -81,16 +82,20 @@ pub fn scale(rig: &Rig<'_>) -> Result<Table> {
             .build();
         cache.prune(None)?;
         let program = cache.build(&context, Request::file(&file).defer_save())?;
-        let (mut total, mut longest) = (0.0, 0.0_f64);
+        let (mut times, mut plain) = (Samples::default(), Samples::default());
         for _ in 0..STORES {
             let started = Instant::now();
             assert_eq!(program.save(), SaveStatus::Saved);
-            total += milliseconds(started);
-            longest = longest.max(milliseconds(started));
+            times.0.push(milliseconds(started));
             // As if it had been another program's.
             fs::rename(&sole_entry, entries.join(random_name()))?;
+
+            let started = Instant::now();
+            fs::write(&sole_entry, &bytes).and_then(|()| fs::remove_file(&sole_entry))?;
+            plain.0.push(milliseconds(started));
         }
-        stores.push([total / STORES as f64, longest].map(|time| Samples(vec![time])));
+        let figures = [(&times, 0.5), (&times, 0.99), (&times, 1.0), (&plain, 1.0)];
+        stores.push(figures.map(|(of, at)| Samples(of.quantile(at).into_iter().collect())));
         rig.measure(rig.own("flush")?, &application, &folder, &drivers)?;
         folders.push(folder);
     }
@@ -103,12 +108,18 @@ pub fn scale(rig: &Rig<'_>) -> Result<Table> {
             hits.add(&sample["ready"]);
         }
     }
-    let rows =
-        sizes.iter().zip(hits).zip(stores).map(|((size, hits), [mean, longest])| {
-            (vec![size.to_string()], vec![hits, mean, longest])
-        });
+    let rows = sizes.iter().zip(hits).zip(stores).map(|((size, hits), stores)| {
+        (vec![size.to_string()], [hits].into_iter().chain(stores).collect())
+    });
     Ok(Table {
-        headings: &["entries", "hit, ms", "mean store, ms", "longest store, ms"],
+        headings: &[
+            "entries",
+            "hit, ms",
+            "median store, ms",
+            "99th percentile, ms",
+            "longest store, ms",
+            "longest plain write, ms",
+        ],
         rows: rows.collect(),
     })
 }
