@@ -391,9 +391,13 @@ mod tests {
         differences.add(crate::Query::HasConstructors);
         differences.loses_argument_names = true;
         proven.set_proof(Some(Proof { checksum: 5, differences }));
-        let bytes = frame::encode(KEY, &[], &proven);
-        assert_eq!(bytes[24..], [&fixture[24..], &[1, 5, 4, 1, 0, 0, 0]].concat());
-        assert_eq!(frame::decode::<Record>(KEY, &bytes).unwrap().value, proven);
+        proven.amend(|additions| {
+            (additions.saves_put_off, additions.is_native_code_sound) = (3, Some(true));
+        });
+        proven.name_failures(Names { program: Some("fill.cl".into()), device: "cpu".into() });
+        let fixture = include_bytes!("../../tests/formats/record-v1-appended.bin");
+        assert_eq!(frame::encode(KEY, &[], &proven), fixture);
+        assert_eq!(frame::decode::<Record>(KEY, fixture).unwrap().value, proven);
     }
 
     #[test]

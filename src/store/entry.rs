@@ -115,6 +115,23 @@ pub(super) mod tests {
     const KEY: Key = Digest([7; 32]);
     const FIXTURE: &[u8] = include_bytes!("../../tests/formats/entry-v1.bin");
 
+    const APPENDED: &[u8] = include_bytes!("../../tests/formats/entry-v1-appended.bin");
+
+    /// The entry in the fixtures with appended fields.
+    pub fn appended_sample(key: Key) -> Entry {
+        let supplement = Supplement {
+            options: "-w".to_owned(),
+            attested: vec![("a".to_owned(), KEY)],
+            answers: vec![1, 200],
+            are_answers_exact: true,
+            is_refreshed: true,
+            inputs: Appended(Some(Encoded(vec![9]))),
+        };
+        let metadata = Metadata { supplement: Appended(Some(supplement)), ..sample(key).metadata };
+        Entry::new(key, b"machine code", &metadata).unwrap()
+    }
+
+    /// The entry in the fixtures without them.
     pub fn sample(key: Key) -> Entry {
         let kernel = KernelMetadata {
             name: "fill".to_owned(),
@@ -149,20 +166,10 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn a_supplement_follows_all_that_version_0_1_0_reads() {
-        let supplement = Supplement {
-            options: "-w".to_owned(),
-            attested: vec![("a".to_owned(), KEY)],
-            answers: vec![1, 200],
-            are_answers_exact: true,
-            is_refreshed: false,
-            inputs: Appended(Some(Encoded(vec![9]))),
-        };
-        let metadata = Metadata { supplement: Appended(Some(supplement)), ..sample(KEY).metadata };
-        let entry = Entry::new(KEY, b"machine code", &metadata).unwrap();
-        let appended = [&b"\x02-w\x01\x01a"[..], &KEY.0, &[2, 1, 200, 1, 0, 1, 9]].concat();
-        assert_eq!(entry.bytes()[24..], [&FIXTURE[24..], &appended].concat());
-        assert_eq!(entry.metadata, metadata);
+    fn the_appended_fields_are_written_and_read_byte_for_byte() {
+        assert_eq!(appended_sample(KEY).bytes(), APPENDED);
+        let entry = Entry::verify(KEY, APPENDED).unwrap();
+        assert_eq!(entry.metadata, appended_sample(KEY).metadata);
 
         assert_eq!(entry.foreign_part(&[("a".to_owned(), KEY)]), None);
         assert_eq!(entry.foreign_part(&[("a".to_owned(), Digest([8; 32]))]), Some("a"));

@@ -137,21 +137,22 @@ pub(super) fn open(key: Key, mut object: Vec<u8>, trusted: &[PublicKey]) -> Resu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::entry::tests::sample;
+    use crate::store::entry::tests::{appended_sample, sample};
 
     #[test]
     fn version_1_is_written_and_read_byte_for_byte() {
-        let fixture = include_bytes!("../../../tests/formats/remote-v1.bin");
         let key = SigningKey {
             name: "test".to_owned(),
             key: ed25519_dalek::SigningKey::from_bytes(&[9; 32]),
         };
-        let entry = sample(Digest([7; 32]));
-        assert_eq!(seal(&entry, &key), fixture);
-        assert_eq!(
-            open(entry.key, fixture.to_vec(), &[key.public_key()]).unwrap().bytes(),
-            entry.bytes()
-        );
+        let first: &[u8] = include_bytes!("../../../tests/formats/remote-v1.bin");
+        let appended = include_bytes!("../../../tests/formats/remote-v1-appended.bin");
+        let id = Digest([7; 32]);
+        for (fixture, entry) in [(first, sample(id)), (appended, appended_sample(id))] {
+            assert_eq!(seal(&entry, &key), fixture);
+            let opened = open(id, fixture.to_vec(), &[key.public_key()]).unwrap();
+            assert_eq!(opened.bytes(), entry.bytes());
+        }
     }
 
     #[test]
