@@ -46,7 +46,7 @@ pub fn entry(bytes: &[u8]) {
         }
         if let Ok(entry) = Entry::verify(KEY, bytes) {
             assert!(!entry.binary().is_empty());
-            entry.metadata.supplement.get().map(|supplement| Answers::decode(&supplement.answers));
+            Answers::decode(&entry.metadata.supplement.answers);
         }
     }
 }

@@ -136,9 +136,8 @@ impl Report {
     /// source build. [`Program::info`](crate::Program::info) has the source build's answers, and
     /// [`Request::needs_exact_answers`](crate::Request::needs_exact_answers) insists on them.
     ///
-    /// It names all queries where there is nothing to compare with: for an entry that version 0.1.0
-    /// saved, and for a link of loaded parts. No loaded program has a source or a build log, so
-    /// those two are not among the queries.
+    /// It names all queries where there is nothing to compare with, as for a link of loaded parts. No
+    /// loaded program has a source or a build log, so those two are not among the queries.
     pub fn differing_queries(&self) -> Vec<Query> {
         self.differences.queries()
     }

@@ -40,12 +40,6 @@ impl ProgramSpec {
         Some(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
     }
 
-    /// The options to build a binary with that has none stored. `None` for an object, whose
-    /// binary is not built.
-    pub fn load_options(&self) -> Option<&str> {
-        (!self.is_object).then_some(&self.options)
-    }
-
     /// Empty for anything but a link.
     pub fn parts(&self) -> &[Self] {
         if let Code::Link(parts) = &self.code { parts } else { &[] }

@@ -13,7 +13,6 @@ use crate::cl::ProgramHandle;
 use crate::crash::{CrashKeys, Step};
 use crate::spec::{Code, ProgramSpec};
 use crate::store::entry::{KernelMetadata, Metadata, Supplement};
-use crate::store::frame::Appended;
 use crate::{BuildLog, Context, Device, Error, Mode, Query, Reason, ReasonKind, Result};
 
 pub(crate) struct Compiled {
@@ -162,18 +161,18 @@ impl Compiled {
         let all = self.answers.as_ref().map_err(Reason::clone)?;
         let (answers, target) =
             (all.get(device).cloned().unwrap_or_default(), &request.targets[target]);
-        let mut metadata = target.metadata(&request.spec, &request.inputs, self.time);
+        let metadata = target.metadata(&request.spec, &request.inputs, self.time);
         let supplement = Supplement {
             options: self.options.clone(),
             answers: answers.encode(),
             are_answers_exact: !self.has_loaded_parts,
             is_refreshed: self.is_after_launches,
-            ..metadata.supplement.0.take().unwrap_or_default()
+            ..metadata.supplement
         };
         Ok(Metadata {
             kernels: answers.kernels.iter().map(signature).collect(),
             log: self.logs.get(device).cloned().unwrap_or_default(),
-            supplement: Appended(Some(supplement)),
+            supplement,
             ..metadata
         })
     }
@@ -196,7 +195,7 @@ fn check_options(request: &Prepared, given: &str, answers: &[Answers]) -> Result
     })
 }
 
-/// The little of a kernel's answers that every release stores, and that every hit reads.
+/// The little of a kernel's answers that every hit reads.
 pub(super) fn signature(kernel: &KernelAnswers) -> KernelMetadata {
     let names = kernel.arguments.iter().map_while(|argument| argument.text(Query::ArgumentName));
     KernelMetadata {

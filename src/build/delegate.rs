@@ -33,7 +33,7 @@ pub(super) fn try_entries(scope: &Scope<'_>, found: &[Option<Found>]) -> News {
             entries.push((keys, found.entry.bytes().to_vec()));
         }
     }
-    let task = Task::Try { entries, options: scope.request.spec.load_options().map(Into::into) };
+    let task = Task::Try { entries, is_object: scope.request.spec.is_object };
     run(scope, &job(scope, devices, task), &mut None)
 }
 

@@ -140,20 +140,18 @@ impl<'a> Executor<'a> {
             .map(|(device, target)| (device, &found[*target].entry))
             .collect();
         let load = |known: Option<Differences>| {
-            let (context, options) = (&request.context, request.spec.load_options());
+            let (context, is_object) = (&request.context, request.spec.is_object);
             let (handle, differences) = match known {
-                Some(differences) => (load::load(context, &entries, options)?, differences),
-                None => load::prove(context, &entries, options)?,
+                Some(differences) => (load::load(context, &entries, is_object)?, differences),
+                None => load::prove(context, &entries, is_object)?,
             };
-            let supplements = found.iter().map(|found| found.entry.metadata.supplement.get());
+            let supplements = found.iter().map(|found| &found.entry.metadata.supplement);
             Ok(Loaded {
                 handle,
                 kernel_names: load::kernel_names(&found[0].entry),
                 keys: keys.to_vec(),
                 differences,
-                answers: supplements
-                    .map(|found| found.map(|found| found.answers.clone()).unwrap_or_default())
-                    .collect(),
+                answers: supplements.map(|supplement| supplement.answers.clone()).collect(),
                 has_created_kernels: known.is_none(),
             })
         };

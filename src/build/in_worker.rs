@@ -32,9 +32,7 @@ pub(crate) fn run_job(job: &Job) -> Reply {
         return nothing_to_refresh();
     }
     let reply = devices::open(job).and_then(|(devices, context)| match &job.task {
-        Task::Try { entries, options } => {
-            try_entries(&devices, &context, entries, options.as_deref())
-        }
+        Task::Try { entries, is_object } => try_entries(&devices, &context, entries, *is_object),
         Task::Compile(task) => {
             let shared = Arc::new(Shared::new(job.settings.clone()));
             let request = Prepared::new(
@@ -55,7 +53,7 @@ fn try_entries(
     devices: &[Device],
     context: &Context,
     entries: &[(CrashKeys, Vec<u8>)],
-    options: Option<&str>,
+    is_object: bool,
 ) -> Result<Reply, String> {
     let &(keys, _) = entries.first().ok_or("has nothing to load")?;
     let entries = entries.iter().map(|(keys, bytes)| Entry::verify(keys.key, bytes.clone()));
@@ -63,7 +61,7 @@ fn try_entries(
         entries.collect::<Result<_, _>>().map_err(|why| format!("got a bad entry: {why}"))?;
     let entries: Vec<_> = devices.iter().zip(&entries).collect();
     announce(Event::Step(Step::Load, keys));
-    Ok(Reply::Tried(prove(context, &entries, options).map(|(_, differences)| differences)))
+    Ok(Reply::Tried(prove(context, &entries, is_object).map(|(_, differences)| differences)))
 }
 
 /// A worker's request has one device, and so one target.
@@ -127,7 +125,8 @@ fn nothing_to_refresh() -> Reply {
 fn present_entry(scope: &Scope<'_>) -> Option<Entry> {
     let entry = scope.dir.as_ref().ok()?.inspect_entry(scope.rules.targets[0].keys.key).ok()??;
     let attested = scope.request.targets[0].identity.attested();
-    let serves = entry.foreign_part(&attested).is_none()
+    let serves = entry.has_full_key()
+        && entry.foreign_part(&attested).is_none()
         && (entry.has_exact_answers() || !scope.request.spec.needs_exact_info);
     serves.then_some(entry)
 }

@@ -178,6 +178,7 @@ fn load_object(
     let is_proven = history.own.proof_of(entry.checksum).is_some();
     let attested = scope.request.targets[site.targets.start].identity.attested();
     if (site.objects == Objects::LoadProven && !is_proven)
+        || !entry.has_full_key()
         || entry.foreign_part(&attested).is_some()
     {
         return None;

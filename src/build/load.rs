@@ -1,7 +1,7 @@
 //! The load step: from entries to a program. Errors complete "loading a binary ...".
 
 use super::compiled::signature;
-use super::pocl::{self, Damage};
+use super::pocl;
 use super::staging::c_options;
 use crate::answers::Answers;
 use crate::cl::ProgramHandle;
@@ -10,21 +10,21 @@ use crate::store::Entry;
 use crate::store::entry::KernelMetadata;
 use crate::{Context, Device};
 
-/// Loads one entry per device. `options` are the request's own, or `None` for an object.
+/// Loads one entry per device. An object's binary is not built.
 pub(super) fn load(
     context: &Context,
     entries: &[(&Device, &Entry)],
-    options: Option<&str>,
+    is_object: bool,
 ) -> Result<ProgramHandle, String> {
     let binaries: Vec<_> =
         entries.iter().map(|(_, entry)| pocl::for_loading(entry.binary())).collect();
     let binaries: Vec<_> =
         entries.iter().zip(&binaries).map(|(&(device, _), binary)| (device, &**binary)).collect();
     let handle = ProgramHandle::from_binaries(context, &binaries).map_err(failed)?;
-    let Some(options) = options else { return Ok(handle) };
-    handle
-        .build(&devices_of(entries), &c_options(load_options(entries, options)))
-        .map_err(failed)?;
+    if is_object {
+        return Ok(handle);
+    }
+    handle.build(&devices_of(entries), &c_options(load_options(entries))).map_err(failed)?;
 
     // rusticl lists them in another order each time.
     let mut names = handle.kernel_names().map_err(failed)?;
@@ -44,14 +44,10 @@ pub(super) fn load(
 pub(super) fn prove(
     context: &Context,
     entries: &[(&Device, &Entry)],
-    options: Option<&str>,
+    is_object: bool,
 ) -> Result<(ProgramHandle, Differences), String> {
-    // Version 0.1.0 saved such binaries, and loading one would put its damage into PoCL's cache.
-    if entries.iter().any(|(_, entry)| pocl::damage(entry.binary()) == Damage::Certain) {
-        return Err("was refused: it holds a damaged file from the driver's own cache".to_owned());
-    }
-    let handle = load(context, entries, options)?;
-    if options.is_none() {
+    let handle = load(context, entries, is_object)?;
+    if is_object {
         return Ok((handle, Differences::unknown_if(true)));
     }
     let names = entries.first().map(|(_, entry)| kernel_names(entry)).unwrap_or_default();
@@ -61,11 +57,6 @@ pub(super) fn prove(
         compare(entry, loaded, &mut differences)?;
     }
     Ok((handle, differences))
-}
-
-/// The answers that were stored with an entry, if any were.
-pub(super) fn stored_answers(entry: &Entry) -> Option<Answers> {
-    Answers::decode(&entry.metadata.supplement.get()?.answers)
 }
 
 pub(super) fn kernel_names(entry: &Entry) -> Vec<String> {
@@ -91,19 +82,17 @@ fn compare(
         differences.loses_argument_names |=
             !recorded.argument_names.is_empty() && recorded.argument_names != kernel.argument_names;
     }
-    match stored_answers(entry).filter(|_| entry.has_exact_answers()) {
+    match Answers::decode(&entry.metadata.supplement.answers).filter(|_| entry.has_exact_answers())
+    {
         Some(source) => source.compare(&loaded, differences),
         None => differences.are_unknown = true,
     }
     Ok(())
 }
 
-/// OpenCL defines a load only with the very options that built the binary, or with none. Entries
-/// of version 0.1.0 do not have them, and get the request's own, as they always have.
-fn load_options<'a>(entries: &[(&Device, &'a Entry)], own: &'a str) -> &'a str {
-    let mut each = entries.iter().map(|(_, entry)| {
-        entry.metadata.supplement.get().map_or(own, |supplement| &supplement.options)
-    });
+/// OpenCL defines a load only with the very options that built the binary, or with none.
+fn load_options<'a>(entries: &[(&Device, &'a Entry)]) -> &'a str {
+    let mut each = entries.iter().map(|(_, entry)| entry.metadata.supplement.options.as_str());
     each.next().filter(|first| each.all(|other| other == *first)).unwrap_or_default()
 }
 

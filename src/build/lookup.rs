@@ -19,33 +19,19 @@ pub(super) fn look_up(
     found: &mut Option<Found>,
 ) -> Result<Lookup, Reason> {
     let keys = scope.rules.targets[search.target].keys_of(search.kind);
-    let mut history = scope.history(keys)?;
+    let history = scope.history(keys)?;
     let (local, mut miss) = match local_entry(scope, search, keys) {
         Ok(entry) => (entry, None),
         Err(miss) => (None, Some(miss)),
     };
-    let mut first_of = |local: Option<Entry>, key| {
-        let prebuilt =
-            (search.sources == Sources::FolderAndPrebuilt).then(|| scope.shared.prebuilt(key));
-        (local.into_iter().map(|entry| (entry, Origin::Disk)))
-            .chain(prebuilt.into_iter().flatten().map(|entry| (entry, Origin::Prebuilt)))
-            .find_map(|(entry, origin)| {
-                let accepted = accept(scope, search, entry, origin);
-                accepted.map_err(|reason| miss = miss.take().or(reason.map(Miss::Absent))).ok()
-            })
-    };
-    *found = first_of(local, keys.key);
-    // Only now, because working out the earlier key means reading the headers again.
-    if found.is_none()
-        && let Some(earlier) = earlier_keys(scope, search)
-    {
-        if history.own == Default::default() {
-            history.own = scope.history(earlier)?.own;
-        }
-        if search.sources != Sources::None {
-            *found = first_of(local_entry(scope, search, earlier).ok().flatten(), earlier.key);
-        }
-    }
+    let prebuilt =
+        (search.sources == Sources::FolderAndPrebuilt).then(|| scope.shared.prebuilt(keys.key));
+    *found = (local.into_iter().map(|entry| (entry, Origin::Disk)))
+        .chain(prebuilt.into_iter().flatten().map(|entry| (entry, Origin::Prebuilt)))
+        .find_map(|(entry, origin)| {
+            let accepted = accept(scope, search, entry, origin);
+            accepted.map_err(|reason| miss = miss.take().or(reason.map(Miss::Absent))).ok()
+        });
 
     let needs_explaining = search.explains && search.sources != Sources::None && found.is_none();
     let miss = match miss {
@@ -61,11 +47,7 @@ pub(super) fn look_up(
 
 pub(super) fn fetch(scope: &Scope<'_>, search: &Search, keeps: bool) -> Option<Found> {
     let keys = scope.rules.targets[search.target].keys_of(search.kind);
-    let entry = scope
-        .shared
-        .fetch(keys.key)
-        .or_else(|| scope.shared.fetch(earlier_keys(scope, search)?.key))?;
-    let found = accept(scope, search, entry, Origin::Remote).ok()?;
+    let found = accept(scope, search, scope.shared.fetch(keys.key)?, Origin::Remote).ok()?;
     if keeps {
         // It is served from memory either way, and trouble with the folder is warned of.
         let _ = save::store(scope, &found.entry);
@@ -73,17 +55,17 @@ pub(super) fn fetch(scope: &Scope<'_>, search: &Search, keeps: bool) -> Option<F
     Some(found)
 }
 
-fn earlier_keys(scope: &Scope<'_>, search: &Search) -> Option<CrashKeys> {
-    scope.request.earlier_keys(&scope.shared.settings, search.target, search.kind)
-}
-
 /// The error says why the entry does not serve, unless the policy knows that already.
 fn accept(
     scope: &Scope<'_>,
     search: &Search,
-    mut entry: Entry,
+    entry: Entry,
     origin: Origin,
 ) -> Result<Found, Option<Reason>> {
+    if !entry.has_full_key() {
+        let text = "its entry is from version 0.1.0, whose keys lack some inputs";
+        return Err(Some(Reason::new(ReasonKind::NotCached, text)));
+    }
     let attested = scope.request.targets[search.target].identity.attested();
     if let Some(part) = entry.foreign_part(&attested) {
         return Err(Some(Reason::new(
@@ -97,12 +79,7 @@ fn accept(
             "its entry lacks a source build's answers",
         )));
     }
-    // From here on, one that was filed under an earlier key is like any other.
-    let key = scope.rules.targets[search.target].keys_of(search.kind).key;
-    let is_unrefreshed = origin == Origin::Disk && entry.key == key && !entry.is_refreshed();
-    if entry.key != key {
-        entry = Entry::new(key, entry.binary(), &entry.metadata).map_err(|_| None)?;
-    }
+    let is_unrefreshed = origin == Origin::Disk && !entry.is_refreshed();
     let (checksum, compile_time) = (entry.checksum, entry.metadata.compile_time);
     let hit = Hit { kind: search.kind, origin, checksum, compile_time, is_unrefreshed };
     if search.skip.contains(&checksum) { Err(None) } else { Ok(Found { hit, entry }) }

@@ -17,8 +17,6 @@ use crate::{Reason, ReasonKind};
 struct Findings {
     /// How the request differs from the entry that is most like it, and what that entry is called.
     nearest: Option<(Changes, String)>,
-    /// A note on an entry of version 0.1.0 that looks like the same program.
-    undescribed: Option<String>,
     /// For each source, that it has no such entry, or why it cannot be used.
     notes: Vec<String>,
 }
@@ -31,7 +29,7 @@ pub(super) fn explain(scope: &Scope<'_>, target: usize) -> Reason {
     let history: History = stored.unwrap_or_default();
     let local = history.nearest(&description).filter(|_| !history.has(key));
 
-    let Findings { nearest, undescribed, notes } = search_prebuilt(scope, target, &description);
+    let Findings { nearest, notes } = search_prebuilt(scope, target, &description);
     let is_nearer = |(changes, _): &(Changes, _)| {
         local.as_ref().is_none_or(|own| changes.distance() <= own.distance())
     };
@@ -43,7 +41,7 @@ pub(super) fn explain(scope: &Scope<'_>, target: usize) -> Reason {
         }
         (None, Some(changes)) => changes.reason(),
         _ if history.has(key) => absent("its entry was removed, or has not been saved".to_owned()),
-        _ => absent(undescribed.unwrap_or(format!("not in the cache{}", notes.concat()))),
+        _ => absent(format!("not in the cache{}", notes.concat())),
     }
 }
 
@@ -79,18 +77,7 @@ impl Findings {
             "" => source.to_owned(),
             name => format!("{name} in {source}"),
         };
-        let Some(theirs) = Description::of_entry(entry) else {
-            if self.undescribed.is_none() && looks_alike(spec, entry) {
-                self.undescribed = Some(format!(
-                    "its inputs are not those of {}, which was built for {} with the driver {} by \
-                     a version that did not record them",
-                    label(),
-                    entry.device,
-                    entry.driver
-                ));
-            }
-            return;
-        };
+        let Some(theirs) = Description::of_entry(entry) else { return };
         if (ours.has_source_of(&theirs) || looks_alike(spec, entry))
             && let Some(changes) = Changes::between(&theirs, ours)
             && self

@@ -1,6 +1,5 @@
 //! A request with its devices, inputs and keys worked out. It never changes once it is made.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::monitor::Monitor;
@@ -14,7 +13,6 @@ use crate::key::{self, BinaryKind, Description, Identity, Inputs};
 use crate::random::random;
 use crate::spec::ProgramSpec;
 use crate::store::entry::{Metadata, Supplement};
-use crate::store::frame::Appended;
 use crate::worker::{self, TimeLimit};
 use crate::{Context, Device, Error, Mode, Reason, ReasonKind, Result, os};
 
@@ -39,8 +37,6 @@ pub(crate) struct Prepared {
     /// Never empty, and in the same order as those in `rules`.
     pub targets: Vec<Target>,
     pub rules: Rules,
-    /// Worked out when first needed, because it may mean reading many more headers.
-    earlier_digest: OnceLock<Option<Digest>>,
 }
 
 /// Equal devices, which share a key.
@@ -121,26 +117,7 @@ impl Prepared {
             process: process_id(),
             fresh_cache_buster: random(),
         };
-        Ok(Self { spec, inputs, context, devices, targets, rules, earlier_digest: OnceLock::new() })
-    }
-
-    /// The keys under which version 0.1.0 filed this program, if they were others.
-    pub fn earlier_keys(
-        &self,
-        settings: &Settings,
-        target: usize,
-        kind: BinaryKind,
-    ) -> Option<CrashKeys> {
-        let digest = self.earlier_digest.get_or_init(|| {
-            let implied = &self.targets[0].identity.implied;
-            let may_differ = self.inputs.has_skipped
-                && self.inputs.uncacheable_reason.is_none()
-                && !self.spec.is_object
-                && !self.spec.needs_exact_info;
-            may_differ.then(|| Inputs::earlier_digest(&self.spec, implied, &settings.salt))?
-        });
-        let digest = digest.filter(|digest| *digest != self.inputs.digest)?;
-        Some(self.targets[target].keys(digest, kind))
+        Ok(Self { spec, inputs, context, devices, targets, rules })
     }
 
     /// Whether no file that the keys stand for has been written, made or removed since.
@@ -186,11 +163,11 @@ impl Target {
             device: self.identity.device_name().to_owned(),
             driver: self.identity.driver_version().to_owned(),
             compile_time,
-            supplement: Appended(Some(Supplement {
+            supplement: Supplement {
                 attested: self.identity.attested(),
-                inputs: Appended(Some(description.for_entry())),
+                inputs: description.for_entry(),
                 ..Supplement::default()
-            })),
+            },
             ..Metadata::default()
         }
     }

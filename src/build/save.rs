@@ -8,7 +8,7 @@ use super::load::prove;
 use super::pocl::{self, Damage};
 use super::policy::{EarlierSave, SaveError, SaveResult};
 use super::scope::Scope;
-use crate::cl::{self, ProgramHandle};
+use crate::cl::ProgramHandle;
 use crate::crash::{CrashHistory, CrashKeys, Place, Proof, Step};
 use crate::key::History;
 use crate::query::Differences;
@@ -33,12 +33,10 @@ pub(super) fn take_turn(
     let Ok(dir) = scope.dir else { return EarlierSave::None };
     let key = scope.rules.targets[target].keys.key;
     let patience = scope.rules.limit.duration().min(BUILDER_PATIENCE);
-    // An application on version 0.1.0 holds the usual lock while it calls down into the layer.
-    let purpose = if cl::is_in_layer() { "layer" } else { BUILD_LOCK };
     let mut tries = 0;
     let taken = poll(patience, || {
         tries += 1;
-        dir.try_lock(key, purpose).transpose()
+        dir.try_lock(key, BUILD_LOCK).transpose()
     });
     *lock = taken.and_then(Result::ok);
     if tries > 1 {
@@ -117,7 +115,7 @@ pub(super) fn prove_and_store(
     let request = scope.request;
     let entries = [(&request.targets[0].device, entry)];
     let proven = scope.watch(Step::Load, &[keys], || {
-        let (_, differences) = prove(&request.context, &entries, request.spec.load_options())?;
+        let (_, differences) = prove(&request.context, &entries, request.spec.is_object)?;
         accept(differences).map(|()| differences)
     });
     let differences = proven.map_err(|why| SaveError::Refused(Step::Load, why))?;

@@ -63,7 +63,6 @@ impl EntryInfo {
     }
 
     /// The names of the environment variables that were set when it was built, and are in its key.
-    /// It is empty for an entry that version 0.1.0 saved.
     pub fn variables(&self) -> &[String] {
         &self.variables
     }

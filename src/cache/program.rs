@@ -115,9 +115,6 @@ impl Program {
     /// Returns what a source build says about this program and its kernels on `device`, even if the
     /// program was loaded from a binary.
     ///
-    /// An entry that version 0.1.0 saved does not hold these answers, so you get the loaded
-    /// program's own. [`Report::differing_queries`] then names every query.
-    ///
     /// # Errors
     /// The program was not built for that device, or the driver cannot create one of its kernels.
     pub fn info(&self, device: &Device) -> Result<ProgramInfo> {

@@ -20,12 +20,12 @@ pub struct VerdictInfo {
 impl VerdictInfo {
     /// The verdicts that stand in a record at the time `now`.
     pub(super) fn all_in(record: &Record, key: Key, now: u64) -> Vec<Self> {
-        let names = record.additions().names.0;
+        let names = &record.names;
         let new = |step: Step, cause| Self {
             id: key.to_string(),
             is_for_driver: record.is_of_driver(key),
-            name: names.as_ref().and_then(|names| names.program.clone()),
-            device: names.as_ref().map(|names| names.device.clone()),
+            name: names.program.clone(),
+            device: Some(names.device.clone()).filter(|device| !device.is_empty()),
             step,
             cause,
             ends_in: None,
@@ -60,7 +60,7 @@ impl VerdictInfo {
         self.name.as_deref()
     }
 
-    /// The name of the device. It is `None` for a verdict of version 0.1.0 that no build has met since.
+    /// The name of the device. It is `None` for a verdict from canaries that no build has met since.
     pub fn device(&self) -> Option<&str> {
         self.device.as_deref()
     }

@@ -69,18 +69,14 @@ impl CrashHistory {
             }
             Change::CompiledInWorker => self.own.compiled_in_worker = true,
             Change::CacheBuster(cache_buster) => self.own.cache_buster = cache_buster,
-            Change::Proven(proof) => self.own.set_proof(Some(proof)),
+            Change::Proven(proof) => self.own.proof = Some(proof),
             Change::Oversize(size) => self.own.oversize = size,
-            Change::SavePutOff => {
-                self.own.amend(|own| own.saves_put_off = own.saves_put_off.saturating_add(1))
-            }
+            Change::SavePutOff => self.own.saves_put_off = self.own.saves_put_off.saturating_add(1),
             Change::Named(ref names) => {
                 self.own.name_failures(names.clone());
                 self.driver.name_failures(Names { program: None, ..names.clone() });
             }
-            Change::Probed(is_sound) => {
-                self.driver.amend(|driver| driver.is_native_code_sound = Some(is_sound))
-            }
+            Change::Probed(is_sound) => self.driver.is_native_code_sound = Some(is_sound),
         }
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Key;
 use crate::query::Differences;
-use crate::store::frame::{Appended, Stored};
+use crate::store::frame::{Stored, appended};
 
 const FAILURES_OF_A_KEY: usize = 2;
 const FAILURES_OF_A_DRIVER: usize = 3;
@@ -61,32 +61,29 @@ pub(crate) struct Failure {
 pub(crate) struct Record {
     /// By [`Step`].
     steps: [Failures; 4],
-    /// As much of `proof` as version 0.1.0 knows: the checksum, and whether names are lost.
-    short_proof: Option<(u64, bool)>,
+    /// It only keeps its place in the format.
+    _unused: Option<(u64, bool)>,
     /// A worker has survived this compile, so none needs to go first again.
     pub compiled_in_worker: bool,
     /// The number in an unused `-D` that makes the driver miss its own, damaged cache.
     pub cache_buster: Option<u64>,
     /// The size of an entry that was too large to keep, so that it is not made again in vain.
     pub oversize: u64,
-    additions: Appended<Additions>,
-}
-
-/// What version 0.1.0 does not know.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Additions {
-    /// A binary that only that version has proven is proven again.
-    proof: Option<Proof>,
+    #[serde(deserialize_with = "appended")]
+    pub(super) proof: Option<Proof>,
     /// How many source builds have put off a slow save.
+    #[serde(deserialize_with = "appended")]
     pub saves_put_off: u32,
     /// For a driver, whether a test kernel gave the same results as machine code as from source.
+    #[serde(deserialize_with = "appended")]
     pub is_native_code_sound: Option<bool>,
-    /// Only a record that has had failures has names.
-    pub names: Appended<Names>,
+    /// Empty until the record has had failures.
+    #[serde(deserialize_with = "appended")]
+    pub names: Names,
 }
 
 /// What people call the program and the device that a record is about.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Names {
     pub program: Option<String>,
     pub device: String,
@@ -171,32 +168,16 @@ impl Record {
 
     /// The proof of the binary that has this checksum.
     pub fn proof_of(&self, checksum: u64) -> Option<Proof> {
-        self.additions().proof.filter(|proof| proof.checksum == checksum)
-    }
-
-    pub(super) fn set_proof(&mut self, proof: Option<Proof>) {
-        self.short_proof =
-            proof.map(|proof| (proof.checksum, proof.differences.loses_argument_names));
-        self.amend(|additions| additions.proof = proof);
-    }
-
-    pub fn additions(&self) -> Additions {
-        self.additions.0.clone().unwrap_or_default()
-    }
-
-    pub(super) fn amend(&mut self, change: impl FnOnce(&mut Additions)) {
-        let mut additions = self.additions();
-        change(&mut additions);
-        self.additions = Appended(Some(additions).filter(|new| *new != Additions::default()));
+        self.proof.filter(|proof| proof.checksum == checksum)
     }
 
     pub fn has_unnamed_failures(&self) -> bool {
-        self.has_failures() && self.additions().names.get().is_none()
+        self.has_failures() && self.names == Names::default()
     }
 
     pub(super) fn name_failures(&mut self, names: Names) {
         if self.has_unnamed_failures() {
-            self.amend(|additions| additions.names = Appended(Some(names)));
+            self.names = names;
         }
     }
 
@@ -234,12 +215,12 @@ impl Record {
     }
 
     pub fn has_failed_probe(&self) -> bool {
-        self.additions().is_native_code_sound == Some(false)
+        self.is_native_code_sound == Some(false)
     }
 
     pub fn forget_failures(&mut self) {
         self.steps = Default::default();
-        self.amend(|additions| _ = additions.is_native_code_sound.take_if(|is_sound| !*is_sound));
+        self.is_native_code_sound.take_if(|is_sound| !*is_sound);
     }
 
     pub(super) fn succeed(&mut self, step: Step, place: Place) {
@@ -255,7 +236,7 @@ impl Record {
     pub(super) fn fail(&mut self, step: Step, key: Key, failure: &Failure, now: u64) {
         match step {
             Step::Compile => self.compiled_in_worker = false,
-            Step::Load | Step::Check => self.set_proof(None),
+            Step::Load | Step::Check => self.proof = None,
             Step::Save => {}
         }
         let failures = &mut self.steps[step as usize];
@@ -361,7 +342,7 @@ mod tests {
     }
 
     #[test]
-    fn version_1_is_written_and_read_byte_for_byte() {
+    fn version_1_is_read_and_what_is_written_begins_with_it() {
         let fixture = include_bytes!("../../tests/formats/record-v1.bin");
         let failures = |evidence, lasts| Failures {
             latest: vec![(KEY, 300)],
@@ -376,28 +357,29 @@ mod tests {
                 failures(Evidence::Marker, Some(MINUTE)),
                 failures(Evidence::Refusal, Some(DAY)),
             ],
-            short_proof: Some((5, true)),
-            additions: Appended(None),
+            _unused: Some((5, true)),
             compiled_in_worker: true,
             cache_buster: Some(6),
             oversize: 8,
+            ..Record::default()
         };
-        assert_eq!(frame::encode(KEY, &[], &record), fixture);
         let read = frame::decode::<Record>(KEY, fixture).unwrap().value;
         assert_eq!(read, record);
         assert_eq!(bans(&read, Step::Load, NOW), [true, true]);
 
-        let (mut proven, mut differences) = (record, Differences::default());
+        let mut differences = Differences::default();
         differences.add(crate::Query::HasConstructors);
         differences.loses_argument_names = true;
-        proven.set_proof(Some(Proof { checksum: 5, differences }));
-        proven.amend(|additions| {
-            (additions.saves_put_off, additions.is_native_code_sound) = (3, Some(true));
-        });
-        proven.name_failures(Names { program: Some("fill.cl".into()), device: "cpu".into() });
+        let record = Record {
+            proof: Some(Proof { checksum: 5, differences }),
+            saves_put_off: 3,
+            is_native_code_sound: Some(true),
+            names: Names { program: Some("fill.cl".into()), device: "cpu".into() },
+            ..record
+        };
         let fixture = include_bytes!("../../tests/formats/record-v1-appended.bin");
-        assert_eq!(frame::encode(KEY, &[], &proven), fixture);
-        assert_eq!(frame::decode::<Record>(KEY, fixture).unwrap().value, proven);
+        assert_eq!(frame::decode::<Record>(KEY, fixture).unwrap().value, record);
+        assert!(frame::encode(KEY, &[], &record)[24..].starts_with(&fixture[24..]));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::identity::Identity;
 use super::inputs::Inputs;
 use crate::digest::Digest;
 use crate::spec::{Code, ProgramSpec};
-use crate::store::entry::{Encoded, Metadata};
+use crate::store::entry::Metadata;
 
 /// The name of the fact that holds the [`Circumstances`].
 const CIRCUMSTANCES: &str = "circumstances";
@@ -61,16 +61,15 @@ impl Description {
         Self(facts)
     }
 
-    /// `None` for an entry of version 0.1.0.
     pub fn of_entry(entry: &Metadata) -> Option<Self> {
-        postcard::from_bytes(&entry.supplement.get()?.inputs.get()?.0).ok()
+        postcard::from_bytes(&entry.supplement.inputs).ok()
     }
 
     /// Entries travel to other machines, so they do not get the values of variables.
-    pub fn for_entry(mut self) -> Encoded {
+    pub fn for_entry(mut self) -> Vec<u8> {
         let variables = self.0.iter_mut().filter(|fact| fact.topic == Topic::Variable);
         variables.for_each(|fact| fact.value.clear());
-        Encoded(postcard::to_stdvec(&self).unwrap_or_default())
+        postcard::to_stdvec(&self).unwrap_or_default()
     }
 
     /// The options as the request gave them.
@@ -96,7 +95,6 @@ impl Description {
         sources(self) == sources(other)
     }
 
-    /// `None` for a build by version 0.1.0.
     pub(super) fn circumstances(&self) -> Option<Circumstances> {
         self.0.iter().find(|fact| fact.is_circumstances())?.held()
     }

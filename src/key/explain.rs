@@ -147,8 +147,7 @@ impl Comparison {
             _ if new.is_empty() => changed(Rank::Consequence, "is no longer an input"),
             (Some(old), Some(new)) => self.copies(name, &old, &new),
             // A declared dependency counts by its content alone.
-            (None, None) => changed(Rank::Cause, "changed"),
-            _ => changed(self.unless_other_driver(), "changed, or is found in another place"),
+            _ => changed(Rank::Cause, "changed"),
         }
     }
 
@@ -364,12 +363,7 @@ mod tests {
         let spaced = format!("\u{feff}\n{}\r\n", source.replace('\n', "\r\n"));
         assert_says(&old, in_memory(&spaced), "source changed, but only in white space");
 
-        let mut of_0_1_0 = old.clone();
-        of_0_1_0.0.retain(|fact| !fact.is_circumstances());
-        let headers = of_0_1_0.0.iter_mut().filter(|fact| fact.topic == Topic::Header);
-        headers.for_each(|fact| fact.value = "1".to_owned());
         std::fs::write(at("lib/v.h"), "").unwrap();
         assert_says(&old, in_memory(source), "v.h changed");
-        assert_says(&of_0_1_0, in_memory(source), "v.h changed, or is found in another place");
     }
 }

@@ -34,7 +34,7 @@ pub(crate) enum Topic {
     Device = 7,
     DriverFile = 8,
     Variable = 9,
-    /// An OpenCL layer. Version 0.1.0 finds no history in a file that has one.
+    /// An OpenCL layer.
     Layer = 10,
 }
 
@@ -58,7 +58,7 @@ impl Fact {
 }
 
 /// The files that a header's name leads to. A header's digest changes with the folders that are
-/// searched too, and this tells that from an edit. Version 0.1.0 stored only the count, as text.
+/// searched too, and this tells that from an edit.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Copies {
     pub count: usize,

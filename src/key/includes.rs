@@ -42,8 +42,6 @@ pub(super) struct Walk {
     /// have a file that no other folder leads to.
     pub last_folders: Vec<PathBuf>,
     branches: Branches,
-    /// For a caller who has no use for the facts of a program that cannot be cached.
-    pub stops_in_doubt: bool,
     /// Every path that was tried or read.
     pub paths: Vec<PathBuf>,
     pub facts: Vec<Fact>,
@@ -118,9 +116,6 @@ impl Walk {
         loop {
             while let Some((includer, name)) = self.named.pop_front() {
                 self.search(&includer, name)?;
-                if let Some(doubt) = self.uncacheable_reason.take_if(|_| self.stops_in_doubt) {
-                    return Err(Error::invalid(doubt));
-                }
             }
             if self.computed.is_empty() {
                 break;

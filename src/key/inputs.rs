@@ -29,8 +29,6 @@ pub(crate) struct Inputs {
     pub paths: Vec<PathBuf>,
     /// False only if it is certain that the compiler looks for no header.
     pub may_include: bool,
-    /// Whether a branch was left out as false on every driver.
-    pub has_skipped: bool,
     /// Why the program cannot be cached.
     pub uncacheable_reason: Option<String>,
     /// Those of a link's parts.
@@ -48,33 +46,9 @@ pub(crate) struct Implied {
     pub compiles_stray_words: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Reading {
-    /// Without the branches that no OpenCL compiler takes.
-    Usual,
-    Whole,
-    /// Whole, to find what version 0.1.0 has stored. It stored nothing for doubtful text, which
-    /// large host libraries soon have.
-    Earlier,
-}
-
 impl Inputs {
     /// The only error is a declared dependency that does not exist.
     pub fn gather(spec: &ProgramSpec, implied: &Implied, salt: &[u8]) -> Result<Self> {
-        Self::gather_from(Reading::Usual, spec, implied, salt)
-    }
-
-    /// The digest under which version 0.1.0, which left out no branch, filed the same program.
-    pub fn earlier_digest(spec: &ProgramSpec, implied: &Implied, salt: &[u8]) -> Option<Digest> {
-        Some(Self::gather_from(Reading::Earlier, spec, implied, salt).ok()?.digest)
-    }
-
-    fn gather_from(
-        reading: Reading,
-        spec: &ProgramSpec,
-        implied: &Implied,
-        salt: &[u8],
-    ) -> Result<Self> {
         let mut facts = vec![
             Fact::new(Topic::Source, "source", code_digest(spec)),
             Fact::new(Topic::Options, "options", Digest::of(&spec.options)).showing(&spec.options),
@@ -89,7 +63,7 @@ impl Inputs {
         let (mut walk, mut parts, mut why_incomplete) = (Walk::default(), Vec::new(), None);
         match &spec.code {
             Code::Source(source) => {
-                match follow_includes(spec, source, &options, implied, reading) {
+                match follow_includes(spec, source, &options, implied, Branches::Possible) {
                     Ok(whole) => walk = whole,
                     Err(error) => why_incomplete = Some(error.to_string()),
                 }
@@ -102,7 +76,7 @@ impl Inputs {
             }
             Code::Link(specs) => {
                 for (index, spec) in specs.iter().enumerate() {
-                    let part = Self::gather_from(reading, spec, implied, salt)?;
+                    let part = Self::gather(spec, implied, salt)?;
                     let label = spec.name.clone().unwrap_or_else(|| format!("part {}", index + 1));
                     facts.extend(part.facts.iter().cloned().map(|fact| match fact.topic {
                         Topic::Source | Topic::Options => {
@@ -112,7 +86,6 @@ impl Inputs {
                     }));
                     walk.stamp.field(part.stamp.0);
                     walk.paths.extend_from_slice(&part.paths);
-                    walk.has_skipped |= part.has_skipped;
                     why_incomplete = why_incomplete.or_else(|| part.uncacheable_reason.clone());
                     parts.push(part);
                 }
@@ -142,7 +115,6 @@ impl Inputs {
             headers,
             paths: walk.paths,
             may_include,
-            has_skipped: walk.has_skipped,
             uncacheable_reason: why_incomplete.or(doubt),
             parts,
         })
@@ -167,7 +139,6 @@ impl Inputs {
                 }
                 _ => false,
             },
-            has_skipped: false,
             uncacheable_reason: None,
             parts,
         }
@@ -213,7 +184,7 @@ fn follow_includes(
     source: &[u8],
     options: &Options,
     implied: &Implied,
-    reading: Reading,
+    branches: Branches,
 ) -> Result<Walk> {
     check_size(spec.name.as_deref().unwrap_or("the source"), source.len() as u64, MAX_FILE)?;
     if spec.headers.len() > MAX_HEADERS {
@@ -225,11 +196,9 @@ fn follow_includes(
     let folders = (spec.home().map(Path::to_owned).into_iter())
         .chain(keyed.folders.iter().map(PathBuf::from))
         .chain(spec.include_dirs.iter().map(PathBuf::from));
-    let branches = if reading == Reading::Usual { Branches::Possible } else { Branches::All };
     let others = other.folders.iter().map(PathBuf::from).chain(implied.folders.iter().cloned());
     let mut walk = Walk::new(folders, others.collect(), branches);
     walk.last_folders = LAST_FOLDERS.iter().map(PathBuf::from).collect();
-    walk.stops_in_doubt = reading == Reading::Earlier && !spec.declares_dependencies();
     let scan = |text: &[u8]| Scan::of(text, branches);
 
     // One at a time, so that a comment left open in one hides no other.
@@ -258,7 +227,7 @@ fn follow_includes(
     walk.follow()?;
 
     if walk.has_skipped && (walk.changes_version || options.undefines_version) {
-        return follow_includes(spec, source, options, implied, Reading::Whole);
+        return follow_includes(spec, source, options, implied, Branches::All);
     }
     if !walk.facts.is_empty() && spec.file.is_some() && !keyed.folders.is_empty() {
         // The file's own folder comes before those in the options, an include folder after them.

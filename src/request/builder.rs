@@ -206,8 +206,8 @@ impl Request {
     /// Insists that [`Program::info`] gives a source build's answers in every case. This is for
     /// code that takes all its answers from there and asks the driver for none, as the layer does.
     ///
-    /// An entry of version 0.1.0 is then replaced, and a link compiles all its parts. In return the
-    /// raw handle may lack argument names, even with `-cl-kernel-arg-info`.
+    /// A link then compiles all its parts. In return the raw handle may lack argument names, even
+    /// with `-cl-kernel-arg-info`.
     pub fn needs_exact_info(mut self) -> Self {
         self.needs_exact_info = true;
         self

@@ -175,35 +175,32 @@ pub(crate) fn write(entries: &BTreeMap<Key, Entry>, mut output: impl Write) -> i
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::entry::tests::{appended_sample, sample};
+    use crate::store::entry::tests::{assert_is_sample, sample};
 
     const KEYS: [Key; 2] = [Digest([1; 32]), Digest([7; 32])];
 
-    fn bundle_of(keys: &[Key], entry: fn(Key) -> Entry) -> Vec<u8> {
+    fn bundle_of(entries: impl IntoIterator<Item = Entry>) -> Vec<u8> {
         let mut bytes = Vec::new();
-        write(&keys.iter().map(|&key| (key, entry(key))).collect(), &mut bytes).unwrap();
+        write(&entries.into_iter().map(|entry| (entry.key, entry)).collect(), &mut bytes).unwrap();
         bytes
     }
 
     #[test]
     fn version_1_is_written_and_read_byte_for_byte() {
-        assert_pinned(include_bytes!("../../tests/formats/bundle-v1.bin"), sample);
-        assert_pinned(
-            include_bytes!("../../tests/formats/bundle-v1-appended.bin"),
-            appended_sample,
-        );
+        assert_pinned(include_bytes!("../../tests/formats/bundle-v1.bin"), false);
+        assert_pinned(include_bytes!("../../tests/formats/bundle-v1-appended.bin"), true);
     }
 
-    fn assert_pinned(fixture: &[u8], entry: fn(Key) -> Entry) {
-        assert_eq!(bundle_of(&KEYS, entry), fixture);
+    fn assert_pinned(fixture: &[u8], has_appended_fields: bool) {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(fixture).unwrap();
         for medium in [Medium::Memory(fixture), Medium::File(&file)] {
             let reader = Reader::new(medium).unwrap();
-            assert_eq!(reader.find(KEYS[1]).unwrap().unwrap().bytes(), entry(KEYS[1]).bytes());
+            let entries = KEYS.map(|key| reader.find(key).unwrap().unwrap());
+            entries.iter().for_each(|entry| assert_is_sample(entry, has_appended_fields));
             assert!(reader.find(Digest([2; 32])).unwrap().is_none());
-            assert_eq!(reader.entries().unwrap().len(), 2);
-            assert!(reader.descriptions().eq(KEYS.map(|key| entry(key).metadata)));
+            assert!(reader.descriptions().eq(entries.map(|entry| entry.metadata)));
+            assert_eq!(bundle_of(reader.entries().unwrap()), fixture);
         }
     }
 
@@ -213,7 +210,7 @@ mod tests {
         for _ in 0..3000 {
             let keys: Vec<_> =
                 (0..random.usize(1..6)).map(|_| Digest::of([random.u8(..)])).collect();
-            let whole = bundle_of(&keys, sample);
+            let whole = bundle_of(keys.iter().copied().map(sample));
             let mut bytes = whole.clone();
             for _ in 0..random.usize(..3) {
                 bytes[random.usize(..whole.len())] = random.u8(..);

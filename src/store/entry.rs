@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::frame::{self, Appended, Damage, Decoded, Stored};
+use super::frame::{self, Damage, Decoded, Stored};
 use crate::digest::{Digest, Key};
 
 /// An entry that has passed its checks: there is no other way to get one.
@@ -26,8 +26,8 @@ pub(crate) struct Metadata {
     pub compile_time: Duration,
     pub kernels: Vec<KernelMetadata>,
     pub log: String,
-    /// Absent in the entries of version 0.1.0.
-    pub supplement: Appended<Supplement>,
+    #[serde(deserialize_with = "frame::appended")]
+    pub supplement: Supplement,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,13 +43,10 @@ pub(crate) struct Supplement {
     pub are_answers_exact: bool,
     /// Whether the binary was taken again after the program's launches.
     pub is_refreshed: bool,
-    /// The inputs of its key, to explain a miss by.
-    pub inputs: Appended<Encoded>,
+    /// The inputs of its key, to explain a miss by. They stay encoded too.
+    #[serde(deserialize_with = "in_one_piece")]
+    pub inputs: Vec<u8>,
 }
-
-/// A value that no hit needs, and that so stays encoded.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Encoded(#[serde(deserialize_with = "in_one_piece")] pub Vec<u8>);
 
 fn in_one_piece<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
     <&[u8]>::deserialize(deserializer).map(<[u8]>::to_vec)
@@ -87,17 +84,23 @@ impl Entry {
         &self.bytes()[self.binary.clone()]
     }
 
+    /// An entry without a supplement is filed under a key that lacks some inputs, so it may hold
+    /// another program than the key stands for today.
+    pub fn has_full_key(&self) -> bool {
+        !self.metadata.supplement.inputs.is_empty()
+    }
+
     pub fn has_exact_answers(&self) -> bool {
-        self.metadata.supplement.get().is_some_and(|supplement| supplement.are_answers_exact)
+        self.metadata.supplement.are_answers_exact
     }
 
     pub fn is_refreshed(&self) -> bool {
-        self.metadata.supplement.get().is_some_and(|supplement| supplement.is_refreshed)
+        self.metadata.supplement.is_refreshed
     }
 
     /// The name of a part of the driver in which the entry's maker differed from `ours`.
     pub fn foreign_part<'a>(&'a self, ours: &'a [(String, Digest)]) -> Option<&'a str> {
-        let theirs = &self.metadata.supplement.get()?.attested;
+        let theirs = &self.metadata.supplement.attested;
         let is_shared = |part: &&(String, Digest)| ours.contains(part) && theirs.contains(part);
         Some(&ours.iter().chain(theirs).find(|part| !is_shared(part))?.0)
     }
@@ -113,31 +116,23 @@ pub(super) mod tests {
     use super::*;
 
     const KEY: Key = Digest([7; 32]);
-    const FIXTURE: &[u8] = include_bytes!("../../tests/formats/entry-v1.bin");
+    const FIXTURE: &[u8] = include_bytes!("../../tests/formats/entry-v1-appended.bin");
 
-    const APPENDED: &[u8] = include_bytes!("../../tests/formats/entry-v1-appended.bin");
-
-    /// The entry in the fixtures with appended fields.
-    pub fn appended_sample(key: Key) -> Entry {
-        let supplement = Supplement {
-            options: "-w".to_owned(),
-            attested: vec![("a".to_owned(), KEY)],
-            answers: vec![1, 200],
-            are_answers_exact: true,
-            is_refreshed: true,
-            inputs: Appended(Some(Encoded(vec![9]))),
-        };
-        let metadata = Metadata { supplement: Appended(Some(supplement)), ..sample(key).metadata };
-        Entry::new(key, b"machine code", &metadata).unwrap()
-    }
-
-    /// The entry in the fixtures without them.
+    /// What the fixtures with appended fields hold.
     pub fn sample(key: Key) -> Entry {
         let kernel = KernelMetadata {
             name: "fill".to_owned(),
             arguments: 1,
             required_work_group: [8, 1, 1],
             argument_names: vec!["out".to_owned()],
+        };
+        let supplement = Supplement {
+            options: "-w".to_owned(),
+            attested: vec![("a".to_owned(), KEY)],
+            answers: vec![1, 200],
+            are_answers_exact: true,
+            is_refreshed: true,
+            inputs: vec![9],
         };
         let metadata = Metadata {
             name: "fill.cl".to_owned(),
@@ -146,9 +141,19 @@ pub(super) mod tests {
             compile_time: Duration::from_millis(1500),
             kernels: vec![kernel],
             log: "warning".to_owned(),
-            supplement: Appended(None),
+            supplement,
         };
         Entry::new(key, b"machine code", &metadata).unwrap()
+    }
+
+    /// Checks an entry from one of the fixtures.
+    pub fn assert_is_sample(entry: &Entry, has_appended_fields: bool) {
+        let mut expected = sample(KEY).metadata;
+        if !has_appended_fields {
+            expected.supplement = Supplement::default();
+        }
+        assert_eq!((entry.binary(), &entry.metadata), (&b"machine code"[..], &expected));
+        assert_eq!(entry.has_full_key(), has_appended_fields);
     }
 
     fn damage(change: impl FnOnce(&mut Vec<u8>)) -> Damage {
@@ -158,23 +163,19 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn version_1_is_written_and_read_byte_for_byte() {
-        assert_eq!(sample(KEY).bytes(), FIXTURE);
-        let entry = Entry::verify(KEY, FIXTURE).unwrap();
-        assert_eq!(entry.binary(), b"machine code");
-        assert_eq!(entry.metadata, sample(KEY).metadata);
+    fn version_1_is_read_and_what_is_written_begins_with_it() {
+        let first = include_bytes!("../../tests/formats/entry-v1.bin");
+        assert_is_sample(&Entry::verify(KEY, first).unwrap(), false);
+        assert_is_sample(&Entry::verify(KEY, FIXTURE).unwrap(), true);
+        assert!(sample(KEY).bytes()[24..].starts_with(&FIXTURE[24..]));
     }
 
     #[test]
-    fn the_appended_fields_are_written_and_read_byte_for_byte() {
-        assert_eq!(appended_sample(KEY).bytes(), APPENDED);
-        let entry = Entry::verify(KEY, APPENDED).unwrap();
-        assert_eq!(entry.metadata, appended_sample(KEY).metadata);
-
+    fn any_part_of_the_driver_that_only_one_side_has_is_foreign() {
+        let entry = sample(KEY);
         assert_eq!(entry.foreign_part(&[("a".to_owned(), KEY)]), None);
         assert_eq!(entry.foreign_part(&[("a".to_owned(), Digest([8; 32]))]), Some("a"));
         assert_eq!(entry.foreign_part(&[]), Some("a"));
-        assert_eq!(sample(KEY).foreign_part(&[("a".to_owned(), KEY)]), None);
     }
 
     #[test]

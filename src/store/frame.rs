@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::digest::Key;
@@ -20,36 +20,14 @@ pub(crate) trait Stored: Serialize + DeserializeOwned {
     const MAGIC: [u8; 8];
 }
 
-/// A last field that a later release has added to a stored value. An earlier release stops reading
-/// before it, and what that release stored simply ends there.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Appended<T>(pub Option<T>);
-
-impl<T> Appended<T> {
-    pub fn get(&self) -> Option<&T> {
-        self.0.as_ref()
-    }
-}
-
-impl<T> Default for Appended<T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<T: Serialize> Serialize for Appended<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match &self.0 {
-            Some(value) => value.serialize(serializer),
-            None => serializer.serialize_unit(),
-        }
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Appended<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(T::deserialize(deserializer).ok()))
-    }
+/// Reads a field that was appended to a stored value. A value from before that ends without it, and
+/// a release from before that stops reading in front of it.
+pub(crate) fn appended<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Ok(T::deserialize(deserializer).unwrap_or_default())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

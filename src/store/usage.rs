@@ -17,7 +17,7 @@ pub(super) struct Usage {
     pub count: Count,
 }
 
-/// A walk through the folder, which many writes share. Version 0.1.0 does not store it.
+/// A walk through the folder, which many writes share.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Count {
     /// An index into the buckets that are counted.

@@ -40,8 +40,7 @@ pub(crate) enum Task {
     /// Load one entry per device, and create every kernel.
     Try {
         entries: Vec<(CrashKeys, Vec<u8>)>,
-        /// `None` for an object.
-        options: Option<String>,
+        is_object: bool,
     },
 }
 

@@ -12,7 +12,7 @@ use crate::os::OpenFile;
 
 pub(super) const ARGUMENT: &str = "--opencl-cache-worker";
 /// Raise this with every change to a message or a job.
-const PROTOCOL_VERSION: u32 = 4;
+const PROTOCOL_VERSION: u32 = 5;
 const GREETING: &str = "opencl-cache worker ";
 /// How much an executable may print before it calls `init`.
 const MAX_CHATTER: u64 = 1 << 20;
@@ -87,7 +87,7 @@ mod tests {
     fn the_messages_are_pinned() {
         let mut bytes = Vec::new();
         greet(&mut bytes, 300).unwrap();
-        assert_eq!(bytes, b"\nopencl-cache worker 4.1 300\n");
+        assert_eq!(bytes, b"\nopencl-cache worker 5.1 300\n");
         bytes.extend(encode(&Setup {
             inherited: vec![(3, 4)],
             scratch: None,
@@ -114,7 +114,7 @@ mod tests {
             Saving::Replace(time),
             Saving::Refresh,
         ];
-        let trial = Task::Try { entries: vec![(keys, vec![1])], options: Some("-w".to_owned()) };
+        let trial = Task::Try { entries: vec![(keys, vec![1])], is_object: false };
         for task in savings.map(compile).into_iter().chain([trial]) {
             let devices = vec![DeviceId { position: Some(1), identity: Some(keys.driver) }];
             let (settings, platform) = (Settings::default(), "p".to_owned());
@@ -148,6 +148,6 @@ mod tests {
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "db9e71d81d97a605");
+        assert_eq!(Digest::of(bytes).short(), "0127ed14734e6139");
     }
 }

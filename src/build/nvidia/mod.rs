@@ -25,7 +25,7 @@ pub(super) fn save(
     let Some(keys) = scope.rules.targets[0].native_keys else { return };
     let Ok(history) = save::permission(scope, 0, keys, Place::Worker) else { return };
     let image = image.or_else(|| harvest.image(ptx.binary()));
-    let is_sound = match history.driver.additions().is_native_code_sound {
+    let is_sound = match history.driver.is_native_code_sound {
         Some(true) => Ok(true),
         _ => test_driver(scope, harvest, keys),
     };

@@ -168,7 +168,7 @@ impl Rules {
     /// Whether a save in the application is likely to win back its cost. The more often a program has
     /// been built, the more often it is likely to be built again.
     pub fn has_earned_save(&self, history: &CrashHistory, kernels: usize) -> Result<(), Reason> {
-        let builds = history.own.additions().saves_put_off as usize + 1;
+        let builds = history.own.saves_put_off as usize + 1;
         let wanted = kernels.div_ceil(KERNELS_PER_BUILD);
         if self.saves_slowly && !self.insists_on_save && builds < wanted {
             let text = format!(

@@ -168,7 +168,8 @@ impl Remote {
         // Signed by our own key, so that pushing again after a rotation signs afresh.
         if let Fetched::Object(object) =
             connection.get(entry.key, timeout).map_err(Error::unavailable)?
-            && signing::open(entry.key, object, &[signing_key.public_key()]).is_ok()
+            && signing::open(entry.key, object, &[signing_key.public_key()])
+                .is_ok_and(|stored| stored.has_full_key() || !entry.has_full_key())
         {
             return Ok(false);
         }

@@ -19,7 +19,7 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use url::Url;
 
 use super::object::{Fetched, MAX_OBJECT};
-use super::url::{authority, decode, with_query};
+use super::url::{authority, decode};
 use crate::sync::lock;
 
 const DEFAULT_PORT: u16 = 6379;
@@ -41,32 +41,35 @@ impl Redis {
     pub fn new(url: &Url) -> Result<Self, String> {
         let path = decode(url.path().trim_matches('/'));
         let (first, rest) = path.split_once('/').unwrap_or((&path, ""));
-        let (database, prefix) =
-            if first.parse::<u32>().is_ok() { (first, rest) } else { ("0", path.as_str()) };
+        let (database, prefix) = first.parse::<u32>().map_or((0, &*path), |number| (number, rest));
+        let mut login = RedisConnectionInfo::default().set_db(database.into());
+        if !url.username().is_empty() {
+            login = login.set_username(decode(url.username()));
+        }
         let password = url.password().map(decode).or_else(|| std::env::var("REDISCLI_AUTH").ok());
-        let options = with_query(
-            url,
-            [
-                ("endpoint", format!("{}://{}", url.scheme(), authority(url))),
-                ("username", decode(url.username())),
-                ("password", password.unwrap_or_default()),
-                ("db", database.to_owned()),
-                ("root", prefix.to_owned()),
-            ],
-        );
-        let option = |name: &str| options.get(name).map(String::as_str);
+        if let Some(password) = password.filter(|password| !password.is_empty()) {
+            login = login.set_password(password);
+        }
 
-        let database = option("db").and_then(|number| number.parse().ok());
-        let mut login = RedisConnectionInfo::default().set_db(database.ok_or("db is no number")?);
-        login = option("username").into_iter().fold(login, RedisConnectionInfo::set_username);
-        login = option("password").into_iter().fold(login, RedisConnectionInfo::set_password);
-        let endpoints = option("cluster_endpoints").or(option("endpoint")).unwrap_or_default();
-        let folders = option("root").unwrap_or_default().split('/').filter(|name| !name.is_empty());
+        let (mut nodes, mut time_to_live) = (authority(url).to_owned(), None);
+        for (name, value) in url.query_pairs() {
+            match &*name {
+                "cluster_endpoints" => nodes = value.into_owned(),
+                "default_ttl" => {
+                    let unreadable = |error| format!("default_ttl cannot be read: {error}");
+                    time_to_live = Some(humantime::parse_duration(&value).map_err(unreadable)?);
+                }
+                // The name is not repeated: a slip can put a password there.
+                _ => return Err("its only options are cluster_endpoints and default_ttl".into()),
+            }
+        }
+        let endpoints = nodes.split(',').map(|address| node_at(url, address.trim()));
+        let folders = prefix.split('/').filter(|name| !name.is_empty());
         Ok(Self {
-            endpoints: endpoints.split(',').map(parse_endpoint).collect::<Result<_, _>>()?,
+            endpoints: endpoints.collect::<Option<_>>().ok_or("an endpoint is not host:port")?,
             login,
             prefix: folders.flat_map(|name| [name, "/"]).collect(),
-            time_to_live: option("default_ttl").map(parse_duration).transpose()?,
+            time_to_live,
             connections: Mutex::default(),
         })
     }
@@ -154,10 +157,6 @@ impl Redis {
     }
 
     async fn connect(&self, node: &Url) -> RedisResult<MultiplexedConnection> {
-        #[cfg(unix)]
-        if node.scheme().ends_with("unix") {
-            return self.log_in(tokio::net::UnixStream::connect(node.path()).await?).await;
-        }
         let host = node.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let socket = TcpStream::connect((host, node.port().unwrap_or(DEFAULT_PORT))).await?;
         socket.set_nodelay(true)?;
@@ -200,20 +199,13 @@ fn redirected(from: &Url, address: &str) -> Option<Url> {
         host if host.contains(':') => format!("[{host}]"),
         host => host.to_owned(),
     };
-    Url::parse(&format!("{}://{host}:{port}", from.scheme())).ok()
+    node_at(from, &format!("{host}:{port}"))
 }
 
-fn parse_endpoint(endpoint: &str) -> Result<Url, String> {
-    let scheme = if endpoint.contains("://") { "" } else { "redis://" };
-    Url::parse(&format!("{scheme}{}", endpoint.trim()))
-        .map_err(|error| format!("an endpoint cannot be read: {error}"))
-}
-
-/// `30d`, or one of the spellings that OpenDAL reads, such as `PT12H`.
-fn parse_duration(text: &str) -> Result<Duration, String> {
-    let as_opendal = || text.parse::<opendal::raw::SignedDuration>().ok()?.try_into().ok();
-    humantime::parse_duration(text)
-        .or_else(|error| as_opendal().ok_or_else(|| format!("default_ttl cannot be read: {error}")))
+/// Another node, which has TLS if `known` has: they all get the same password.
+fn node_at(known: &Url, address: &str) -> Option<Url> {
+    let node = Url::parse(&format!("{}://{address}", known.scheme())).ok()?;
+    (node.has_host() && node.path().is_empty()).then_some(node)
 }
 
 #[cfg(test)]
@@ -235,12 +227,16 @@ mod tests {
             ("farm/a/", Some(Duration::from_secs(7 * 86_400)))
         );
 
-        let redis = client("redis://unused?cluster_endpoints=a:1,tcp://b:2&default_ttl=PT2H");
-        assert_eq!(
-            redis.endpoints.iter().map(Url::as_str).collect::<Vec<_>>(),
-            ["redis://a:1", "tcp://b:2"]
-        );
-        assert_eq!((&*redis.prefix, redis.time_to_live), ("", Some(Duration::from_secs(7200))));
+        for options in ["password=x", "cluster_endpoints=redis://a:1", "default_ttl=soon"] {
+            assert!(Redis::new(&Url::parse(&format!("redis://a?{options}")).unwrap()).is_err());
+        }
+    }
+
+    #[test]
+    fn every_endpoint_has_the_urls_tls() {
+        let redis = client("rediss://:secret@unused?cluster_endpoints=a:1, [::1]:2");
+        let endpoints: Vec<_> = redis.endpoints.iter().map(Url::as_str).collect();
+        assert_eq!(endpoints, ["rediss://a:1", "rediss://[::1]:2"]);
     }
 
     #[test]

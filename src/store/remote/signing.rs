@@ -137,7 +137,7 @@ pub(super) fn open(key: Key, mut object: Vec<u8>, trusted: &[PublicKey]) -> Resu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::entry::tests::{appended_sample, sample};
+    use crate::store::entry::tests::assert_is_sample;
 
     #[test]
     fn version_1_is_written_and_read_byte_for_byte() {
@@ -147,11 +147,10 @@ mod tests {
         };
         let first: &[u8] = include_bytes!("../../../tests/formats/remote-v1.bin");
         let appended = include_bytes!("../../../tests/formats/remote-v1-appended.bin");
-        let id = Digest([7; 32]);
-        for (fixture, entry) in [(first, sample(id)), (appended, appended_sample(id))] {
+        for (fixture, has_appended_fields) in [(first, false), (appended, true)] {
+            let entry = open(Digest([7; 32]), fixture.to_vec(), &[key.public_key()]).unwrap();
+            assert_is_sample(&entry, has_appended_fields);
             assert_eq!(seal(&entry, &key), fixture);
-            let opened = open(id, fixture.to_vec(), &[key.public_key()]).unwrap();
-            assert_eq!(opened.bytes(), entry.bytes());
         }
     }
 
