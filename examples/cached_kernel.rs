@@ -49,8 +49,6 @@ fn run() -> Result<(), Box<dyn Error>> {
         None => println!("Result:  matches the CPU; the cache saved {:.1?}", report.time_saved()),
         Some(_) => println!("Result:  matches the CPU; run it again for a warm start"),
     }
-    // Not needed in an application. Here it makes the very next run a hit.
-    cache.flush();
     Ok(())
 }
 

@@ -24,6 +24,5 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let program = cache.build(&context, FALLBACK)?;
     println!("Still running, with {:?}: {}", program.kernel_names(), program.report());
-    cache.flush();
     Ok(())
 }

@@ -31,7 +31,6 @@ pub(crate) struct Settings {
     pub min_compile_time: Duration,
     pub salt: Vec<u8>,
     pub key_variables: Vec<String>,
-    pub worker_may_outlive: bool,
     #[serde(skip)]
     pub worker: Option<Invocation>,
     #[serde(skip)]
@@ -67,7 +66,6 @@ impl Default for Settings {
             timeout: None,
             worker: None,
             requires_worker: false,
-            worker_may_outlive: true,
             jobs: None,
             prebuilt: Vec::new(),
             keeps_native_code: true,

@@ -1,4 +1,4 @@
-//! Reads the few parts of a 64-bit, little-endian ELF file that we need, trusting none of them.
+//! The few parts of 64-bit, little-endian ELF files that we need. None that is read is trusted.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -11,8 +11,14 @@ const SHT_NOBITS: u64 = 8;
 const SHF_EXECINSTR: u64 = 4;
 const PT_LOAD: u64 = 1;
 const PT_DYNAMIC: u64 = 2;
+const PT_GNU_STACK: u64 = 0x6474_E551;
 const DT_NEEDED: u64 = 1;
+const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
+const DT_SYMTAB: u64 = 6;
+const DT_STRSZ: u64 = 10;
+const DT_SYMENT: u64 = 11;
+const SYMBOL: u64 = 24;
 
 pub(crate) struct Section {
     /// Zero for the one that every file begins with.
@@ -70,6 +76,52 @@ pub(crate) fn needed(mut file: &File) -> Option<Vec<String>> {
         Some(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?).into_owned())
     };
     values(DT_NEEDED).map(name).collect()
+}
+
+/// A library that exports `symbols`, and has no code. It is for the processor of the library that
+/// begins with `model`. `None` if that is no ELF file.
+pub(crate) fn empty_library(model: &[u8; 64], symbols: &[String]) -> Option<Vec<u8>> {
+    const READ_WRITE: u64 = 6 << 32;
+    /// A global object in the first section.
+    const EXPORTED: u64 = 0x0001_0011 << 32;
+    let mut file = model.starts_with(MAGIC).then(|| model.to_vec())?;
+
+    let (mut names, mut table) = (vec![0], vec![0; 3]);
+    for symbol in symbols {
+        table.extend([EXPORTED | names.len() as u64, 64, 1]);
+        names.extend(symbol.bytes().chain([0]));
+    }
+    // The hash table has one bucket, whose chain runs from the last symbol to the first.
+    let count = symbols.len() as u32;
+    let hashes: Vec<u32> = [1, count + 1, count, 0].into_iter().chain(0..count).collect();
+
+    let dynamic_at = 64 + 3 * PROGRAM_HEADER as u64;
+    let table_at = dynamic_at + 6 * 16;
+    let hashes_at = table_at + SYMBOL * u64::from(count + 1);
+    let names_at = hashes_at + 4 * hashes.len() as u64;
+    let length = names_at + names.len() as u64;
+    let segment = |kind, at, length, align| [READ_WRITE | kind, at, at, at, length, length, align];
+    let segments = [
+        segment(PT_LOAD, 0, length, 1 << 16),
+        segment(PT_DYNAMIC, dynamic_at, table_at - dynamic_at, 8),
+        segment(PT_GNU_STACK, 0, 0, 16),
+    ];
+    let dynamic = [
+        [DT_HASH, hashes_at],
+        [DT_SYMTAB, table_at],
+        [DT_SYMENT, SYMBOL],
+        [DT_STRTAB, names_at],
+        [DT_STRSZ, names.len() as u64],
+        [0, 0],
+    ];
+
+    // It has no entry point and no sections, and its three segments follow the header.
+    file[24..48].copy_from_slice([0_u64, 64, 0].map(u64::to_le_bytes).as_flattened());
+    file[56..].copy_from_slice(&[3, 0, 0, 0, 0, 0, 0, 0]);
+    let words = segments.as_flattened().iter().chain(dynamic.as_flattened()).chain(&table);
+    file.extend(words.flat_map(|word| word.to_le_bytes()));
+    file.extend(hashes.into_iter().flat_map(u32::to_le_bytes).chain(names));
+    Some(file)
 }
 
 fn number(bytes: &[u8], field: Range<usize>) -> Option<u64> {

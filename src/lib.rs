@@ -21,7 +21,6 @@
 //!
 //! #   #[cfg(feature = "opencl3-0_12")]
 //!     let kernel: opencl3::kernel::Kernel = program.kernel("fill")?.into();
-//! #   cache.flush();
 //!     Ok(())
 //! }
 //! ```
@@ -64,9 +63,8 @@
 //! - The cache cannot guard against a crash while devices are listed or a kernel is launched.
 //! - A cached binary is native code, so whoever can write to the cache's folder can run code in the
 //!   application. See [`Builder::allow_shared_dir`].
-//! - On PoCL a save can take fifteen times as long as the compile. A worker saves in the background.
-//!   Without a worker, a program with more than eight kernels is saved only after several builds, or
-//!   by [`ProgramCache::flush`].
+//! - Without a worker, a save on PoCL can take fifteen times as long as the compile. So a program with
+//!   more than eight kernels is then saved only after several builds, or by [`ProgramCache::flush`].
 //!
 //! # Features
 //!
@@ -89,6 +87,7 @@ mod crash;
 mod digest;
 mod elf;
 mod error;
+mod exit;
 mod files;
 #[cfg(fuzzing)]
 pub mod fuzz;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Declares [`ReasonKind`] together with its names, so that the two cannot drift apart.
 macro_rules! reason_kinds {
-    ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
+    ($($(#[$doc:meta])* $kind:ident = $number:literal $name:literal,)*) => {
         /// The kind of a [`Reason`], for code to match on and for statistics.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
@@ -13,7 +13,19 @@ macro_rules! reason_kinds {
         }
 
         impl ReasonKind {
-            pub(crate) const ALL: &[Self] = &[$(Self::$kind),*];
+            pub(crate) fn number(self) -> usize {
+                match self {
+                    $(Self::$kind => $number,)*
+                }
+            }
+
+            /// A number that has no kind of its own counts as the plainest.
+            pub(crate) fn with_number(number: usize) -> Self {
+                match number {
+                    $($number => Self::$kind,)*
+                    _ => Self::NotCached,
+                }
+            }
 
             /// A name that never changes, such as `header-changed`.
             pub fn name(self) -> &'static str {
@@ -25,43 +37,43 @@ macro_rules! reason_kinds {
     };
 }
 
-// The statistics on disk are in this order: add new kinds at the end.
+// The numbers are places in the statistics on disk, so none may be given again, 13 included.
 reason_kinds! {
     /// There is no entry, and no earlier build to compare with.
-    NotCached = "not-cached",
+    NotCached = 0 "not-cached",
     /// The source or IL differs from the last build's.
-    SourceChanged = "source-changed",
+    SourceChanged = 1 "source-changed",
     /// A header or a declared dependency differs from the last build's.
-    HeaderChanged = "header-changed",
+    HeaderChanged = 2 "header-changed",
     /// The options, specialization constants or salt differ from the last build's.
-    OptionsChanged = "options-changed",
+    OptionsChanged = 3 "options-changed",
     /// The device, its driver or the driver's environment differs from the last build's.
-    DriverChanged = "driver-changed",
+    DriverChanged = 4 "driver-changed",
     /// The entry failed its own checks.
-    Damaged = "damaged",
+    Damaged = 5 "damaged",
     /// The driver or the application refused the binary, or the driver's replies made no sense.
-    Rejected = "rejected",
+    Rejected = 6 "rejected",
     /// The driver crashed or hung, or the process was interrupted.
-    Crashed = "crashed",
+    Crashed = 7 "crashed",
     /// Earlier failures forbid the step for now.
-    Verdict = "verdict",
+    Verdict = 8 "verdict",
     /// An input cannot be known for certain.
-    Uncacheable = "uncacheable",
+    Uncacheable = 9 "uncacheable",
     /// The request needs argument names, which this driver's binaries lose.
-    ArgumentNames = "argument-names",
+    ArgumentNames = 10 "argument-names",
     /// The mode, or another setting, says so.
-    Setting = "setting",
+    Setting = 11 "setting",
     /// The cache's folder cannot be used.
-    Storage = "storage",
-    /// Another thread or process is still saving this program.
-    SavePending = "save-pending",
+    Storage = 12 "storage",
     /// OpenCL cannot mix source and binaries, and another of the devices has no binary.
-    OtherDevice = "other-device",
+    OtherDevice = 14 "other-device",
     /// The request needs exact answers, which this driver does not give after a load.
-    ExactAnswers = "exact-answers",
+    ExactAnswers = 15 "exact-answers",
     /// The working directory, or another place where headers are looked for, differs from the last
     /// build's.
-    FoldersChanged = "folders-changed",
+    FoldersChanged = 16 "folders-changed",
+    /// Saving would take longer than it is worth so far.
+    SlowSave = 17 "slow-save",
 }
 
 /// Why a program was compiled, or was not saved. It displays as a short phrase, such as
@@ -95,12 +107,12 @@ pub(crate) struct SentReason(usize, String);
 
 impl From<Reason> for SentReason {
     fn from(reason: Reason) -> Self {
-        Self(reason.kind as usize, reason.text)
+        Self(reason.kind.number(), reason.text)
     }
 }
 
 impl From<SentReason> for Reason {
     fn from(SentReason(kind, text): SentReason) -> Self {
-        Self { kind: ReasonKind::ALL.get(kind).copied().unwrap_or(ReasonKind::Rejected), text }
+        Self { kind: ReasonKind::with_number(kind), text }
     }
 }

@@ -36,8 +36,6 @@ impl Origin {
 pub enum SaveStatus {
     /// The binary is in the cache.
     Saved,
-    /// A worker is saving it. [`ProgramCache::flush`](crate::ProgramCache::flush) waits for that.
-    Pending,
     /// The program was built, and not saved.
     #[non_exhaustive]
     NotSaved {
@@ -66,7 +64,6 @@ impl From<Reason> for SaveStatus {
 /// let cold = cache.build(&context, source)?;
 /// assert_eq!(cold.report().origin(), Origin::Source);
 /// assert_eq!(cold.report().reason().unwrap().to_string(), "not in the cache");
-/// cache.flush(); // A worker may still be saving it.
 ///
 /// let warm = cache.build(&context, source)?;
 /// assert_eq!(warm.report().origin(), Origin::Disk);
@@ -110,7 +107,7 @@ impl Report {
         &self.devices
     }
 
-    /// How long the whole call took. On a miss that includes any save that it waited for.
+    /// How long the whole call took. On a miss that includes the save.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }
@@ -179,7 +176,6 @@ impl fmt::Display for Report {
         }
         match self.save_status() {
             Some(SaveStatus::Saved) => f.write_str(", and saved")?,
-            Some(SaveStatus::Pending) => f.write_str(", and being saved")?,
             Some(SaveStatus::NotSaved { reason }) if Some(reason) != self.reason() => {
                 write!(f, ", not saved ({reason})")?;
             }

@@ -1,12 +1,28 @@
 //! Waiting, and locking that never panics.
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{process, thread};
 
 /// No value behind our mutexes is ever left half changed, so poison means nothing.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A value of which a forked child gets a new one. The child has none of its parent's other threads,
+/// so the parent's value may be locked for ever, and what it holds is the parent's to use and to end.
+pub(crate) struct PerProcess<T>(OnceLock<Box<(u32, T, Self)>>);
+
+impl<T: Default> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(OnceLock::new())
+    }
+
+    pub fn get(&self) -> &T {
+        let first = || Box::new((process::id(), T::default(), Self::new()));
+        let (owner, value, of_children) = &**self.0.get_or_init(first);
+        if *owner == process::id() { value } else { of_children.get() }
+    }
 }
 
 /// Remembers a success but not an error, so that the next call tries again.

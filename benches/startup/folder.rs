@@ -55,8 +55,9 @@ pub fn misses(rig: &Rig<'_>) -> Result<Table> {
     Ok(Table { headings: &["entries", "driver alone, ms", "miss, ms", "difference, ms"], rows })
 }
 
-/// The folder is at its limit, so about one store in 30 evicts, and the 99th percentile is one of those.
-/// A plain write follows each store, to show the disk's own stalls.
+/// Each store is that of an entry's proof, after its first load. The folder is at its limit, so about
+/// one in 30 evicts, and the 99th percentile is one of those. A plain write follows each, to show the
+/// disk's own stalls.
 pub fn scale(rig: &Rig<'_>) -> Result<Table> {
     const STORES: usize = 25_000;
     let context = Context::new(std::slice::from_ref(&rig.device))?;
@@ -72,31 +73,31 @@ pub fn scale(rig: &Rig<'_>) -> Result<Table> {
         let entries = folder.join("opencl-cache-v1/entries");
         let builder = ProgramCache::builder().dir(&folder).no_worker();
         builder.clone().build().build(&context, Request::file(&file))?;
-        let sole_entry = fs::read_dir(&entries)?.next().ok_or("nothing was saved")??.path();
-        let bytes = fs::read(&sole_entry)?;
-        (1..size).try_for_each(|_| fs::write(entries.join(random_name()), &bytes))?;
-        fs::remove_file(&sole_entry)?;
+        let entry = fs::read_dir(&entries)?.next().ok_or("nothing was saved")??.path();
+        let filler = [1; 4096];
+        let record =
+            folder.join("opencl-cache-v1/records").join(entry.file_name().ok_or("no name")?);
+        (1..size).try_for_each(|_| fs::write(entries.join(random_name()), filler))?;
 
-        let cache = builder
-            .max_size((size as u64 + 1) * (bytes.len() as u64).next_multiple_of(4096))
-            .build();
+        let cache = builder.max_size(size * 4096 + entry.metadata()?.len()).build();
+        cache.build(&context, Request::file(&file))?;
         cache.prune(None)?;
-        let program = cache.build(&context, Request::file(&file).defer_save())?;
         let (mut times, mut plain) = (Samples::default(), Samples::default());
         for _ in 0..STORES {
             let started = Instant::now();
-            assert_eq!(program.save(), SaveStatus::Saved);
+            let program = cache.build(&context, Request::file(&file))?;
             times.0.push(milliseconds(started));
+            assert_eq!(program.report().reason(), None);
             // As if it had been another program's.
-            fs::rename(&sole_entry, entries.join(random_name()))?;
+            fs::rename(&record, entries.join(random_name()))?;
 
             let started = Instant::now();
-            fs::write(&sole_entry, &bytes).and_then(|()| fs::remove_file(&sole_entry))?;
+            fs::write(&record, filler).and_then(|()| fs::remove_file(&record))?;
             plain.0.push(milliseconds(started));
         }
         let figures = [(&times, 0.5), (&times, 0.99), (&times, 1.0), (&plain, 1.0)];
         stores.push(figures.map(|(of, at)| Samples(of.quantile(at).into_iter().collect())));
-        rig.measure(rig.own("flush")?, &application, &folder, &drivers)?;
+        rig.measure(rig.own("cached")?, &application, &folder, &drivers)?;
         folders.push(folder);
     }
 
@@ -115,9 +116,9 @@ pub fn scale(rig: &Rig<'_>) -> Result<Table> {
         headings: &[
             "entries",
             "hit, ms",
-            "median store, ms",
+            "median load and store, ms",
             "99th percentile, ms",
-            "longest store, ms",
+            "longest, ms",
             "longest plain write, ms",
         ],
         rows: rows.collect(),

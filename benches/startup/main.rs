@@ -1,6 +1,7 @@
 //! Start-up time, each sample in a new process. `docs/performance.md` has method and results.
 
 mod chart;
+mod cpu_time;
 mod folder;
 mod kernels;
 mod native;
@@ -56,6 +57,9 @@ struct Arguments {
     /// A Python that has PyOpenCL [default: the one from scripts/with-opencl]
     #[arg(long)]
     python: Option<PathBuf>,
+    /// Another version's build of this benchmark, to measure side by side
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,

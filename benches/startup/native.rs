@@ -151,7 +151,6 @@ pub fn sample(context: &Context, queue: &CommandQueue, file: &Path, way: &str) -
         #[cfg(unix)]
         libc::fflush(std::ptr::null_mut());
     }
-    cache.flush();
     println!(
         "{}",
         json!({ "results": results, "times": times, "is_native": program.report().is_native_code() })

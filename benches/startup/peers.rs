@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use crate::Result;
 use crate::rig::Rig;
+use crate::{Result, sample};
 
 pub struct Peers {
     pub boost: Option<PathBuf>,
@@ -45,6 +45,12 @@ impl Peers {
             ("python", _, Some(python)) => {
                 let mut command = Command::new(python);
                 command.args(["-c", include_str!("peers/with_pyopencl.py")]);
+                Ok(command)
+            }
+            _ if way.starts_with("baseline") => {
+                let mut command =
+                    Command::new(rig.arguments.baseline.as_ref().ok_or("no baseline")?);
+                command.args([sample::ARGUMENT, way]);
                 Ok(command)
             }
             _ => rig.own(way),

@@ -24,7 +24,7 @@ pub fn run(rig: &Rig<'_>, applications: &[Application]) -> Result<Table> {
             Ok(sample["ready"].clone())
         };
         let filled = rig.folder()?;
-        ready("flush", &filled, true, None)?;
+        ready("cached", &filled, true, None)?;
         for (name, way) in [("in process", "in-process"), ("with a worker", "cached")] {
             let [mut local, mut remote] = [Samples::default(), Samples::default()];
             for _ in 0..rig.arguments.samples {

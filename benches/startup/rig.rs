@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::kernels::Application;
-use crate::{Arguments, Result, sample, work};
+use crate::{Arguments, Result, cpu_time, sample, work};
 
 const DRIVER_LIST: &str = "OCL_ICD_FILENAMES";
 
@@ -36,6 +36,7 @@ impl<'a> Rig<'a> {
             format!("{} ({platform} {}), {cores} cores", device.name(), device.driver_version());
         eprintln!("{title}");
         fs::create_dir_all(&arguments.out)?;
+        cpu_time::adopt_orphans()?;
         Ok(Self { arguments, device, platform, title, scratch: TempDir::new()?, drivers })
     }
 
@@ -52,7 +53,8 @@ impl<'a> Rig<'a> {
     }
 
     /// Runs one sample, with the contender's cache in `own` and the driver's in `drivers`. To its
-    /// line it adds `whole`, the time from starting the process until that line arrived.
+    /// line it adds `whole`, the time from starting the process until that line arrived, and `cpu`,
+    /// the processor time of all its processes until the last has ended.
     pub fn measure(
         &self,
         mut command: Command,
@@ -72,7 +74,7 @@ impl<'a> Rig<'a> {
         let errors = self.scratch.path().join("errors");
         command.stdout(Stdio::piped()).stderr(fs::File::create(&errors)?);
 
-        let started = Instant::now();
+        let (cpu_before, started) = (cpu_time::of_children(), Instant::now());
         let mut child = command.spawn()?;
         let (mut sample, mut printed) = (None, Vec::new());
         for line in BufReader::new(child.stdout.take().ok_or("no output")?).lines() {
@@ -86,6 +88,8 @@ impl<'a> Rig<'a> {
         let failure =
             || format!("a sample failed: {}", fs::read_to_string(errors).unwrap_or_default());
         let mut sample = sample.ok_or_else(failure)?;
+        sample["cpu"] =
+            json!(cpu_time::of_children().zip(cpu_before).map(|(now, then)| now - then));
         sample["printed"] = json!(printed.join("\n"));
         Ok(sample)
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Instant;
 use std::{env, fs};
 
-use opencl_cache::{Builder, Context, Device, ProgramCache, Request};
+use opencl_cache::{Builder, Context, Device, Mode, ProgramCache, Request};
 use opencl3::kernel::Kernel;
 use opencl3::program::Program;
 use serde_json::json;
@@ -76,16 +76,12 @@ fn without_cache(way: &str, files: &[&Path], runner: &mut Runner) -> Result<()> 
 
 fn with_cache(way: &str, context: &Context, files: &[&Path], runner: &mut Runner) -> Result<()> {
     let new_cache = || {
-        // A save in the background would disturb the next sample.
-        let builder = ProgramCache::builder().worker_may_outlive(false);
+        let builder = ProgramCache::builder();
+        let builder = if way.contains("unsaved") { builder.mode(Mode::ReadOnly) } else { builder };
         let jobs = env::var(JOBS).into_iter().flat_map(|jobs| jobs.parse());
         let builder = jobs.fold(builder, Builder::jobs);
         let builder = if way.contains("ptx") { builder.native_code(false) } else { builder };
         if way.contains("in-process") { builder.no_worker() } else { builder }.build()
-    };
-    let request = |file| match way.contains("unsaved") {
-        true => Request::file(file).defer_save(),
-        false => Request::file(file),
     };
 
     let (mut ready, mut cache, mut programs) = (0.0, None, Vec::new());
@@ -94,8 +90,8 @@ fn with_cache(way: &str, context: &Context, files: &[&Path], runner: &mut Runner
         cache.take_if(|_| way.contains("cache-each"));
         let cache = cache.get_or_insert_with(new_cache);
         let built = match batch {
-            [file] => vec![cache.build(context, request(file))],
-            _ => cache.build_all(context, batch.iter().map(request)),
+            [file] => vec![cache.build(context, Request::file(file))],
+            _ => cache.build_all(context, batch.iter().map(Request::file)),
         };
         ready += milliseconds(started);
         for program in built {
@@ -107,9 +103,6 @@ fn with_cache(way: &str, context: &Context, files: &[&Path], runner: &mut Runner
     let origin = programs[0].report().origin().name();
     let (value, memory) = (runner.value, peak_memory());
     println!("{}", json!({ "ready": ready, "value": value, "memory": memory, "origin": origin }));
-    if let Some(cache) = cache.filter(|_| way.contains("flush")) {
-        cache.flush();
-    }
     Ok(())
 }
 

@@ -31,16 +31,18 @@ enum Machine {
 /// Its name, how it is measured, how its cache is filled, and on which machines it is measured.
 type Contender = (&'static str, &'static str, &'static str, &'static [Machine]);
 
-const CONTENDERS: [Contender; 12] = [
+const CONTENDERS: [Contender; 14] = [
     ("no cache", "source", "", &[Cold]),
     ("the driver's own cache", "source", "source", &[Warm]),
     ("floor", "floor", "save-for-floor", &[Warm, Fresh]),
     ("Boost.Compute", "boost", "boost", &[Cold, Warm, Fresh]),
     ("PyOpenCL", "python", "python", &[Cold, Warm, Fresh]),
-    ("opencl-cache", "cached", "flush", &[Cold, Warm, Fresh]),
-    ("opencl-cache, a bundle", "cached", "flush", &[FreshWithBundle]),
-    ("opencl-cache, a bundle, no worker", "in-process", "flush", &[FreshWithBundle]),
-    ("opencl-cache, PTX only", "ptx", "ptx flush", &[Cold, Fresh]),
+    ("opencl-cache", "cached", "cached", &[Cold, Warm, Fresh]),
+    ("baseline", "baseline", "baseline flush", &[Cold, Warm, Fresh]),
+    ("baseline, a bundle", "baseline", "baseline flush", &[FreshWithBundle]),
+    ("opencl-cache, a bundle", "cached", "cached", &[FreshWithBundle]),
+    ("opencl-cache, a bundle, no worker", "in-process", "cached", &[FreshWithBundle]),
+    ("opencl-cache, PTX only", "ptx", "ptx", &[Cold, Fresh]),
     ("opencl-cache, a cache each", "cache-each", "", &[Cold]),
     ("opencl-cache, auto-init", "library", "", &[Cold]),
     ("opencl-cache, no worker", "in-process", "", &[Cold]),
@@ -54,10 +56,10 @@ struct Case {
     filled: (PathBuf, PathBuf),
     spent: Duration,
     /// Those of [`FIELDS`].
-    samples: [Samples; 3],
+    samples: [Samples; 4],
 }
 
-const FIELDS: [&str; 3] = ["whole", "ready", "memory"];
+const FIELDS: [&str; 4] = ["whole", "cpu", "ready", "memory"];
 
 pub fn run(rig: &Rig<'_>, applications: &[Application]) -> Result<Table> {
     let peers = Peers::find(rig)?;
@@ -94,8 +96,15 @@ pub fn run(rig: &Rig<'_>, applications: &[Application]) -> Result<Table> {
             rows.push((labels.map(str::to_owned).into(), case.samples.into()));
         }
     }
-    let headings =
-        &["application", "machine", "way", "whole start, ms", "building, ms", "peak memory, MiB"];
+    let headings = &[
+        "application",
+        "machine",
+        "way",
+        "whole start, ms",
+        "CPU time, ms",
+        "building, ms",
+        "peak memory, MiB",
+    ];
     Ok(Table { headings, rows })
 }
 
@@ -133,7 +142,7 @@ fn fill(
     let (own, drivers) = (rig.folder()?, rig.folder()?);
     if !filling.is_empty() {
         rig.measure(peers.command(rig, filling)?, application, &own, &drivers)?;
-        if filling == "flush" {
+        if matches!(filling, "cached" | "baseline flush") {
             Bundle::new().add_path(&own)?.write(own.with_extension("bundle"))?;
         }
         rig.measure(peers.command(rig, way)?, application, &own, &drivers)?;
@@ -145,6 +154,7 @@ fn applies(way: &str, rig: &Rig<'_>, peers: &Peers, application: &Application) -
     match way {
         "boost" => peers.boost.is_some(),
         "python" => peers.python.is_some(),
+        "baseline" => rig.arguments.baseline.is_some(),
         "ptx" => rig.platform.contains("NVIDIA"),
         "cache-each" => application.files.len() > 1,
         "library" => cfg!(feature = "auto-init"),

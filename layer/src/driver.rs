@@ -110,6 +110,28 @@ impl Reply {
         CL_SUCCESS
     }
 
+    /// Fills the buffers that the reply's room points to, and skips those that are null.
+    ///
+    /// # Safety
+    /// Each pointer must be null, or have room for its content.
+    pub unsafe fn buffers(self, contents: &[&[u8]]) -> i32 {
+        let mut pointers = vec![0; contents.len() * size_of::<usize>()];
+        if !self.value.is_null() && self.size >= pointers.len() {
+            // SAFETY: the room holds as many pointers as there are contents, and the caller vouches
+            // for each.
+            unsafe {
+                ptr::copy_nonoverlapping(self.value.cast(), pointers.as_mut_ptr(), pointers.len());
+                for (place, content) in contents.iter().enumerate() {
+                    let buffer = self.value.cast::<*mut u8>().add(place).read_unaligned();
+                    if !buffer.is_null() {
+                        ptr::copy_nonoverlapping(content.as_ptr(), buffer, content.len());
+                    }
+                }
+            }
+        }
+        self.bytes(&pointers)
+    }
+
     pub fn text(self, text: &[u8]) -> i32 {
         self.bytes(&[text, b"\0"].concat())
     }

@@ -68,7 +68,7 @@ pub unsafe fn info(
                 return Some(CL_OUT_OF_RESOURCES);
             }
             // SAFETY: the twin stands for this program.
-            Some(ask(unsafe { with_binaries(program, &twin) }))
+            Some(unsafe { binaries(program, &twin, query, reply, ask) })
         }
         _ if OF_SOURCE.contains(&query) => None,
         _ => {
@@ -142,8 +142,8 @@ pub unsafe fn context_info(context: Handle, query: u32, reply: Reply) -> Option<
         (before, u64::from(with_probe? > before))
     };
     // The library holds one reference for each.
-    let added = twins.iter().flat_map(|(real, twin)| {
-        twin.programs().map(|own| 1 + if own.as_raw().addr() == *real { 0 } else { per_program })
+    let added = twins.iter().map(|(real, twin)| {
+        1 + if twin.program.as_raw().addr() == *real { 0 } else { per_program }
     });
     Some(reply.bytes(&(count.saturating_sub(added.sum()) as u32).to_ne_bytes()))
 }
@@ -172,19 +172,33 @@ fn has_fatal_binaries(twin: &Twin) -> bool {
         if matches!(reason.kind(), ReasonKind::Crashed | ReasonKind::Verdict))
 }
 
-/// The program to ask for binaries. They are listed by device, so the twin must have the same.
-/// PoCL gives none for an object that it has loaded.
-unsafe fn with_binaries(program: Handle, twin: &Twin) -> Handle {
-    // SAFETY: the caller vouches for the program, and that the twin stands for it.
+/// Answers a query for the binaries or their sizes. They are listed by device, so the twin must have
+/// the program's. PoCL gives none for an object that it has loaded.
+unsafe fn binaries(
+    program: Handle,
+    twin: &Twin,
+    query: u32,
+    reply: Reply,
+    ask: impl Fn(Handle) -> i32,
+) -> i32 {
+    // SAFETY: the caller vouches for the program, and that the twin stands for it. The application
+    // vouches for the room behind each of its pointers.
     unsafe {
         let devices = |handle| handles(ask!(clGetProgramInfo(handle, CL_PROGRAM_DEVICES)));
-        if twin.part.is_none()
-            && devices(twin.program.as_raw()) == devices(program)
-            && let Some(usual) = twin.with_usual_binaries()
-        {
-            return usual.as_raw();
+        let listed = devices(program);
+        if twin.part.is_none() && devices(twin.program.as_raw()) == listed {
+            match twin.binaries(&listed) {
+                Some(all) if query == CL_PROGRAM_BINARIES => return reply.buffers(&all),
+                Some(all) => {
+                    let sizes: Vec<_> = all.iter().map(|one| one.len().to_ne_bytes()).collect();
+                    return reply.bytes(sizes.as_flattened());
+                }
+                // Applications expect PTX.
+                None if twin.program.report().is_native_code() => {}
+                None => return ask(twin.program.as_raw()),
+            }
         }
         twin.build_real(program);
     }
-    program
+    ask(program)
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::{env, panic};
 
-use opencl_cache::{Builder, Mode, ProgramCache};
+use opencl_cache::{Mode, ProgramCache};
 
 static CACHE: LazyLock<ProgramCache> = LazyLock::new(|| {
     // The logger and the hook belong to this library's own copy of `std` and `log`.
@@ -15,18 +15,14 @@ static CACHE: LazyLock<ProgramCache> = LazyLock::new(|| {
         log::set_max_level(level);
     }
     panic::set_hook(Box::new(|panic| log::error!("{panic}")));
-    builder().build()
-});
-
-fn builder() -> Builder {
     let mut builder = ProgramCache::builder().allow_shared_dir(
         env::var_os("OPENCL_CACHE_LAYER_SHARED").is_some_and(|value| value == "1"),
     );
     if let Ok(namespace) = env::var("OPENCL_CACHE_LAYER_NAMESPACE") {
         builder = builder.namespace(namespace);
     }
-    builder
-}
+    builder.build()
+});
 
 /// Returns whether the layer has anything to do.
 pub fn start() -> bool {
@@ -38,11 +34,6 @@ pub fn start() -> bool {
 
 pub fn cache() -> &'static ProgramCache {
     &CACHE
-}
-
-/// The same cache, as far as it holds the binaries that the driver itself gives.
-pub fn cache_without_native_code() -> ProgramCache {
-    builder().native_code(false).build()
 }
 
 /// Says what has become of one program.

@@ -30,8 +30,8 @@ pub struct Twin {
     /// Per device. It is decoded when first needed, which many applications never do.
     info: OnceLock<Vec<Option<ProgramInfo>>>,
     real_build: Once,
-    /// For a twin from NVIDIA's machine code, its request, and the same program from PTX.
-    ptx: Option<(Request, OnceLock<Option<Program>>)>,
+    /// Per device. They are kept, so that the sizes and the bytes are those of the same binaries.
+    binaries: OnceLock<Option<Vec<Vec<u8>>>>,
 }
 
 /// Why there is no twin.
@@ -78,7 +78,7 @@ impl Twin {
                 .fold(request.compile_only(), |request, (name, text)| request.header(name, text));
         }
         let part = call.headers.is_some().then(|| request.clone());
-        let program = match settings::cache().build(context, request.clone()) {
+        let program = match settings::cache().build(context, request) {
             Ok(program) => program,
             Err(error @ Error::CompilerCrashed { .. }) => {
                 settings::report("a program", &error);
@@ -90,22 +90,14 @@ impl Twin {
         };
         settings::report(&label(&program, part.is_some()), program.report());
         let differing = program.report().differing_queries();
-        let ptx = program.report().is_native_code().then(|| (request, OnceLock::new()));
-        let (info, real_build) = (OnceLock::new(), Once::new());
-        Ok(Self { program, call, part, differing, info, real_build, ptx })
+        let (info, real_build, binaries) = (OnceLock::new(), Once::new(), OnceLock::new());
+        Ok(Self { program, call, part, differing, info, real_build, binaries })
     }
 
-    /// A program that has the binaries of a source build. One from machine code would give that back.
-    pub fn with_usual_binaries(&self) -> Option<&Program> {
-        let Some((request, program)) = &self.ptx else { return Some(&self.program) };
-        let cache = settings::cache_without_native_code;
-        program.get_or_init(|| cache().build(self.program.context(), request.clone()).ok()).as_ref()
-    }
-
-    /// The programs that it keeps alive.
-    pub fn programs(&self) -> impl Iterator<Item = &Program> {
-        let ptx = self.ptx.as_ref().and_then(|(_, program)| program.get()?.as_ref());
-        [&self.program].into_iter().chain(ptx)
+    /// The stored binary of each of `devices`, if they all have one.
+    pub fn binaries(&self, devices: &[Handle]) -> Option<Vec<&[u8]>> {
+        let all = self.binaries.get_or_init(|| self.program.stored_binaries()).as_ref()?;
+        devices.iter().map(|&device| Some(&all.get(self.call.place_of(device)?)?[..])).collect()
     }
 
     /// What a source build says on the device that has this place in the call.

@@ -1,8 +1,7 @@
 //! What a request comes to.
 
 use super::compiled::Compiled;
-use super::late_saves::LateSaves;
-use super::policy::FollowUp;
+use super::launch_code::Watch;
 use crate::Report;
 use crate::cl::ProgramHandle;
 use crate::crash::CrashKeys;
@@ -11,9 +10,8 @@ use crate::query::Differences;
 pub(crate) struct Built {
     pub body: Body,
     pub report: Report,
-    /// Each with its target.
-    pub follow_ups: Vec<(usize, FollowUp)>,
-    pub late_saves: LateSaves,
+    /// The targets whose slow saves have been put off.
+    pub put_off: Vec<usize>,
 }
 
 pub(crate) enum Body {
@@ -22,6 +20,8 @@ pub(crate) enum Body {
 }
 
 pub(crate) struct Loaded {
+    /// They go before the handle, with which PoCL may delete the code.
+    pub launch_code: Vec<Watch>,
     pub handle: ProgramHandle,
     /// In the order of the source build.
     pub kernel_names: Vec<String>,

@@ -33,7 +33,7 @@ pub(super) fn compile(scope: &Scope<'_>, site: Site<'_>) -> Result<Compiled> {
         Code::Link(_) => link(scope, site),
         _ => build(scope, site),
     }?;
-    compiled.answers = site.check_unchanged(scope).and(compiled.answers);
+    compiled.doubt = site.check_unchanged(scope).err().or(compiled.doubt);
     Ok(compiled)
 }
 

@@ -13,6 +13,7 @@ use crate::cl::ProgramHandle;
 use crate::crash::{CrashKeys, Step};
 use crate::spec::{Code, ProgramSpec};
 use crate::store::entry::{KernelMetadata, Metadata, Supplement};
+use crate::worker::Compilation;
 use crate::{BuildLog, Context, Device, Error, Mode, Query, Reason, ReasonKind, Result};
 
 pub(crate) struct Compiled {
@@ -21,15 +22,14 @@ pub(crate) struct Compiled {
     pub time: Duration,
     /// Per device.
     pub logs: Vec<String>,
-    /// Per device. `Err` says why the program must not be saved.
-    pub answers: Result<Vec<Answers>, Reason>,
+    /// Per device.
+    pub answers: Result<Vec<Answers>>,
+    /// Why the key may not stand for what was compiled.
+    pub doubt: Option<Reason>,
     /// As the driver was given them.
     pub options: String,
-    pub cache_buster: Option<u64>,
     /// Whether it is a link of loaded objects, and so may answer otherwise than a source build.
     pub has_loaded_parts: bool,
-    /// Whether the driver's own cache holds the code of its launches by now.
-    pub is_after_launches: bool,
 }
 
 /// Where and how to compile.
@@ -135,43 +135,39 @@ impl Compiled {
             Ok(names) => handle.answers(names, site.devices),
             Err(error) => Err(error.clone()),
         };
-        let answers = answers.map_err(|error| Reason::new(ReasonKind::Rejected, error));
-        let answers =
-            answers.and_then(|all| check_options(scope.request, options, &all).map(|()| all));
+        let doubt =
+            answers.as_ref().ok().and_then(|all| check_options(scope.request, options, all).err());
         Self {
             handle,
             kernel_names: kernel_names.unwrap_or_default(),
             time: started.elapsed(),
             logs,
             answers,
+            doubt,
             options: options.to_owned(),
-            cache_buster: site.cache_buster,
             has_loaded_parts: false,
-            is_after_launches: false,
         }
     }
 
-    /// What to store with the binary of the device that has the index `device`.
-    pub(super) fn metadata(
-        &self,
-        request: &Prepared,
-        target: usize,
-        device: usize,
-    ) -> Result<Metadata, Reason> {
-        let all = self.answers.as_ref().map_err(Reason::clone)?;
-        let (answers, target) =
-            (all.get(device).cloned().unwrap_or_default(), &request.targets[target]);
-        let metadata = target.metadata(&request.spec, &request.inputs, self.time);
+    pub(super) fn summary(&self) -> Compilation {
+        let (kernels, doubt) = (self.kernel_names.len(), self.doubt.clone().map(Into::into));
+        Compilation { time: self.time, kernels, doubt }
+    }
+
+    /// What to store with the binary of a program that was compiled for `target` alone.
+    pub(super) fn metadata(&self, request: &Prepared, target: usize) -> Result<Metadata> {
+        let all = self.answers.as_ref().map_err(Error::clone)?;
+        let answers = all.first().cloned().unwrap_or_default();
+        let metadata = request.targets[target].metadata(&request.spec, &request.inputs, self.time);
         let supplement = Supplement {
             options: self.options.clone(),
             answers: answers.encode(),
             are_answers_exact: !self.has_loaded_parts,
-            is_refreshed: self.is_after_launches,
             ..metadata.supplement
         };
         Ok(Metadata {
             kernels: answers.kernels.iter().map(signature).collect(),
-            log: self.logs.get(device).cloned().unwrap_or_default(),
+            log: self.logs.first().cloned().unwrap_or_default(),
             supplement,
             ..metadata
         })

@@ -1,19 +1,22 @@
 //! Carries out the policy's actions, one at a time, and holds what they produce. It decides nothing.
 
+use std::slice;
 use std::time::{Duration, Instant};
 
 use super::built::{Body, Built, Loaded};
 use super::compiled::Site;
+use super::delegate::Delegate;
+use super::launch_code::Watch;
 use super::lookup::{self, Found};
-use super::policy::{Action, Compilation, Objects, Outcome, TargetReport};
+use super::policy::{Action, Made, NotMade, Objects, Outcome, TargetReport};
 use super::scope::Scope;
-use super::{compile, delegate, load, save};
-use crate::crash::{CrashHistory, CrashKeys, Proof, Step};
+use super::{compile, load, save};
+use crate::crash::{CrashHistory, CrashKeys, Place, Proof, Step};
 use crate::key::BinaryKind;
 use crate::query::Differences;
-use crate::store::{Bucket, KeyLock};
-use crate::worker::{News, Reply, Worker};
-use crate::{Context, Device, DeviceReport, Error, Report, Result};
+use crate::store::{Bucket, Entry, KeyLock};
+use crate::worker::{Allowance, Compilation, News, Reply, SaveError};
+use crate::{Context, Device, DeviceReport, Error, Origin, Reason, Report, Result};
 
 /// The request's own test of a loaded program. The error says what is wrong.
 pub(crate) type Check<'a> = &'a dyn Fn(Built) -> Result<(), String>;
@@ -25,8 +28,7 @@ pub(crate) struct Executor<'a> {
     /// Each target's latest hit.
     found: Vec<Option<Found>>,
     turn: Option<KeyLock>,
-    /// A worker that has compiled and is now saving.
-    saver: Option<Worker>,
+    worker: Delegate,
     /// The longest of the workers' compiles. Ours may be much quicker, from the driver's own cache.
     worker_time: Duration,
     /// The program that was loaded or compiled last.
@@ -38,8 +40,8 @@ impl<'a> Executor<'a> {
     pub fn new(mut scope: Scope<'a>, check: Option<Check<'a>>, started: Instant) -> Self {
         scope.crash_log.sweep();
         let found = scope.request.targets.iter().map(|_| None).collect();
-        let (turn, saver, worker_time, body) = Default::default();
-        Self { scope, check, started, found, turn, saver, worker_time, body }
+        let (turn, worker, worker_time, body) = Default::default();
+        Self { scope, check, started, found, turn, worker, worker_time, body }
     }
 
     pub(super) fn perform(&mut self, action: Action) -> Outcome {
@@ -58,42 +60,43 @@ impl<'a> Executor<'a> {
                 let history = scope.history(keys).unwrap_or_else(|_| CrashHistory::empty(keys));
                 Outcome::JointHistory(Box::new(history))
             }
-            Action::TryInWorker => Outcome::Tried(delegate::try_entries(scope, &self.found)),
+            // The worker goes back at once, because a check may build programs too.
+            Action::TryInWorker => {
+                Outcome::Tried(Delegate::default().try_entries(scope, &self.found))
+            }
             Action::Load { keys, proof, check } => {
                 Outcome::Loaded(self.load(&keys, proof, check.as_deref()))
             }
 
-            Action::TakeTurn { target, awaits_save } => {
-                self.turn = None;
-                Outcome::Turn(target, save::take_turn(scope, target, awaits_save, &mut self.turn))
+            Action::TakeTurn(target) => {
+                // Whoever has the turn may be waiting for a worker.
+                (self.turn, self.worker) = Default::default();
+                Outcome::Turn(target, save::take_turn(scope, target, &mut self.turn))
             }
             Action::CompileInWorker(order) => {
-                let news = delegate::compile(scope, order, &mut self.saver);
-                if let News::Compiled(time) | News::Replied(Reply::Compiled(time)) = news {
-                    self.worker_time = self.worker_time.max(time);
+                let news = self.worker.compile(scope, order);
+                if let News::Replied(Reply::Compiled(compilation)) = &news {
+                    self.worker_time = self.worker_time.max(compilation.time);
                 }
                 Outcome::WorkerCompiled(order, news)
-            }
-            Action::AwaitSave { target, patience, sharing } => {
-                let wait = |worker| delegate::await_save(scope, target, worker, patience, sharing);
-                Outcome::WorkerSaved(target, self.saver.take().map_or(News::LeftToFinish, wait))
-            }
-            Action::QueueSave { order, sharing } => {
-                Outcome::WorkerSaved(order.target, delegate::queue_save(scope, order, sharing))
             }
             Action::Compile { target, cache_buster, is_alone, objects } => {
                 let result = self.compile(target, cache_buster, is_alone, objects);
                 Outcome::Compiled { target, cache_buster, result }
             }
-            Action::Save(target) => match &self.body {
-                Some(Body::Compiled(compiled)) => {
-                    Outcome::Saved(target, save::save(scope, target, compiled, 0))
-                }
-                _ => Outcome::Nothing,
-            },
+            Action::Save { target, place, allowance } => {
+                let made = self.save(target, place, allowance);
+                Outcome::Saved(target, self.hold(target, BinaryKind::Executable, made))
+            }
+            Action::Derive { target, place, tests_driver } => {
+                let kind = scope.rules.targets[target].best_kind();
+                let made = self.derive(target, place, tests_driver);
+                Outcome::Derived(target, self.hold(target, kind, made))
+            }
+            Action::Store(target) => Outcome::Stored(target, self.store(target)),
 
             Action::EndTurn | Action::Finish(_) => {
-                self.turn = None;
+                (self.turn, self.worker) = Default::default();
                 Outcome::Nothing
             }
             Action::Record(keys, change) => {
@@ -107,9 +110,17 @@ impl<'a> Executor<'a> {
         }
     }
 
-    pub(super) fn finish(mut self, reports: &[TargetReport]) -> Result<Built> {
+    pub(super) fn take_program(&mut self, reports: &[TargetReport]) -> Result<Built> {
         let body = self.body.take().ok_or_else(|| Error::unavailable("no program was built"))?;
         Ok(self.describe(body, reports))
+    }
+
+    /// Each device's entry, for as many devices as have one.
+    pub(super) fn entries(&self) -> Vec<(&Device, &Entry)> {
+        let devices = self.scope.request.devices.iter();
+        devices
+            .flat_map(|(device, own)| Some((device, &self.found[*own].as_ref()?.entry)))
+            .collect()
     }
 
     /// `log` gives the build log for a device's index and its target's.
@@ -126,47 +137,92 @@ impl<'a> Executor<'a> {
         self.scope.request.devices.iter().enumerate().map(describe).collect()
     }
 
+    fn save(&mut self, target: usize, place: Place, allowance: Allowance) -> NewEntry {
+        let keys = self.scope.rules.targets[target].keys;
+        match (place, &self.body) {
+            (Place::Application, Some(Body::Compiled(compiled))) => {
+                made_here(save::make_entry(&self.scope, target, keys, compiled))
+            }
+            _ => made_in_worker(self.worker.save(&self.scope, target, allowance)),
+        }
+    }
+
+    fn derive(&mut self, target: usize, place: Place, tests_driver: bool) -> NewEntry {
+        let (scope, rules) = (&self.scope, &self.scope.rules.targets[target]);
+        let Some(found) = &self.found[target] else {
+            return made_here(Err(save::refused("no entry")));
+        };
+        if place == Place::Worker {
+            return made_in_worker(self.worker.derive(scope, target, found, tests_driver));
+        }
+        let (device, keys) =
+            (&scope.request.targets[target].device, rules.keys_of(rules.best_kind()));
+        made_here(scope.watch(Step::Save, &[keys], || {
+            let context = Context::new(slice::from_ref(device)).map_err(save::refused)?;
+            save::complete(&context, device, &found.entry, keys.key)
+        }))
+    }
+
+    /// Makes a new entry the target's hit. One that is derived from a hit has that hit's origin.
+    fn hold(&mut self, target: usize, kind: BinaryKind, made: NewEntry) -> Made {
+        let (entry, proof) = made?;
+        let earlier = self.found[target].as_ref().filter(|_| kind != BinaryKind::Executable);
+        let origin = earlier.map_or(Origin::Source, |earlier| earlier.hit.origin);
+        Ok((self.found[target].insert(Found::new(entry, kind, origin)).hit, proof))
+    }
+
+    fn store(&self, target: usize) -> Result<(), Reason> {
+        let Some(Found { hit, entry }) = &self.found[target] else { return Ok(()) };
+        if hit.kind == BinaryKind::Executable {
+            save::note_inputs(&self.scope, target);
+        }
+        save::store(&self.scope, entry)?;
+        self.scope.shared.upload(entry);
+        Ok(())
+    }
+
     fn load(
         &mut self,
         keys: &[CrashKeys],
         proof: Option<Proof>,
         check: Option<&[TargetReport]>,
     ) -> Result<Differences, (Step, String)> {
-        let request = self.scope.request;
+        let (request, entries) = (self.scope.request, self.entries());
         let found: Vec<_> = self.found.iter().flatten().collect();
-        let entries: Vec<_> = request
-            .devices
-            .iter()
-            .map(|(device, target)| (device, &found[*target].entry))
-            .collect();
-        let load = |known: Option<Differences>| {
-            let (context, is_object) = (&request.context, request.spec.is_object);
-            let (handle, differences) = match known {
-                Some(differences) => (load::load(context, &entries, is_object)?, differences),
-                None => load::prove(context, &entries, is_object)?,
-            };
+        let load = |binaries: &[_], known: Option<Differences>| {
+            let is_object = request.spec.is_object;
+            let handle = load::load(&request.context, &entries, binaries, is_object)?;
             let supplements = found.iter().map(|found| &found.entry.metadata.supplement);
             Ok(Loaded {
+                differences: known
+                    .map_or_else(|| load::examine(&handle, &entries, is_object), Ok)?,
                 handle,
+                launch_code: Vec::new(),
                 kernel_names: load::kernel_names(&found[0].entry),
                 keys: keys.to_vec(),
-                differences,
                 answers: supplements.map(|supplement| supplement.answers.clone()).collect(),
                 has_created_kernels: known.is_none(),
             })
         };
-        let loaded = self.scope.watch(Step::Load, keys, || {
-            let loaded =
-                load(proof.map(|proof| proof.differences)).map_err(|why| (Step::Load, why))?;
+        let binaries = load::binaries(&entries);
+        let mut loaded = self.scope.watch(Step::Load, keys, || {
+            let known = proof.map(|proof| proof.differences);
+            let loaded = load(&binaries, known).map_err(|why| (Step::Load, why))?;
             if let Some((check, reports)) = self.check.zip(check) {
                 // On a program of its own, because a launch changes program-scope variables.
-                let copy = load(Some(loaded.differences)).map_err(|why| (Step::Load, why))?;
+                let copy = load(&load::binaries(&entries), Some(loaded.differences));
+                let copy = copy.map_err(|why| (Step::Load, why))?;
                 let copy = Body::Loaded(Loaded { has_created_kernels: true, ..copy });
                 check(self.describe(copy, reports))
                     .map_err(|why| (Step::Check, format!("failed: {why}")))?;
             }
             Ok(loaded)
         })?;
+        if !loaded.kernel_names.is_empty() {
+            let targets = request.devices.iter().map(|(_, target)| *target).zip(&binaries);
+            let watches = targets.flat_map(|(own, binary)| Watch::start(&self.scope, own, binary));
+            loaded.launch_code.extend(watches);
+        }
         let differences = loaded.differences;
         self.body = Some(Body::Loaded(loaded));
         Ok(differences)
@@ -202,7 +258,7 @@ impl<'a> Executor<'a> {
             monitor: &request.monitor(),
         };
         let compiled = compile::in_application(&self.scope, site, is_alone)?;
-        let compilation = Compilation { time: compiled.time, kernels: compiled.kernel_names.len() };
+        let compilation = compiled.summary();
         self.body = Some(Body::Compiled(compiled));
         Ok(compilation)
     }
@@ -235,9 +291,21 @@ impl<'a> Executor<'a> {
             is_native_code: is_native && matches!(body, Body::Loaded(_)),
             had_canaries: self.scope.crash_log.has_canaries(),
         };
-        let follow_ups = reports.iter().enumerate();
-        let follow_ups = follow_ups.filter_map(|(target, own)| Some((target, own.follow_up?)));
-        let late_saves = self.scope.late_saves.clone();
-        Built { body, report, follow_ups: follow_ups.collect(), late_saves }
+        let put_off = (0..reports.len()).filter(|&target| reports[target].is_save_put_off);
+        Built { body, report, put_off: put_off.collect() }
     }
+}
+
+/// An entry that has just been made, with the outcome of its proof if it has had one.
+type NewEntry = Result<(Entry, Option<Differences>), NotMade>;
+
+fn made_here(entry: Result<Entry, SaveError>) -> NewEntry {
+    entry.map(|entry| (entry, None)).map_err(NotMade::Error)
+}
+
+fn made_in_worker(news: News) -> NewEntry {
+    let News::Replied(Reply::Made(made)) = news else { return Err(NotMade::Unfinished(news)) };
+    let (sent, proof) = made.map_err(NotMade::Error)?;
+    let entry = Entry::verify(sent.keys.key, sent.bytes).map_err(save::refused);
+    Ok((entry.map_err(NotMade::Error)?, proof))
 }

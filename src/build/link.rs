@@ -19,7 +19,8 @@ use crate::query::Differences;
 use crate::spec::ProgramSpec;
 use crate::store::entry::Metadata;
 use crate::sync::lock;
-use crate::{Context, Mode, Result, SaveStatus};
+use crate::worker::SaveError;
+use crate::{Context, Mode, Result};
 
 struct Object {
     handle: ProgramHandle,
@@ -109,6 +110,7 @@ fn object(
         && site.context.devices().is_ok_and(|devices| devices.len() == 1)
         && !scope.request.spec.needs_argument_names
         && !scope.request.spec.needs_exact_info
+        && scope.dir.is_ok()
         && is_cacheable;
     if !is_cached {
         return compile_object(scope, site, part, inputs);
@@ -154,16 +156,21 @@ fn save_object(
     object: &Object,
 ) -> bool {
     let target = site.targets.start;
-    if site.check_unchanged(scope).is_err()
-        || save::permission(scope, target, keys, scope.place).is_err()
-    {
+    let is_allowed = |history| scope.rules.may_save(target, &history, scope.place).is_ok();
+    if site.check_unchanged(scope).is_err() || !scope.history(keys).is_ok_and(is_allowed) {
         return false;
     }
     let metadata = scope.request.targets[target].metadata(part, inputs, object.compile_time);
     let metadata = Metadata { log: object.logs.concat(), ..metadata };
-    let entry = save::extract(scope, target, keys, &object.handle, &metadata, false);
-    let stored = entry.and_then(|entry| save::store(scope, &entry));
-    save::conclude(scope, keys, stored.map(|()| None)) == SaveStatus::Saved
+    match save::extract(scope, target, keys, &object.handle, &metadata, None) {
+        Ok(entry) => {
+            scope.record(keys, &Change::Succeeded(Step::Save, scope.place));
+            return save::store(scope, &entry).is_ok();
+        }
+        Err(SaveError::Refused(step, detail)) => _ = scope.refuse(step, &[keys], &detail),
+        Err(_) => {}
+    }
+    false
 }
 
 fn load_object(
@@ -183,7 +190,7 @@ fn load_object(
     {
         return None;
     }
-    let binary = pocl::for_loading(entry.binary());
+    let binary = pocl::for_loading(entry.binary(), entry.options());
     let binaries = [(&site.devices[0], &*binary)];
     let handle =
         scope.watch(Step::Load, &[keys], || ProgramHandle::from_binaries(site.context, &binaries));

@@ -1,5 +1,7 @@
 //! The load step: from entries to a program. Errors complete "loading a binary ...".
 
+use std::borrow::Cow;
+
 use super::compiled::signature;
 use super::pocl;
 use super::staging::c_options;
@@ -10,16 +12,20 @@ use crate::store::Entry;
 use crate::store::entry::KernelMetadata;
 use crate::{Context, Device};
 
-/// Loads one entry per device. An object's binary is not built.
+/// What to give the driver for each entry, in one load.
+pub(super) fn binaries<'a>(entries: &[(&Device, &'a Entry)]) -> Vec<Cow<'a, [u8]>> {
+    entries.iter().map(|(_, entry)| pocl::for_loading(entry.binary(), entry.options())).collect()
+}
+
+/// Loads one entry per device, from their [`binaries`]. An object's binary is not built.
 pub(super) fn load(
     context: &Context,
     entries: &[(&Device, &Entry)],
+    binaries: &[impl AsRef<[u8]>],
     is_object: bool,
 ) -> Result<ProgramHandle, String> {
-    let binaries: Vec<_> =
-        entries.iter().map(|(_, entry)| pocl::for_loading(entry.binary())).collect();
-    let binaries: Vec<_> =
-        entries.iter().zip(&binaries).map(|(&(device, _), binary)| (device, &**binary)).collect();
+    let devices = entries.iter().map(|&(device, _)| device);
+    let binaries: Vec<_> = devices.zip(binaries.iter().map(AsRef::as_ref)).collect();
     let handle = ProgramHandle::from_binaries(context, &binaries).map_err(failed)?;
     if is_object {
         return Ok(handle);
@@ -40,15 +46,23 @@ pub(super) fn load(
     Ok(handle)
 }
 
-/// The first load of binaries: it also creates every kernel, and compares it with the source build's.
+/// Loads entries only to [`examine`] them.
 pub(super) fn prove(
     context: &Context,
     entries: &[(&Device, &Entry)],
     is_object: bool,
-) -> Result<(ProgramHandle, Differences), String> {
-    let handle = load(context, entries, is_object)?;
+) -> Result<Differences, String> {
+    examine(&load(context, entries, &binaries(entries), is_object)?, entries, is_object)
+}
+
+/// For the first load of binaries: creates every kernel, and compares it with the source build's.
+pub(super) fn examine(
+    handle: &ProgramHandle,
+    entries: &[(&Device, &Entry)],
+    is_object: bool,
+) -> Result<Differences, String> {
     if is_object {
-        return Ok((handle, Differences::unknown_if(true)));
+        return Ok(Differences::unknown_if(true));
     }
     let names = entries.first().map(|(_, entry)| kernel_names(entry)).unwrap_or_default();
     let answers = handle.answers(&names, &devices_of(entries)).map_err(failed)?;
@@ -56,7 +70,7 @@ pub(super) fn prove(
     for ((_, entry), loaded) in entries.iter().zip(answers) {
         compare(entry, loaded, &mut differences)?;
     }
-    Ok((handle, differences))
+    Ok(differences)
 }
 
 pub(super) fn kernel_names(entry: &Entry) -> Vec<String> {
@@ -92,7 +106,7 @@ fn compare(
 
 /// OpenCL defines a load only with the very options that built the binary, or with none.
 fn load_options<'a>(entries: &[(&Device, &'a Entry)]) -> &'a str {
-    let mut each = entries.iter().map(|(_, entry)| entry.metadata.supplement.options.as_str());
+    let mut each = entries.iter().map(|(_, entry)| entry.options());
     each.next().filter(|first| each.all(|other| other == *first)).unwrap_or_default()
 }
 

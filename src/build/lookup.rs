@@ -4,12 +4,21 @@ use super::policy::{Hit, Lookup, Miss, Search, Sources};
 use super::scope::Scope;
 use super::{miss, save};
 use crate::crash::CrashKeys;
+use crate::key::BinaryKind;
 use crate::store::{Entry, ReadError};
 use crate::{Origin, Reason, ReasonKind};
 
 pub(super) struct Found {
     pub hit: Hit,
     pub entry: Entry,
+}
+
+impl Found {
+    pub fn new(entry: Entry, kind: BinaryKind, origin: Origin) -> Self {
+        let (checksum, compile_time) = (entry.checksum, entry.metadata.compile_time);
+        let hit = Hit { kind, origin, checksum, compile_time, size: entry.bytes().len() as u64 };
+        Self { hit, entry }
+    }
 }
 
 /// Leaves the entry, if there is one, in `found`.
@@ -79,10 +88,10 @@ fn accept(
             "its entry lacks a source build's answers",
         )));
     }
-    let is_unrefreshed = origin == Origin::Disk && !entry.is_refreshed();
-    let (checksum, compile_time) = (entry.checksum, entry.metadata.compile_time);
-    let hit = Hit { kind: search.kind, origin, checksum, compile_time, is_unrefreshed };
-    if search.skip.contains(&checksum) { Err(None) } else { Ok(Found { hit, entry }) }
+    if search.skip.contains(&entry.checksum) {
+        return Err(None);
+    }
+    Ok(Found::new(entry, search.kind, origin))
 }
 
 fn local_entry(scope: &Scope<'_>, search: &Search, keys: CrashKeys) -> Result<Option<Entry>, Miss> {

@@ -6,7 +6,7 @@
 //!  ├─ all found ── unproven? try them in a worker ── load here ──────────────────▶ program
 //!  │                  └─ a failure passes these entries over, and the look-up goes on
 //!  └─ one missing ── take its turn ── look again ── ask the remote store
-//!       └─ still missing ── compile and save, in a worker if there is one ── look again
+//!       └─ still missing ── compile and save, in a worker if there is one ── store ── load
 //!            └─ no entry to be had ── build from source here, after a worker has ─▶ program
 //! ```
 
@@ -17,7 +17,7 @@ mod delegate;
 mod devices;
 mod executor;
 mod in_worker;
-mod late_saves;
+mod launch_code;
 mod link;
 mod load;
 mod lookup;
@@ -28,33 +28,67 @@ mod pocl;
 mod policy;
 mod prepared;
 mod save;
-mod save_later;
 mod scope;
 mod shared;
 #[cfg(test)]
 mod simulation;
 mod staging;
 
-use self::policy::Action;
-use crate::{DeviceReport, Result};
+use std::sync::Arc;
+use std::time::Instant;
+
+use self::policy::{Action, TargetReport};
+use crate::spec::ProgramSpec;
+use crate::{Context, Device, DeviceReport, Mode, Reason, ReasonKind, Result, SaveStatus};
 pub(crate) use {
     built::{Body, Built, Loaded},
     executor::Executor,
     in_worker::run_job,
-    late_saves::LateSaves,
-    policy::{Build, FollowUp},
+    launch_code::add_launch_code,
+    policy::Build,
     prepared::{Prepared, RequestSettings},
-    save_later::{refresh_after_use, save_later},
     scope::Scope,
     shared::Shared,
     staging::without_own_defines,
 };
 
 /// Takes one request from start to end.
-pub(crate) fn run(mut build: Build<'_>, mut executor: Executor<'_>) -> Result<Built> {
+pub(crate) fn run(build: Build<'_>, mut executor: Executor<'_>) -> Result<Built> {
+    let reports = drive(build, &mut executor)?;
+    executor.take_program(&reports)
+}
+
+/// Each device's binary, for a request whose rules want those.
+pub(crate) fn binaries(build: Build<'_>, mut executor: Executor<'_>) -> Result<Vec<Vec<u8>>> {
+    drive(build, &mut executor)?;
+    Ok(executor.entries().iter().map(|(_, entry)| entry.binary().to_vec()).collect())
+}
+
+/// Builds a program again in order to save it, however long that takes. If it has an entry by now, that
+/// is only loaded.
+pub(crate) fn save_now(
+    shared: &Arc<Shared>,
+    device: Device,
+    spec: ProgramSpec,
+    mode: Mode,
+) -> SaveStatus {
+    let settings = RequestSettings { mode: Some(mode), waits_for_save: true, ..Default::default() };
+    let built = Context::new(&[device])
+        .and_then(|context| Prepared::new(&shared.settings, context, spec, &settings))
+        .and_then(|request| {
+            let executor = Executor::new(Scope::new(shared, &request), None, Instant::now());
+            run(Build::new(&request.rules), executor)
+        });
+    match built {
+        Ok(built) => built.report.save_status().cloned().unwrap_or(SaveStatus::Saved),
+        Err(error) => Reason::new(ReasonKind::Rejected, error).into(),
+    }
+}
+
+fn drive(mut build: Build<'_>, executor: &mut Executor<'_>) -> Result<Vec<TargetReport>> {
     loop {
         match policy::next(&mut build) {
-            Action::Finish(reports) => return executor.finish(&reports?),
+            Action::Finish(reports) => return reports,
             action => policy::update(&mut build, executor.perform(action)),
         }
     }

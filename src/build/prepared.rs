@@ -23,8 +23,7 @@ pub(crate) struct RequestSettings {
     pub devices: Option<Vec<Device>>,
     pub mode: Option<Mode>,
     pub timeout: Option<Duration>,
-    pub defers_save: bool,
-    pub insists_on_save: bool,
+    pub waits_for_save: bool,
     pub has_check: bool,
 }
 
@@ -83,16 +82,21 @@ impl Prepared {
         let keeps_native_code =
             settings.keeps_native_code && vendor.has_native_code && !spec.is_object;
         let kind = if spec.is_object { BinaryKind::Object } else { BinaryKind::Executable };
+        // PoCL's own cache keeps the launch code too, which a binary that is not stored would lose.
+        let has_better_cache = vendor.saves_slowly && pocl::keeps_files();
         let target_rules = |(index, target): (usize, &Target)| TargetRules {
             keys: target.keys(inputs.digest, kind),
-            native_keys: keeps_native_code.then(|| target.keys(inputs.digest, BinaryKind::Native)),
+            derived: keeps_native_code.then(|| target.derived(&inputs, BinaryKind::Native)),
             device_name: target.identity.device_name().to_owned(),
             device_count: devices.iter().filter(|(_, target)| *target == index).count(),
             uncacheable_reason: match mode {
                 Mode::Off => Some(cache_is_off()),
                 _ => target.uncacheable_reason(&spec, &inputs),
             },
+            // A link compiles its parts anew.
+            hands_over: !(spec.is_object || target.loses_constants(&spec) || has_better_cache),
         };
+        let waits_for_save = request.waits_for_save || mode == Mode::Rebuild;
         let rules = Rules {
             mode,
             limit: TimeLimit::new(request.timeout.or(settings.timeout)),
@@ -102,15 +106,14 @@ impl Prepared {
                 && mode != Mode::Off
                 && !worker::is_started_as_worker(),
             requires_worker: settings.requires_worker && mode != Mode::Off,
-            defers_save: request.defers_save,
-            insists_on_save: request.insists_on_save
-                || mode == Mode::Rebuild
-                || Shared::uploads(settings),
+            wants_binaries: false,
+            has_save_budget: !waits_for_save,
+            may_put_off_save: !waits_for_save && !Shared::uploads(settings),
             has_check: request.has_check,
             needs_argument_names: spec.needs_argument_names,
             needs_exact_answers: spec.needs_exact_answers,
             saves_slowly: vendor.saves_slowly,
-            compiles_at_launch: vendor.saves_slowly && !spec.is_object && pocl::keeps_files(),
+            has_quick_save: vendor.saves_slowly && cfg!(target_os = "linux"),
             min_compile_time: settings.min_compile_time,
             max_size: settings.max_size,
             file_size_limit: os::file_size_limit(),
@@ -118,6 +121,17 @@ impl Prepared {
             fresh_cache_buster: random(),
         };
         Ok(Self { spec, inputs, context, devices, targets, rules })
+    }
+
+    /// The rules for getting the binaries that a source build of this request would give.
+    pub fn rules_for_binaries(&self) -> Rules {
+        let mut rules =
+            Rules { wants_binaries: true, requires_worker: false, ..self.rules.clone() };
+        for (own, target) in rules.targets.iter_mut().zip(&self.targets) {
+            own.derived = (rules.saves_slowly && !self.spec.is_object)
+                .then(|| target.derived(&self.inputs, BinaryKind::Complete));
+        }
+        rules
     }
 
     /// Whether no file that the keys stand for has been written, made or removed since.
@@ -150,6 +164,15 @@ impl Target {
         }
     }
 
+    fn derived(&self, inputs: &Inputs, kind: BinaryKind) -> (BinaryKind, CrashKeys) {
+        (kind, self.keys(inputs.digest, kind))
+    }
+
+    /// Mesa's rusticl saves a module as it was given, with each constant's default.
+    fn loses_constants(&self, spec: &ProgramSpec) -> bool {
+        spec.has_constants() && !self.identity.vendor().keeps_constants
+    }
+
     /// An entry's description, without kernels and log.
     pub fn metadata(
         &self,
@@ -173,10 +196,8 @@ impl Target {
     }
 
     pub fn uncacheable_reason(&self, spec: &ProgramSpec, inputs: &Inputs) -> Option<Reason> {
-        // Mesa's rusticl saves the module as it was given, with each constant's default.
-        let loses_constants = spec.has_constants() && !self.identity.vendor().keeps_constants;
-        let constants =
-            loses_constants.then_some("this driver's binaries may lose specialization constants");
+        let constants = (self.loses_constants(spec))
+            .then_some("this driver's binaries may lose specialization constants");
         let reason =
             inputs.uncacheable_reason.as_deref().or(self.identity.uncacheable_reason.as_deref());
         reason.or(constants).map(|reason| Reason::new(ReasonKind::Uncacheable, reason))

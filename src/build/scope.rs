@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::late_saves::LateSaves;
 use super::policy::Rules;
 use super::prepared::{Prepared, cache_is_off};
 use super::shared::Shared;
@@ -19,7 +18,6 @@ pub(crate) struct Scope<'a> {
     pub dir: Result<&'a CacheDir, Reason>,
     pub crash_log: CrashLog<'a>,
     pub place: Place,
-    pub late_saves: LateSaves,
 }
 
 impl<'a> Scope<'a> {
@@ -31,7 +29,7 @@ impl<'a> Scope<'a> {
         };
         let crash_log = CrashLog::new(dir.as_ref().ok().copied(), &shared.memory, rules.mode);
         let place = if worker::is_worker() { Place::Worker } else { Place::Application };
-        Self { shared, request, rules, dir, crash_log, place, late_saves: LateSaves::default() }
+        Self { shared, request, rules, dir, crash_log, place }
     }
 
     /// Runs driver calls that may kill the process, so that the death is blamed on `step`.
@@ -60,7 +58,9 @@ impl<'a> Scope<'a> {
     }
 
     pub fn record(&self, keys: CrashKeys, change: &Change) {
-        warn_of_failure(self.request.spec.label(), change);
+        if let Change::Failed(step, failure) = change {
+            log::warn!("{}: {} {}", self.request.spec.label(), step.activity(), failure.detail);
+        }
         self.crash_log.record(keys, change);
         if matches!(change, Change::Failed(..) | Change::Probed(false)) {
             self.crash_log.record(keys, &self.naming(keys));
@@ -68,7 +68,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The change that lets a listing of verdicts say which program and device `keys` stand for.
-    pub fn naming(&self, keys: CrashKeys) -> Change {
+    fn naming(&self, keys: CrashKeys) -> Change {
         let targets = &self.rules.targets;
         let target = targets.iter().find(|target| target.all_keys().any(|own| own == keys));
         let device = target.unwrap_or(&targets[0]).device_name.clone();
@@ -80,11 +80,5 @@ impl<'a> Scope<'a> {
         let (failure, reason) = self.rules.refusal(step, detail);
         keys.iter().for_each(|&keys| self.record(keys, &failure));
         reason
-    }
-}
-
-pub(super) fn warn_of_failure(label: &str, change: &Change) {
-    if let Change::Failed(step, failure) = change {
-        log::warn!("{label}: {} {}", step.activity(), failure.detail);
     }
 }

@@ -10,7 +10,6 @@ use crate::crash::Memory;
 use crate::digest::Key;
 use crate::store::{CacheDir, Entry};
 use crate::sync::{get_or_try_init, lock};
-use crate::worker::Pool;
 use crate::{Reason, ReasonKind, Result};
 
 pub(crate) struct Shared {
@@ -73,14 +72,6 @@ impl Shared {
             })
         })
     }
-
-    pub fn flush(&self) {
-        Pool::get().flush();
-        #[cfg(feature = "remote")]
-        if let Some(Some(remote)) = self.remote.get() {
-            remote.flush();
-        }
-    }
 }
 
 #[cfg(feature = "remote")]
@@ -101,11 +92,9 @@ impl Shared {
     }
 
     /// Shares an entry that has just been saved.
-    pub fn upload(&self, key: Key) {
-        if let (Some(remote), Ok(dir)) = (self.remote(), self.dir())
-            && let Ok(Some(entry)) = dir.inspect_entry(key)
-        {
-            remote.upload(&entry);
+    pub fn upload(&self, entry: &Entry) {
+        if let Some(remote) = self.remote() {
+            remote.upload(entry);
         }
     }
 }
@@ -120,5 +109,5 @@ impl Shared {
         false
     }
 
-    pub fn upload(&self, _: Key) {}
+    pub fn upload(&self, _: &Entry) {}
 }

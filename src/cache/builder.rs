@@ -121,14 +121,8 @@ impl Builder {
         self
     }
 
-    /// Sets whether a worker may finish a save after the application has exited. By default it may.
-    pub fn worker_may_outlive(mut self, may: bool) -> Self {
-        self.settings.worker_may_outlive = may;
-        self
-    }
-
     /// Sets how many programs [`ProgramCache::build_all`] builds at once. The default depends on
-    /// the cores, the memory and the driver.
+    /// the cores, the memory and the driver. A higher number also allows that many workers.
     pub fn jobs(mut self, jobs: usize) -> Self {
         self.settings.jobs = Some(jobs.max(1));
         self

@@ -49,7 +49,7 @@ impl Bundle {
         self
     }
 
-    /// Adds the entries in a cache's folder, after waiting for its saves.
+    /// Adds the entries in a cache's folder, after a [`flush`](ProgramCache::flush).
     ///
     /// # Errors
     /// The folder cannot be used, or an entry in it cannot be read.

@@ -61,21 +61,6 @@ impl Program {
         &self.current().built.report
     }
 
-    /// The [report](Self::report), brought up to date with the saves that have ended since the build.
-    ///
-    /// After [`ProgramCache::flush`](crate::ProgramCache::flush), no save in it is pending.
-    pub fn latest_report(&self) -> Report {
-        let Inner { request, built, .. } = self.current();
-        let mut report = built.report.clone();
-        for (device, (_, target)) in report.devices.iter_mut().zip(&request.devices) {
-            if let Some((old, new)) = device.save_status.as_mut().zip(built.late_saves.get(*target))
-            {
-                *old = new;
-            }
-        }
-        report
-    }
-
     /// The context that the program was built in.
     pub fn context(&self) -> &Context {
         &self.0.request.context
@@ -105,7 +90,7 @@ impl Program {
             }
             // The driver has the last word on a program that it built from source.
             Body::Compiled(compiled) => {
-                self.hand_out(&mut lock(&self.0.usage));
+                lock(&self.0.usage).is_handed_out = true;
                 let kernel = compiled.handle.kernel(name);
                 kernel.map_err(|error| index.map_or_else(no_such_kernel, |_| error))
             }
@@ -151,28 +136,39 @@ impl Program {
             && request.has_same_files(&shared.settings)
     }
 
-    /// Saves the program now. Call it after [`Request::defer_save`](crate::Request::defer_save), or
-    /// after further launches on PoCL, to keep the code that PoCL has generated for them.
+    /// Saves the program now if it has no entry, however long that takes. On PoCL it also adds the
+    /// code of the launches so far.
     ///
-    /// With a worker this returns at once, and the worker builds the program again and saves it.
-    /// Without a worker, only a program that was built from source can be saved.
+    /// A build saves by itself, so this is needed only where its report says that the save was put
+    /// off or given up.
     ///
     /// ```
-    /// # use opencl_cache::{Context, Device, ProgramCache, Request, SaveStatus};
+    /// # use opencl_cache::{Context, Device, ProgramCache, SaveStatus};
     /// # let context = Context::new(&[Device::first()?])?;
     /// # let folder = tempfile::tempdir()?;
     /// # let cache = ProgramCache::builder().dir(folder.path()).build();
-    /// let program = cache.build(&context, Request::source("kernel void k() {}").defer_save())?;
+    /// let program = cache.build(&context, "kernel void k() {}")?;
     /// // The first launches go here.
-    /// if program.report().reason().is_some() {
-    ///     assert!(matches!(program.save(), SaveStatus::Saved | SaveStatus::Pending));
-    /// }
-    /// # cache.flush();
+    /// assert_eq!(program.save(), SaveStatus::Saved);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn save(&self) -> SaveStatus {
-        let built = &self.current().built;
-        build::save_later(&Scope { late_saves: built.late_saves.clone(), ..self.scope() }, built)
+        let Inner { request, built, .. } = self.current();
+        if let Body::Loaded(loaded) = &built.body {
+            loaded.launch_code.iter().for_each(|watch| watch.add_code());
+        }
+        let mut statuses = (0..request.targets.len()).map(|target| self.save_target(target));
+        statuses.find(|status| *status != SaveStatus::Saved).unwrap_or(SaveStatus::Saved)
+    }
+
+    /// Each device's binary as a source build would give it, from the entries of a program that was
+    /// loaded. It is for the layer, and compiles nothing.
+    #[doc(hidden)]
+    pub fn stored_binaries(&self) -> Option<Vec<Vec<u8>>> {
+        let Body::Loaded(_) = self.current().built.body else { return None };
+        let rules = self.0.request.rules_for_binaries();
+        let executor = Executor::new(Scope { rules: &rules, ..self.scope() }, None, Instant::now());
+        build::binaries(Build::new(&rules), executor).ok()
     }
 
     /// Reports that this program computes wrong results, and returns one built from source.
@@ -191,7 +187,6 @@ impl Program {
     ///     program = program.reject()?;
     /// }
     /// assert_eq!(program.report().origin(), Origin::Source);
-    /// # cache.flush();
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
@@ -212,7 +207,7 @@ impl Program {
     /// If the driver crashes while you create a kernel from the raw handle, the cache does not
     /// learn of it.
     pub fn as_raw(&self) -> *mut c_void {
-        self.hand_out(&mut lock(&self.0.usage));
+        lock(&self.0.usage).is_handed_out = true;
         match &self.current().built.body {
             Body::Compiled(compiled) => compiled.handle.as_raw(),
             Body::Loaded(loaded) => loaded.handle.as_raw(),
@@ -236,14 +231,26 @@ impl Program {
                 return self.0.replacement.get_or_init(|| replacement).kernel(name);
             }
         }
-        self.hand_out(&mut usage);
+        usage.is_handed_out = true;
         kernel
     }
 
-    fn hand_out(&self, usage: &mut Usage) {
-        if !std::mem::replace(&mut usage.is_handed_out, true) {
-            build::refresh_after_use(&self.0.shared, &self.0.request, &self.current().built);
+    fn save_target(&self, index: usize) -> SaveStatus {
+        let Inner { shared, request, .. } = &*self.0;
+        let target = &request.rules.targets[index];
+        if let Err(reason) = target.cacheable() {
+            return reason.into();
         }
+        let entry =
+            self.scope().dir.ok().and_then(|dir| dir.inspect_entry(target.keys.key).ok()?);
+        if entry.is_some_and(|entry| entry.has_full_key()) {
+            return SaveStatus::Saved;
+        }
+        if !self.is_up_to_date() {
+            return Reason::new(ReasonKind::Uncacheable, "a header changed since the build").into();
+        }
+        let mode = if request.rules.mode == Mode::ReadOnly { Mode::ReadOnly } else { Mode::On };
+        build::save_now(shared, request.targets[index].device.clone(), request.spec.clone(), mode)
     }
 
     fn current(&self) -> &Inner {

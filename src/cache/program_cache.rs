@@ -4,13 +4,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::program::Program;
-use crate::build::{
-    self, Build, Executor, FollowUp, LateSaves, Prepared, RequestSettings, Scope, Shared,
-};
+use crate::build::{self, Build, Executor, Prepared, Scope, Shared};
 use crate::digest::Key;
 use crate::spec::ProgramSpec;
 use crate::sync::lock;
-use crate::{Context, Device, DeviceReport, Mode, Reason, ReasonKind, Request, Result, SaveStatus};
+use crate::{Context, Device, DeviceReport, Mode, Reason, Request, Result, SaveStatus};
 
 /// Builds OpenCL programs, and keeps their binaries for the next start.
 ///
@@ -19,15 +17,7 @@ use crate::{Context, Device, DeviceReport, Mode, Reason, ReasonKind, Request, Re
 pub struct ProgramCache {
     pub(super) shared: Arc<Shared>,
     /// The programs whose slow saves have been put off, by their keys.
-    pub(super) unsaved: Arc<Mutex<BTreeMap<Key, PutOff>>>,
-}
-
-/// A program whose slow save has been put off.
-pub(super) struct PutOff {
-    device: Device,
-    spec: ProgramSpec,
-    /// The builds whose reports wait for the outcome, each with its target.
-    builds: Vec<(LateSaves, usize)>,
+    pub(super) unsaved: Arc<Mutex<BTreeMap<Key, (Device, ProgramSpec)>>>,
 }
 
 impl ProgramCache {
@@ -75,15 +65,9 @@ impl ProgramCache {
         if let Ok(dir) = dir {
             dir.count(report.reason().map(Reason::kind), report.time_saved());
         }
-        for (target, follow_up) in &built.follow_ups {
-            if let FollowUp::SaveOnFlush = follow_up {
-                let (device, spec) =
-                    (request.targets[*target].device.clone(), request.spec.clone());
-                let mut unsaved = lock(&self.unsaved);
-                let put_off = unsaved.entry(request.rules.targets[*target].keys.key);
-                let put_off = put_off.or_insert(PutOff { device, spec, builds: Vec::new() });
-                put_off.builds.push((built.late_saves.clone(), *target));
-            }
+        for &target in &built.put_off {
+            let put_off = (request.targets[target].device.clone(), request.spec.clone());
+            lock(&self.unsaved).insert(request.rules.targets[target].keys.key, put_off);
         }
         Ok(program(built))
     }
@@ -100,7 +84,6 @@ impl ProgramCache {
     /// # let cache = ProgramCache::builder().dir(folder.path()).build();
     /// let tiled = |size| Request::source("kernel void k() {}").define("TILE", size);
     /// cache.build(&context, tiled(16))?;
-    /// # cache.flush();
     /// let devices = cache.explain(&context, tiled(32))?;
     /// assert_eq!(devices[0].reason().unwrap().to_string(), "options changed: -DTILE=16 to -DTILE=32");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -125,36 +108,22 @@ impl ProgramCache {
         self.shared.settings.mode_for(None)
     }
 
-    /// Finishes all saving now, and waits for it.
+    /// Makes the slow saves on PoCL that were put off because there is no worker, and adds the code of
+    /// PoCL's launches so far to the programs' entries.
     ///
-    /// That covers the saves in this process's workers, this cache's uploads, and the slow saves
-    /// that were put off because there is no worker. On PoCL it also adds the code of the launches
-    /// so far to the programs' entries, so call it after those launches.
-    ///
-    /// Most applications do not need this, because a worker finishes its saves even after the
-    /// application has exited. Call it before you pack the folder, or before the application's
-    /// container ends.
+    /// An application that has a worker does not need this. Its builds have saved their programs when
+    /// they return, and the launches' code is added by itself.
     pub fn flush(&self) {
         let unsaved = std::mem::take(&mut *lock(&self.unsaved));
-        for PutOff { device, spec, builds } in unsaved.into_values() {
-            let status = self.save_now(device, spec).unwrap_or_else(|error| {
-                log::warn!("a program whose save was put off cannot be built again: {error}");
-                Reason::new(ReasonKind::Rejected, error).into()
-            });
-            builds.iter().for_each(|(saves, target)| saves.set(*target, status.clone()));
+        for (device, spec) in unsaved.into_values() {
+            let label = spec.label().to_owned();
+            if let SaveStatus::NotSaved { reason } =
+                build::save_now(&self.shared, device, spec, Mode::On)
+            {
+                log::debug!("{label} is not saved: {reason}");
+            }
         }
-        self.shared.flush();
-    }
-
-    /// The driver's own cache makes this build quick.
-    fn save_now(&self, device: Device, spec: ProgramSpec) -> Result<SaveStatus> {
-        let settings =
-            RequestSettings { mode: Some(Mode::On), insists_on_save: true, ..Default::default() };
-        let request =
-            Prepared::new(&self.shared.settings, Context::new(&[device])?, spec, &settings)?;
-        let executor = Executor::new(Scope::new(&self.shared, &request), None, Instant::now());
-        let built = build::run(Build::new(&request.rules), executor)?;
-        Ok(built.report.save_status().cloned().unwrap_or(SaveStatus::Saved))
+        build::add_launch_code();
     }
 
     fn prepare(&self, context: Context, mut request: Request) -> Result<Prepared> {

@@ -11,7 +11,6 @@ use crate::ReasonKind;
 /// # let folder = tempfile::tempdir()?;
 /// # let cache = ProgramCache::builder().dir(folder.path()).build();
 /// cache.build(&context, "kernel void k() {}")?;
-/// cache.flush(); // A worker may still be saving it.
 /// cache.build(&context, "kernel void k() {}")?;
 ///
 /// let stats = cache.stats()?;

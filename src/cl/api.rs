@@ -37,7 +37,7 @@ pub(crate) unsafe fn use_dispatch_table(table: Vec<usize>) {
     DISPATCH_TABLE.get_or_init(|| table);
 }
 
-pub(super) fn is_in_layer() -> bool {
+pub(crate) fn is_in_layer() -> bool {
     DISPATCH_TABLE.get().is_some()
 }
 

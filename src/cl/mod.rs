@@ -16,7 +16,7 @@ mod kernel;
 mod launch;
 mod program;
 
-pub(crate) use api::use_dispatch_table;
+pub(crate) use api::{is_in_layer, use_dispatch_table};
 pub(crate) use codes::{INSTALL_HINT, describe_code};
 pub use context::Context;
 pub use device::{Device, Platform};

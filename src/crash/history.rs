@@ -35,7 +35,15 @@ pub(crate) enum Change {
     Proven(Proof),
     /// The entry has this size, which is too large to keep.
     Oversize(u64),
+    /// The compile took this time, which is too short to be worth saving.
+    ShortCompile(Duration),
     SavePutOff,
+    /// A save has passed this budget.
+    SaveGivenUp(Duration),
+    /// A compile of this time has not led to an entry.
+    CompiledInVain(Duration),
+    /// The driver's binaries have a format which a quick save cannot handle.
+    UnknownFormat,
     /// Whether the driver's machine code has passed its test.
     Probed(bool),
     /// Whom the failures on record concern, in words for a listing.
@@ -72,6 +80,14 @@ impl CrashHistory {
             Change::Proven(proof) => self.own.proof = Some(proof),
             Change::Oversize(size) => self.own.oversize = size,
             Change::SavePutOff => self.own.saves_put_off = self.own.saves_put_off.saturating_add(1),
+            Change::ShortCompile(time) => self.own.short_compile = Some(time),
+            Change::SaveGivenUp(budget) => {
+                self.own.slow_saves.give_up(&mut self.driver.slow_saves, budget)
+            }
+            Change::CompiledInVain(time) => {
+                self.own.slow_saves.add_compile(&mut self.driver.slow_saves, time)
+            }
+            Change::UnknownFormat => self.driver.has_unknown_format = true,
             Change::Named(ref names) => {
                 self.own.name_failures(names.clone());
                 self.driver.name_failures(Names { program: None, ..names.clone() });

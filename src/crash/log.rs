@@ -8,7 +8,7 @@ use super::canary::{Canary, Marker};
 use super::history::{Change, CrashHistory, CrashKeys};
 use super::record::{Failure, Record, Step};
 use crate::digest::Key;
-use crate::store::{Bucket, CacheDir, Slot, Slots};
+use crate::store::{Bucket, CacheDir, Slot, Slots, Writer};
 use crate::sync::lock;
 use crate::{Mode, Result, clock};
 
@@ -61,9 +61,16 @@ impl<'a> CrashLog<'a> {
                 let activity = marker.step.activity();
                 log::warn!("an earlier process crashed or was interrupted while {activity}");
                 let death = Change::Failed(marker.step, Failure::of_marker(marker.process));
-                let is_recent =
-                    || slot.file.age().is_some_and(|age| age < marker.step.first_term());
-                let is_counted = self.write(marker.keys, &death).is_ok_and(|left| left.is_empty());
+                let is_recent = || {
+                    slot.file
+                        .written()
+                        .and_then(|time| time.elapsed().ok())
+                        .is_some_and(|age| age < marker.step.first_term())
+                };
+                let writer = self.dir.map(CacheDir::writer);
+                let is_counted = self.is_counted_with_another(&marker, &slot)
+                    || (self.write(writer.as_ref(), marker.keys, &death))
+                        .is_ok_and(|left| left.is_empty());
                 if !is_counted && is_recent() {
                     self.uncounted.push(marker);
                     continue;
@@ -72,6 +79,15 @@ impl<'a> CrashLog<'a> {
             }
             slot.discard();
         }
+    }
+
+    /// Whether a death in the same step was counted after this marker was written. The two processes
+    /// were then at work together, and one signal to all ranks of a job is no failure twice in a row.
+    fn is_counted_with_another(&self, marker: &Marker, slot: &Slot) -> bool {
+        let key = marker.keys.key;
+        let counted = self.dir.and_then(|dir| dir.stat(Bucket::Records, key));
+        self.read(key).is_ok_and(|record| record.last_failure(marker.step).is_some())
+            && counted.zip(slot.file.written()).is_some_and(|(file, time)| file.last_used > time)
     }
 
     pub fn history(&self, keys: CrashKeys) -> Result<CrashHistory> {
@@ -84,7 +100,9 @@ impl<'a> CrashLog<'a> {
         }
         // On a full disk a second death could never be counted, so one marker stands for two.
         let deaths = if self.is_read_only() { 1 } else { 2 };
-        for marker in self.uncounted.iter().filter(|marker| marker.keys == keys) {
+        let mut markers: Vec<_> = self.uncounted.iter().filter(|own| own.keys == keys).collect();
+        markers.dedup_by_key(|marker| marker.step);
+        for marker in markers {
             for process in [marker.process, !marker.process].into_iter().take(deaths) {
                 history.apply(&Change::Failed(marker.step, Failure::of_marker(process)));
             }
@@ -104,7 +122,7 @@ impl<'a> CrashLog<'a> {
         if self.is_read_only() {
             return;
         }
-        match self.write(keys, change) {
+        match self.write(self.dir.map(CacheDir::writer).as_ref(), keys, change) {
             Ok(unwritten) => lock(&self.memory.records).extend(unwritten),
             Err(error) => log::debug!("a record is left as it is: {error}"),
         }
@@ -142,13 +160,17 @@ impl<'a> CrashLog<'a> {
 
     /// Returns the changed records that could not be written. A record that cannot be read is an
     /// error, and is left alone: it may hold a verdict.
-    fn write(&self, keys: CrashKeys, change: &Change) -> Result<Vec<(Key, Record)>> {
+    fn write(
+        &self,
+        writer: Option<&Writer<'_>>,
+        keys: CrashKeys,
+        change: &Change,
+    ) -> Result<Vec<(Key, Record)>> {
         if let Some(dir) =
             self.dir.filter(|_| change.condemns_entry() && self.mode != Mode::ReadOnly)
         {
             dir.remove(Bucket::Entries, keys.key);
         }
-        let writer = self.dir.map(CacheDir::writer);
         let before = self.read_both(keys)?;
         let mut after = before.clone();
         after.apply(change);
@@ -160,7 +182,7 @@ impl<'a> CrashLog<'a> {
             if new == old && !lock(&self.memory.records).contains_key(&key) {
                 continue;
             }
-            match writer.as_ref().map(|writer| writer.put_value(Bucket::Records, key, &new)) {
+            match writer.map(|writer| writer.put_value(Bucket::Records, key, &new)) {
                 Some(Ok(())) => drop(lock(&self.memory.records).remove(&key)),
                 _ => unwritten.push((key, new)),
             }

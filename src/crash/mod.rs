@@ -4,6 +4,7 @@
 //! process can tell that this one died in it. A *verdict* is what enough failures add up to: a ban
 //! on one step for one program, or for a whole driver.
 
+mod budget;
 mod canary;
 mod history;
 mod log;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::budget::SlowSaves;
 use crate::digest::Key;
 use crate::query::Differences;
 use crate::store::frame::{Stored, appended};
@@ -80,6 +81,14 @@ pub(crate) struct Record {
     /// Empty until the record has had failures.
     #[serde(deserialize_with = "appended")]
     pub names: Names,
+    #[serde(deserialize_with = "appended")]
+    pub slow_saves: SlowSaves,
+    /// The time of a compile that was too short to be worth saving, so that none is made for a save.
+    #[serde(deserialize_with = "appended")]
+    pub short_compile: Option<Duration>,
+    /// For a driver, that its binaries have a format which a quick save cannot handle.
+    #[serde(deserialize_with = "appended")]
+    pub has_unknown_format: bool,
 }
 
 /// What people call the program and the device that a record is about.
@@ -207,7 +216,9 @@ impl Record {
     }
 
     pub fn has_failures(&self) -> bool {
-        self.steps.iter().any(|failures| !failures.latest.is_empty()) || self.has_failed_probe()
+        self.steps.iter().any(|failures| !failures.latest.is_empty())
+            || self.has_failed_probe()
+            || self.slow_saves.has_any()
     }
 
     pub fn has_verdict(&self, now: u64) -> bool {
@@ -219,7 +230,7 @@ impl Record {
     }
 
     pub fn forget_failures(&mut self) {
-        self.steps = Default::default();
+        (self.steps, self.slow_saves) = Default::default();
         self.is_native_code_sound.take_if(|is_sound| !*is_sound);
     }
 
@@ -230,6 +241,9 @@ impl Record {
         // deaths stay on record. It never repeats a worker's save.
         if place == Place::Application || failed_in_worker || step == Step::Save {
             *failures = Failures::default();
+        }
+        if step == Step::Save {
+            self.slow_saves = SlowSaves::default();
         }
     }
 

@@ -102,6 +102,12 @@ impl Identity {
         self.driver.files.get().map_or(&[], |files| &files.layers)
     }
 
+    /// Stands for the driver's libraries and configuration files, whichever its device.
+    pub fn files_digest(&self) -> Digest {
+        let files = self.facts.iter().filter(|fact| fact.topic == Topic::DriverFile);
+        facts::digest(&files.cloned().collect::<Vec<_>>())
+    }
+
     pub fn vendor(&self) -> &'static Vendor {
         self.driver.vendor
     }

@@ -37,6 +37,8 @@ pub(crate) enum BinaryKind {
     Object = 1,
     /// NVIDIA's machine code.
     Native = 2,
+    /// A binary of PoCL's with a generic library for every kernel, for a program that asks for one.
+    Complete = 3,
 }
 
 pub(crate) fn key(inputs: Digest, identity: Digest, kind: BinaryKind) -> Key {

@@ -29,7 +29,8 @@ pub(crate) struct Vendor {
     pub compiles_stray_words: bool,
     /// Its binary of a SPIR-V module is known to hold the specialization constants.
     pub keeps_constants: bool,
-    /// Asking for the binary generates all code, while a second source build is quick.
+    /// Asking for the binary generates all code, and leaves the program unfit for launches, while a
+    /// second source build is quick.
     pub saves_slowly: bool,
     /// More workers than this spend longer creating contexts than they gain.
     pub useful_workers: usize,

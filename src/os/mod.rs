@@ -16,11 +16,13 @@ mod system;
 
 #[cfg_attr(not(target_os = "linux"), path = "plain_listing.rs")]
 mod listing;
+mod own_file;
 mod types;
 #[cfg_attr(not(target_os = "linux"), path = "no_watcher.rs")]
 mod watcher;
 
 pub(crate) use listing::list_from;
+pub(crate) use own_file::OwnFile;
 pub(crate) use system::*;
 pub(crate) use types::*;
 pub(crate) use watcher::NameWatcher;

@@ -25,6 +25,14 @@ pub(crate) struct Access {
     pub belongs_to_another_user: bool,
 }
 
+/// A worker's error output.
+#[derive(Default)]
+pub(crate) struct Output {
+    /// The latest bytes.
+    pub tail: Vec<u8>,
+    pub is_closed: bool,
+}
+
 /// What a worker's exit status says about the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {

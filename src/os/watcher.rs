@@ -54,6 +54,7 @@ impl Drop for NameWatcher {
         // Closing it makes the kernel pause for about 10 ms, so a thread does that. Not in a shared
         // library, which may be unloaded under the thread.
         if let Some(events) = self.events.take().filter(|_| super::is_part_of_executable()) {
+            let events = super::OwnFile::new(events.into());
             let _ = std::thread::Builder::new().spawn(move || drop(events));
         }
     }

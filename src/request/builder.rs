@@ -235,9 +235,10 @@ impl Request {
         self
     }
 
-    /// Does not save the program when it is built. Call [`Program::save`] later.
-    pub fn defer_save(mut self) -> Self {
-        self.settings.defers_save = true;
+    /// Waits for the save however long it takes, as an installer should. By default a slow save is
+    /// given up or put off until the compiles have cost as much.
+    pub fn wait_for_save(mut self) -> Self {
+        self.settings.waits_for_save = true;
         self
     }
 

@@ -121,6 +121,11 @@ impl CacheDir {
         &self.root
     }
 
+    /// False once somebody has removed it. Any write would make it anew.
+    pub fn exists(&self) -> bool {
+        self.ours.exists()
+    }
+
     pub fn bucket(&self, bucket: Bucket) -> PathBuf {
         self.ours.join(bucket.name())
     }
@@ -148,7 +153,7 @@ impl CacheDir {
     }
 
     /// One such file.
-    pub(super) fn stat(&self, bucket: Bucket, key: Key) -> Option<Listed> {
+    pub fn stat(&self, bucket: Bucket, key: Key) -> Option<Listed> {
         Listed::new(key, &fs::symlink_metadata(self.path(bucket, key)).ok()?)
     }
 

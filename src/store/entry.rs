@@ -11,6 +11,7 @@ use crate::digest::{Digest, Key};
 /// An entry that has passed its checks: there is no other way to get one.
 pub(crate) struct Entry {
     pub key: Key,
+    /// What a proof knows it by. Adding launch code does not change this.
     pub checksum: u64,
     pub metadata: Metadata,
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
@@ -41,11 +42,14 @@ pub(crate) struct Supplement {
     pub answers: Vec<u8>,
     /// False for a link of loaded parts, whose answers may not be those of a source build.
     pub are_answers_exact: bool,
-    /// Whether the binary was taken again after the program's launches.
-    pub is_refreshed: bool,
+    /// It only keeps its place in the format.
+    pub unused: bool,
     /// The inputs of its key, to explain a miss by. They stay encoded too.
     #[serde(deserialize_with = "in_one_piece")]
     pub inputs: Vec<u8>,
+    /// The entry's checksum before any launch code was added to it.
+    #[serde(deserialize_with = "frame::appended")]
+    pub first_checksum: Option<u64>,
 }
 
 fn in_one_piece<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
@@ -73,11 +77,28 @@ impl Entry {
         key: Key,
         bytes: impl AsRef<[u8]> + Send + Sync + 'static,
     ) -> Result<Self, Damage> {
-        let Decoded { value, payload, checksum } = frame::decode(key, bytes.as_ref())?;
+        let Decoded { value, payload, checksum } = frame::decode::<Metadata>(key, bytes.as_ref())?;
         if payload.is_empty() {
             return Err(Damage::Length);
         }
+        let checksum = value.supplement.first_checksum.unwrap_or(checksum);
         Ok(Self { key, checksum, metadata: value, bytes: Box::new(bytes), binary: payload })
+    }
+
+    /// An entry for another kind of binary of the same program, which needs a proof of its own.
+    pub fn derive(&self, key: Key, binary: &[u8]) -> Result<Self, Damage> {
+        self.with_binary(key, binary, None)
+    }
+
+    /// This entry with more launch code in its binary. Its proof still holds.
+    pub fn extend(&self, binary: &[u8]) -> Result<Self, Damage> {
+        self.with_binary(self.key, binary, Some(self.checksum))
+    }
+
+    fn with_binary(&self, key: Key, binary: &[u8], first: Option<u64>) -> Result<Self, Damage> {
+        let mut metadata = self.metadata.clone();
+        metadata.supplement.first_checksum = first;
+        Self::new(key, binary, &metadata)
     }
 
     pub fn binary(&self) -> &[u8] {
@@ -94,8 +115,9 @@ impl Entry {
         self.metadata.supplement.are_answers_exact
     }
 
-    pub fn is_refreshed(&self) -> bool {
-        self.metadata.supplement.is_refreshed
+    /// The options as the driver was given them.
+    pub fn options(&self) -> &str {
+        &self.metadata.supplement.options
     }
 
     /// The name of a part of the driver in which the entry's maker differed from `ours`.
@@ -131,8 +153,9 @@ pub(super) mod tests {
             attested: vec![("a".to_owned(), KEY)],
             answers: vec![1, 200],
             are_answers_exact: true,
-            is_refreshed: true,
+            unused: true,
             inputs: vec![9],
+            first_checksum: None,
         };
         let metadata = Metadata {
             name: "fill.cl".to_owned(),

@@ -3,24 +3,12 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::SystemTime;
 
-use super::dir::children;
 use super::{Bucket, CacheDir};
-use crate::digest::{Digest, Key};
+use crate::digest::Key;
 use crate::files::{check_write_size, once_free};
 use crate::os;
-use crate::random::random;
-use crate::sync::poll;
-
-/// The lock that a worker holds on a key until its save is over.
-pub(crate) const SAVE_LOCK: &str = "save";
-/// The lock that a worker holds, under a random name, while it has saves to come.
-pub(crate) const QUEUE_LOCK: &str = "queue";
-/// The same for a worker that has refreshes to come.
-pub(crate) const REFRESH_LOCK: &str = "refresh";
-/// How long to wait for such workers, which may be stopped or never run out of work.
-const WORKER_PATIENCE: Duration = Duration::from_secs(1800);
 
 /// A locked file that may hold one small value of fixed size.
 pub(crate) struct LockedFile {
@@ -59,9 +47,9 @@ impl LockedFile {
         (&self.file).write_all(value)
     }
 
-    /// The time since it was last written.
-    pub fn age(&self) -> Option<Duration> {
-        self.file.metadata().ok()?.modified().ok()?.elapsed().ok()
+    /// When it was last written.
+    pub fn written(&self) -> Option<SystemTime> {
+        self.file.metadata().ok()?.modified().ok()
     }
 
     pub(super) fn delete(&self) {
@@ -76,7 +64,7 @@ impl Drop for LockedFile {
     }
 }
 
-/// The right to do one thing to one key. Its file goes with it, unless the holder dies.
+/// The right to one key, or to one scratch folder. Its file goes with it, unless the holder dies.
 pub(crate) struct KeyLock(LockedFile);
 
 impl Drop for KeyLock {
@@ -85,57 +73,15 @@ impl Drop for KeyLock {
     }
 }
 
-pub(crate) enum LockState {
-    Free,
-    Held,
-    /// Its last holder died before it was done.
-    Abandoned,
-}
-
 impl CacheDir {
-    /// The lock on one `purpose` of one key. `None` if it is held.
-    pub fn try_lock(&self, key: Key, purpose: &str) -> io::Result<Option<KeyLock>> {
-        self.try_lock_path(&self.path(Bucket::Locks, key).with_extension(purpose))
+    /// The lock that one builder of a key holds. `None` if it is held.
+    pub fn try_lock(&self, key: Key) -> io::Result<Option<KeyLock>> {
+        self.try_lock_path(&self.path(Bucket::Locks, key).with_extension("build"))
     }
 
     pub(super) fn try_lock_path(&self, path: &Path) -> io::Result<Option<KeyLock>> {
         let file = once_free(|| self.try_lock_file(path))?;
         Ok(file.filter(|file| !file.is_deleted()).map(KeyLock))
-    }
-
-    /// Looks at that lock, and creates no file.
-    pub fn lock_state(&self, key: Key, purpose: &str) -> LockState {
-        match LockedFile::try_open(&self.path(Bucket::Locks, key).with_extension(purpose)) {
-            Ok(None) => LockState::Held,
-            Ok(Some(file)) if !file.is_deleted() => LockState::Abandoned,
-            _ => LockState::Free,
-        }
-    }
-
-    /// Tells other processes that work is to come, for as long as the lock lives.
-    pub fn mark_queue(&self, purpose: &str) -> Option<KeyLock> {
-        self.try_lock(Digest::of(random().to_le_bytes()), purpose).ok()?
-    }
-
-    /// Waits for the saves and refreshes that the workers of any process have under way or queued now.
-    pub fn await_saves(&self) {
-        self.await_locks(&[SAVE_LOCK, QUEUE_LOCK, REFRESH_LOCK], WORKER_PATIENCE, || false);
-    }
-
-    /// Waits until `key` has an entry, or until the saves that are queued now are over.
-    pub fn await_entry(&self, key: Key, patience: Duration) {
-        self.await_locks(&[QUEUE_LOCK], patience, || self.stat(Bucket::Entries, key).is_some());
-    }
-
-    fn await_locks(&self, purposes: &[&str], patience: Duration, is_enough: impl Fn() -> bool) {
-        let is_awaited =
-            |path: &PathBuf| purposes.iter().any(|&end| path.extension() == Some(end.as_ref()));
-        let locks = children(&self.bucket(Bucket::Locks)).map(|file| file.path());
-        let mut held: Vec<_> = locks.filter(is_awaited).collect();
-        poll(patience, || {
-            held.retain(|path| matches!(LockedFile::try_open(path), Ok(None)));
-            (held.is_empty() || is_enough()).then_some(())
-        });
     }
 
     /// Locks a file, and creates it if need be. `None` if it is held.

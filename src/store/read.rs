@@ -40,9 +40,8 @@ impl CacheDir {
         self.read_entry(key, false)
     }
 
-    /// Every entry that is not damaged, once the saves that are under way have ended.
+    /// Every entry that is not damaged.
     pub fn sound_entries(&self) -> impl Iterator<Item = Result<Entry>> {
-        self.await_saves();
         self.list(Bucket::Entries)
             .filter_map(|file| ignore_damage(self.inspect_entry(file.key)).transpose())
     }

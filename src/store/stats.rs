@@ -1,5 +1,6 @@
 //! Hits and misses, in counters that all processes add to without waiting: each takes the first free slot.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
@@ -30,7 +31,7 @@ impl CacheDir {
         let mut add =
             |place: usize, amount| counters[place] = counters[place].saturating_add(amount);
         match miss {
-            Some(kind) => add(MISSES + kind as usize, 1),
+            Some(kind) => add(MISSES + kind.number(), 1),
             None => {
                 add(HITS, 1);
                 add(MICROSECONDS_SAVED, time_saved.as_micros() as u64);
@@ -50,10 +51,14 @@ impl CacheDir {
                 *sum = sum.saturating_add(count);
             }
         }
-        let misses = ReasonKind::ALL.iter().copied().zip(sums[MISSES..].iter().copied());
+        let mut misses = BTreeMap::<ReasonKind, u64>::new();
+        for (number, &count) in sums[MISSES..].iter().enumerate().filter(|(_, count)| **count > 0) {
+            let sum = misses.entry(ReasonKind::with_number(number)).or_default();
+            *sum = sum.saturating_add(count);
+        }
         Totals {
             hits: sums[HITS],
-            misses: misses.filter(|&(_, count)| count > 0).collect(),
+            misses: misses.into_iter().collect(),
             time_saved: Duration::from_micros(sums[MICROSECONDS_SAVED]),
         }
     }

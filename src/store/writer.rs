@@ -30,6 +30,13 @@ impl CacheDir {
         let usage = poll(TURN_LIMIT, || self.try_lock_file(&path).transpose()).and_then(Result::ok);
         Writer { folder: self, usage }
     }
+
+    /// Fails if no entry could be written now, as on a full or read-only disk.
+    pub fn try_writing(&self) -> Result<()> {
+        let temporary = self.bucket(Bucket::Temporary);
+        let file = self.creating_in(&temporary, || temporary_file(&temporary, FILE_PREFIX));
+        check_write_size(1).and(file).and_then(|mut file| file.write_all(b"?")).at(&temporary)
+    }
 }
 
 impl Writer<'_> {

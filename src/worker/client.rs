@@ -1,15 +1,14 @@
 //! The application's handle on one worker: a process, and the supervisor that follows it.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::deadline::TimeLimit;
+use super::deadline::{TICK, TimeLimit};
 use super::jobs::{Job, Reply};
 use super::launch::Launch;
 use super::process::Process;
-use super::protocol::Message;
 use super::supervisor::{News, Supervisor};
 use crate::sync::lock;
 
@@ -19,21 +18,25 @@ const BACKOFF: Duration = Duration::from_secs(300);
 /// Those executables, with when and why they failed.
 static UNFIT: Mutex<Vec<(PathBuf, Instant, String)>> = Mutex::new(Vec::new());
 
-pub(crate) struct Worker {
-    pub(super) launch: Launch,
-    pub(super) process: Process,
+pub(super) struct Worker {
+    pub launch: Launch,
+    pub process: Process,
     supervisor: Supervisor,
 }
 
 impl Worker {
     /// Starts a worker and waits for its greeting.
-    pub(super) fn start(launch: &Launch, limit: TimeLimit) -> Result<Self, News> {
+    pub fn start(
+        launch: &Launch,
+        limit: TimeLimit,
+        spare_folder: Option<&Path>,
+    ) -> Result<Self, News> {
         let executable = &launch.invocation.executable;
         lock(&UNFIT).retain(|(_, since, _)| since.elapsed() < BACKOFF);
         if let Some((.., why)) = lock(&UNFIT).iter().find(|(unfit, ..)| unfit == executable) {
             return Err(News::Unavailable(why.clone()));
         }
-        let (problem, is_its_fault) = match Process::spawn(launch) {
+        let (problem, is_its_fault) = match Process::spawn(launch, spare_folder) {
             Ok(process) => {
                 let supervisor = Supervisor::new(limit);
                 let mut worker = Self { launch: launch.clone(), process, supervisor };
@@ -58,22 +61,22 @@ impl Worker {
         Err(News::Replied(Reply::Unable(why)))
     }
 
-    /// Hands an idle worker a job.
-    pub(super) fn begin(&mut self, job: &Job) {
+    /// Hands an idle worker a job, and waits for its end.
+    pub fn run(&mut self, job: &Job) -> News {
         self.process.clear_output();
-        self.process.inbox.send(&Message::Job(job));
+        self.process.send(job);
+        self.wait()
     }
 
-    /// Waits for the next news of the current job.
-    pub fn wait(&mut self) -> News {
+    fn wait(&mut self) -> News {
         let mut news = loop {
             let started = Instant::now();
-            let input = self.process.receive(self.supervisor.next_wait());
+            let input = self.process.receive(TICK);
             if let Some(news) = self.supervisor.advance(started.elapsed(), input) {
                 break news;
             }
         };
-        if matches!(news, News::Died(_) | News::Unavailable(_)) {
+        if !matches!(news, News::Ready | News::Replied(_)) {
             self.process.kill();
         }
         if let News::Died(death) = &mut news
@@ -82,11 +85,5 @@ impl Worker {
             death.detail += &format!("; the worker's last output:\n{words}");
         }
         news
-    }
-
-    /// Waits for the save of a worker that has compiled, but only for `patience` for its slow part.
-    pub fn wait_for_save(&mut self, patience: Duration) -> News {
-        self.supervisor.set_patience(patience);
-        self.wait()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::jobs::Event;
+use super::jobs::{Allowance, Event};
 use crate::crash::Step;
 
 /// Time is counted in ticks and not read from a clock, so a process that is suspended for an hour
@@ -44,32 +44,31 @@ pub(crate) struct Deadline {
     limit: TimeLimit,
     step: Option<Step>,
     spent: Duration,
-    compile_time: Duration,
+    allowance: Allowance,
     /// The processor time when the limit was last extended.
     cpu_time: Duration,
 }
 
 impl Deadline {
-    pub fn new(limit: TimeLimit) -> Self {
-        let zero = Duration::ZERO;
-        Self { limit, step: None, spent: zero, compile_time: zero, cpu_time: zero }
+    pub fn new(limit: TimeLimit, allowance: Allowance) -> Self {
+        Self { limit, step: None, spent: Duration::ZERO, allowance, cpu_time: Duration::ZERO }
     }
 
-    pub fn observe(&mut self, event: &Event) {
-        match *event {
-            Event::Step(step, _) => (self.step, self.spent) = (Some(step), Duration::ZERO),
-            Event::Compiled(time) => self.compile_time = time,
-            _ => {}
-        }
+    pub fn begin_step(&mut self, step: Step) {
+        (self.step, self.spent) = (Some(step), Duration::ZERO);
     }
 
-    /// Counts one tick. Returns the limit if the step has now passed it.
-    pub fn tick(&mut self, cpu_time: impl FnOnce() -> Duration) -> Option<Duration> {
+    /// Counts one tick. Returns the worker's last event if its time is up.
+    pub fn tick(&mut self, cpu_time: impl FnOnce() -> Duration) -> Option<Event> {
         self.spent += TICK;
+        let Allowance { compile_time, budget } = self.allowance;
+        if budget.is_some_and(|budget| self.spent > budget) {
+            return Some(Event::OverBudget);
+        }
         let limit = match self.limit {
             TimeLimit::Fixed(limit) => limit,
             TimeLimit::Default => {
-                DEFAULT_LIMIT.max(self.compile_time.saturating_mul(SAVE_TO_COMPILE_RATIO))
+                DEFAULT_LIMIT.max(compile_time.saturating_mul(SAVE_TO_COMPILE_RATIO))
             }
         };
         if self.spent <= limit {
@@ -83,22 +82,19 @@ impl Deadline {
                 return None;
             }
         }
-        Some(limit)
+        Some(Event::TimedOut(limit))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::crash::CrashKeys;
-    use crate::digest::Digest;
 
     /// The minute in which `step` is cut short, if it uses the processor for `busy` minutes.
     fn cut_at(limit: TimeLimit, compile_minutes: u64, step: Step, busy: u64) -> u64 {
-        let mut deadline = Deadline::new(limit);
-        let keys = CrashKeys { key: Digest([1; 32]), driver: Digest([2; 32]) };
-        deadline.observe(&Event::Compiled(Duration::from_secs(60 * compile_minutes)));
-        deadline.observe(&Event::Step(step, keys));
+        let compile_time = Duration::from_secs(60 * compile_minutes);
+        let mut deadline = Deadline::new(limit, Allowance { compile_time, budget: None });
+        deadline.begin_step(step);
         let cpu_time = |now: Duration| now.min(Duration::from_secs(60 * busy));
         let mut times = (1..).map(|ticks| TICK * ticks);
         times.find(|&now| deadline.tick(|| cpu_time(now)).is_some()).unwrap().as_secs() / 60

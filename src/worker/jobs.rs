@@ -1,5 +1,6 @@
 //! What a worker is asked to do, and what it says back. Plain data.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,9 +12,6 @@ use crate::query::Differences;
 use crate::reason::SentReason;
 use crate::spec::ProgramSpec;
 
-/// How long a refresh waits for a program's launches, unless the application ends or flushes first.
-const TIME_FOR_LAUNCHES: Duration = Duration::from_secs(60);
-
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Job {
     /// The cache's settings, with the request's mode and time limit.
@@ -21,8 +19,20 @@ pub(crate) struct Job {
     /// The platform's name, which spares the worker from waking other drivers.
     pub platform: String,
     pub devices: Vec<DeviceId>,
+    /// The application's working directory, if it has a path that leads there.
+    pub directory: Option<OsString>,
     pub stack_size: usize,
+    pub allowance: Allowance,
     pub task: Task,
+}
+
+/// What a job's time limit depends on, besides the setting.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Allowance {
+    /// How long the program took to compile, if it has been compiled.
+    pub compile_time: Duration,
+    /// How long each step of a save may take before it is given up.
+    pub budget: Option<Duration>,
 }
 
 /// How a worker finds the application's device.
@@ -34,61 +44,68 @@ pub(crate) struct DeviceId {
     pub identity: Option<Digest>,
 }
 
+/// A task is one fixed run of driver calls. What follows from it is for the application to decide.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Task {
     Compile(Box<CompileJob>),
+    /// Take the binary of the last compile, and prove it.
+    Save(CrashKeys),
     /// Load one entry per device, and create every kernel.
     Try {
-        entries: Vec<(CrashKeys, Vec<u8>)>,
+        entries: Vec<SentEntry>,
         is_object: bool,
+    },
+    /// Make NVIDIA's machine code of an entry and prove it, after a test of the driver if that is due.
+    MachineCode {
+        from: SentEntry,
+        keys: CrashKeys,
+        tests_driver: bool,
+    },
+    /// Make PoCL's complete binary of an entry.
+    Complete {
+        from: SentEntry,
+        keys: CrashKeys,
     },
 }
 
-/// Compile for one device, and perhaps save the binary.
+/// Compile for one device.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CompileJob {
     pub spec: ProgramSpec,
     /// The state of the inputs when the application made the key.
     pub stamp: Digest,
-    pub saving: Saving,
+    /// Whether a [`Task::Save`] follows.
+    pub saves: bool,
     pub cache_buster: Option<u64>,
     /// Whether a link may use the cached objects of its parts.
     pub uses_objects: bool,
-    /// Whether to save NVIDIA's machine code too.
-    pub makes_native_code: bool,
 }
 
-/// A save in the background compiles again, which the driver's own cache makes quick. The time
-/// that the first compile took comes along, to be stored.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Saving {
-    No,
-    /// While the application waits.
-    Now,
-    /// In the background, unless another process has saved it by then.
-    IfMissing(Duration),
-    /// In the background, after any save that is under way.
-    Replace(Duration),
-    /// In the background, once the program has been launched, to add PoCL's code for those launches
-    /// to an entry that exists.
-    Refresh,
+/// An entry on its way to or from a worker.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SentEntry {
+    pub keys: CrashKeys,
+    pub bytes: Vec<u8>,
 }
 
-/// A worker does only one kind of job, so that none waits behind a less urgent one.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
-    /// The application waits for it.
-    Foreground,
-    Saver,
-    Refresher,
+/// A compile that has succeeded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Compilation {
+    pub time: Duration,
+    pub kernels: usize,
+    /// Why the key may not stand for what was compiled.
+    pub doubt: Option<SentReason>,
 }
 
-/// Whether other saves may queue up behind one.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Sharing {
-    Shared,
-    /// For a save that may crash after the application has gone, and take the queue with it.
-    Alone,
+/// Why there is no binary.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum SaveError {
+    /// The driver refused this step, or gave a reply that makes no sense.
+    Refused(Step, String),
+    /// A quick save has met a format from which it cannot remove its stand-ins.
+    UnknownFormat,
+    /// The driver's machine code has failed its test.
+    FailedTest,
 }
 
 /// How far a job has come.
@@ -99,12 +116,10 @@ pub(crate) enum Event {
     /// The job has begun, with the search for its devices.
     Begun,
     Step(Step, CrashKeys),
-    /// The compile has succeeded, in this time, and the save comes next.
-    Compiled(Duration),
-    /// The driver has handed over the binary, so the slow part of saving is over.
-    Extracted,
     /// The step has passed this time limit, and the worker ends itself.
     TimedOut(Duration),
+    /// The step has passed the budget of a save, and the worker ends itself.
+    OverBudget,
     Done(Reply),
     /// Something in the worker has called `exit`. Only Windows needs to say so.
     Exiting,
@@ -112,10 +127,9 @@ pub(crate) enum Event {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// It compiled, in this time, and saving was no part of this job.
-    Compiled(Duration),
-    Saved,
-    NotSaved(SentReason),
+    Compiled(Compilation),
+    /// An entry, with the outcome of its proof if it has had one.
+    Made(Result<(SentEntry, Option<Differences>), SaveError>),
     DoesNotCompile {
         code: i32,
         options: String,
@@ -127,36 +141,4 @@ pub(crate) enum Reply {
     Failed,
     /// The worker cannot do the job. The text completes "the worker ...".
     Unable(String),
-}
-
-impl Job {
-    pub fn role(&self) -> Role {
-        match &self.task {
-            Task::Compile(job) => job.saving.role(),
-            Task::Try { .. } => Role::Foreground,
-        }
-    }
-
-    /// How long the worker waits before it begins.
-    pub fn delay(&self) -> Duration {
-        if self.role() == Role::Refresher { TIME_FOR_LAUNCHES } else { Duration::ZERO }
-    }
-
-    pub fn makes_native_code(&self) -> bool {
-        matches!(&self.task, Task::Compile(job) if job.makes_native_code)
-    }
-}
-
-impl Saving {
-    pub fn role(self) -> Role {
-        match self {
-            Self::No | Self::Now => Role::Foreground,
-            Self::IfMissing(_) | Self::Replace(_) => Role::Saver,
-            Self::Refresh => Role::Refresher,
-        }
-    }
-
-    pub fn first_compile_time(self) -> Option<Duration> {
-        if let Self::IfMissing(time) | Self::Replace(time) = self { Some(time) } else { None }
-    }
 }

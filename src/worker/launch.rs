@@ -4,7 +4,8 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::jobs::{Job, Role};
+use crate::digest::Digest;
+use crate::key::Identity;
 use crate::os::{self, Invocation};
 
 /// All that a worker inherits. Drivers read their settings once, so a worker serves only jobs
@@ -13,23 +14,28 @@ use crate::os::{self, Invocation};
 pub(crate) struct Launch {
     pub(super) invocation: Invocation,
     pub(super) environment: Vec<(OsString, OsString)>,
-    directory: Option<u128>,
-    pub(super) role: Role,
-    may_outlive: bool,
-    /// Whether it needs an empty folder of its own for NVIDIA's cache.
-    pub(super) has_scratch: bool,
+    /// Of the driver's files, some of which it looks for in the working directory.
+    driver_files: Digest,
+    /// The working directory's identity, if it has no path with which a job could name it.
+    nameless_directory: Option<u128>,
+    /// Whether the driver gets an empty cache that no other process uses.
+    pub(super) has_private_cache: bool,
+}
+
+/// The working directory, if a worker can get there by its path.
+pub(crate) fn working_directory() -> Option<PathBuf> {
+    env::current_dir().ok().filter(|path| path.join(".").metadata().is_ok())
 }
 
 impl Launch {
-    /// `driver` and `layers` are the libraries that the worker must load, as we have.
+    /// The worker loads the driver and the layers that `identity` has.
     pub fn here_and_now(
         invocation: Invocation,
-        driver: Option<&Path>,
-        layers: &[PathBuf],
-        job: &Job,
+        identity: &Identity,
+        has_private_cache: bool,
     ) -> Self {
-        let here = Path::new(".");
-        let directory = here.metadata().ok().map(|metadata| os::file_id(here, &metadata));
+        let (driver, layers, here) = (identity.driver_library(), identity.layers(), Path::new("."));
+        let nameless = working_directory().is_none().then(|| here.metadata().ok()).flatten();
         let mut environment: Vec<_> = env::vars_os().collect();
         // Some loaders, NVIDIA's among them, cut these lists short in our environment.
         for (name, list) in &mut environment {
@@ -47,16 +53,17 @@ impl Launch {
         Self {
             invocation,
             environment,
-            directory,
-            role: job.role(),
-            may_outlive: job.settings.worker_may_outlive,
-            has_scratch: job.makes_native_code(),
+            driver_files: identity.files_digest(),
+            nameless_directory: nameless.map(|metadata| os::file_id(here, &metadata)),
+            has_private_cache,
         }
     }
 
-    /// The variables that make NVIDIA's driver keep all that it compiles in `scratch`.
-    pub fn scratch_variables(scratch: &Path) -> [(OsString, OsString); 3] {
+    /// The variables that make PoCL and NVIDIA's driver keep all that they compile in `scratch`.
+    pub(super) fn private_cache_variables(scratch: &Path) -> [(OsString, OsString); 5] {
         [
+            ("POCL_CACHE_DIR".into(), scratch.into()),
+            ("POCL_KERNEL_CACHE".into(), "1".into()),
             ("CUDA_CACHE_PATH".into(), scratch.into()),
             ("CUDA_CACHE_DISABLE".into(), "0".into()),
             ("CUDA_CACHE_MAXSIZE".into(), (1 << 30).to_string().into()),

@@ -1,7 +1,7 @@
 //! A worker's process and its pipes.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
@@ -11,69 +11,80 @@ use std::{env, thread};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use super::jobs::{Event, Role};
+use super::jobs::Event;
 use super::launch::Launch;
 use super::protocol::{self, Setup};
 use super::supervisor::Input;
-use crate::os::{self, Child, Ending};
+use crate::os::{self, Child, Ending, Output, OwnFile};
 use crate::store::scratch_in;
 use crate::sync::{lock, poll};
 
 /// How long to wait for a write to a worker, and for a worker to end.
 const GRACE: Duration = Duration::from_secs(5);
-const LAST_WORDS: u64 = 2000;
-/// Under a lower `ulimit -f`, a driver that prints much could be killed for it.
-const ROOM_FOR_OUTPUT: u64 = 16 << 20;
+/// How long to wait for what is sure to happen at once, unless another process holds it up.
+const MOMENT: Duration = Duration::from_millis(200);
+const LAST_WORDS: usize = 2000;
 
-/// Dropping it closes the worker's input, at which the worker leaves.
+/// Dropping it ends the worker.
 pub(super) struct Process {
-    pub inbox: Inbox,
-    child: Arc<Mutex<Child>>,
+    input: Arc<OwnFile>,
+    state: Arc<Mutex<State>>,
     heard: Receiver<Input>,
     dead_since: Option<Instant>,
-    /// A file and not a pipe, so that a worker which outlives us can go on writing.
-    output: Option<File>,
     _scratch: Option<TempDir>,
 }
 
-/// The worker's input.
-#[derive(Clone)]
-pub(super) struct Inbox(Arc<Mutex<File>>);
+/// What the threads that listen to the worker share with its owner.
+struct State {
+    child: Child,
+    output: Output,
+    /// Once it is known, the process's id may be another's.
+    status: Option<ExitStatus>,
+}
 
 impl Process {
-    pub fn spawn(launch: &Launch) -> io::Result<Self> {
-        let output = tempfile::tempfile().ok().filter(|_| os::file_size_limit() >= ROOM_FOR_OUTPUT);
-        let errors = output.as_ref().map(File::try_clone).transpose()?;
-        // Without the folder, the worker can still do all but keep machine code.
-        let scratch = launch.has_scratch.then(|| scratch_in(&env::temp_dir(), None).ok()).flatten();
+    /// `spare_folder` is where the private driver cache goes if the temporary folder cannot take it.
+    pub fn spawn(launch: &Launch, spare_folder: Option<&Path>) -> io::Result<Self> {
+        // Without a folder, the worker can still do all but save quickly and keep machine code.
+        let temporary = env::temp_dir();
+        let parents = [Some(&*temporary), spare_folder].into_iter().flatten();
+        let mut parents = parents.filter(|_| launch.has_private_cache);
+        let scratch = parents.find_map(|parent| scratch_in(parent, None).ok());
         let mut environment = launch.environment.clone();
-        environment.extend(scratch.iter().flat_map(|dir| Launch::scratch_variables(dir.path())));
+        if let Some(scratch) = &scratch {
+            environment.extend(Launch::private_cache_variables(scratch.path()));
+        }
 
         // Listed before and after, because other threads open and close files meanwhile.
         let mut inherited = os::inheritable_files();
-        let (child, input, replies) =
-            os::spawn_worker(&launch.invocation, protocol::ARGUMENT, &environment, errors)?;
+        let (child, pipes) =
+            os::spawn_worker(&launch.invocation, protocol::ARGUMENT, &environment)?;
         inherited.extend(os::inheritable_files());
+        let setup = Setup { inherited, scratch: scratch.as_ref().map(|dir| dir.path().into()) };
 
-        // Our threads outlast the caches, and must not have their code unloaded under them.
-        if !os::is_part_of_executable() {
-            os::keep_loaded(Self::spawn as *const _);
-        }
-        let child = Arc::new(Mutex::new(child));
+        let [input, replies, errors] = pipes.map(OwnFile::new);
+        let state = Arc::new(Mutex::new(State { child, output: Output::default(), status: None }));
         let (sender, heard) = mpsc::channel();
-        let listener = Arc::clone(&child);
-        let listening = thread::Builder::new()
-            .name("opencl-cache-worker".to_owned())
-            .spawn(move || listen(replies, &listener, &sender));
-        listening.inspect_err(|_| _ = end(&child, Duration::ZERO))?;
+        let [for_replies, for_errors] = [(); 2].map(|()| Arc::clone(&state));
+        let process =
+            Self { input: input.into(), state, heard, dead_since: None, _scratch: scratch };
+        let thread = || thread::Builder::new().name("opencl-cache-worker".to_owned());
+        thread().spawn(move || keep_last_words(errors, &for_errors))?;
+        thread().spawn(move || listen(replies, &for_replies, &sender))?;
+        process.send(&setup);
+        Ok(process)
+    }
 
-        let inbox = Inbox(Arc::new(Mutex::new(input)));
-        inbox.send(&Setup {
-            inherited,
-            scratch: scratch.as_ref().map(|dir| dir.path().into()),
-            is_background: launch.role != Role::Foreground,
+    /// A message that does not arrive shows as the worker's death or silence.
+    pub fn send(&self, message: &impl Serialize) {
+        let (input, bytes) = (Arc::clone(&self.input), protocol::encode(message));
+        let (sender, written) = mpsc::channel();
+        // On a thread, because writing to a stopped worker blocks.
+        let _ = thread::Builder::new().spawn(move || {
+            os::block_broken_pipe();
+            sender.send((&*input).write_all(&bytes))
         });
-        Ok(Self { inbox, child, heard, dead_since: None, output, _scratch: scratch })
+        let _ = written.recv_timeout(GRACE);
     }
 
     /// What happens next, within `wait`.
@@ -91,63 +102,81 @@ impl Process {
     /// The pipe does not close with the worker if a process that the application started at the
     /// same moment has inherited it.
     fn unheard_exit(&mut self) -> Option<Input> {
-        let status = lock(&self.child).try_wait().ok()??;
+        let status = lock(&self.state).status()?;
         let is_overdue = self.dead_since.get_or_insert_with(Instant::now).elapsed() > GRACE;
         is_overdue.then(|| Input::Exit(Some((os::ending(status, true), status.to_string()))))
     }
 
-    pub fn is_alive(&self) -> bool {
-        matches!(lock(&self.child).try_wait(), Ok(None))
+    pub fn is_usable(&self) -> bool {
+        self.input.get().is_ok() && lock(&self.state).status().is_none()
     }
 
+    /// Does not wait for the worker to be gone, as dropping it does.
     pub fn kill(&self) {
-        end(&self.child, Duration::ZERO);
+        lock(&self.state).kill();
     }
 
-    pub fn clear_output(&mut self) {
-        if let Some(output) = &mut self.output {
-            let _ = output.set_len(0).and_then(|()| output.rewind());
+    pub fn clear_output(&self) {
+        let state = &mut *lock(&self.state);
+        if state.status().is_none() {
+            state.output.tail.clear();
         }
     }
 
     /// The end of what the worker has printed, if anything.
-    pub fn last_words(&mut self) -> Option<String> {
-        let output = self.output.as_mut()?;
-        let start = output.metadata().ok()?.len().saturating_sub(LAST_WORDS);
-        output.seek(SeekFrom::Start(start)).ok()?;
-        let mut bytes = Vec::new();
-        output.take(LAST_WORDS).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).trim().replace("\r\n", "\n"))
-            .filter(|words| !words.is_empty())
+    pub fn last_words(&self) -> Option<String> {
+        let state = lock(&self.state);
+        let words = String::from_utf8_lossy(os::split_report(&state.output.tail).0);
+        Some(words.trim().replace("\r\n", "\n")).filter(|words| !words.is_empty())
     }
 
-    fn was_short_of_room(&mut self) -> bool {
+    fn was_short_of_room(&self) -> bool {
         let signs = ["out of memory", "bad_alloc", "No space left"];
         self.last_words().is_some_and(|words| signs.iter().any(|sign| words.contains(sign)))
     }
 }
 
-impl Inbox {
-    /// A message that does not arrive shows as the worker's death or silence.
-    pub fn send(&self, message: &impl Serialize) {
-        let (input, bytes) = (Arc::clone(&self.0), protocol::encode(message));
-        let (sender, written) = mpsc::channel();
-        // On a thread, because writing to a stopped worker blocks.
-        let _ = thread::Builder::new().spawn(move || {
-            os::block_broken_pipe();
-            sender.send(lock(&input).write_all(&bytes))
-        });
-        let _ = written.recv_timeout(GRACE);
+impl Drop for Process {
+    fn drop(&mut self) {
+        end(&self.state, Duration::ZERO);
+    }
+}
+
+impl State {
+    fn kill(&mut self) {
+        if self.status().is_none() {
+            self.child.kill();
+        }
+    }
+
+    fn status(&mut self) -> Option<ExitStatus> {
+        self.status = self.status.or_else(|| self.child.status(&self.output));
+        self.status
+    }
+}
+
+fn keep_last_words(mut errors: OwnFile, state: &Mutex<State>) {
+    let mut buffer = [0; 4096];
+    loop {
+        let length = match errors.read(&mut buffer) {
+            Ok(length @ 1..) => length,
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            _ => return lock(state).output.is_closed = true,
+        };
+        let tail = &mut lock(state).output.tail;
+        tail.extend_from_slice(&buffer[..length]);
+        tail.drain(..tail.len().saturating_sub(LAST_WORDS));
     }
 }
 
 /// Passes on what the worker says, and reaps it even if nobody listens any more.
-fn listen(replies: File, child: &Mutex<Child>, sender: &Sender<Input>) {
+fn listen(replies: OwnFile, state: &Mutex<State>, sender: &Sender<Input>) {
     let mut replies = BufReader::new(replies);
     let greeting = protocol::read_greeting(&mut replies);
     // An executable that is no worker says no farewell.
     let mut has_called_exit = greeting.is_none();
     if let Some(greeting) = greeting {
+        poll(MOMENT, || lock(state).child.note_greeting().then_some(()));
         let _ = sender.send(Input::Greeting(greeting));
         while let Ok(event) = protocol::read(&mut replies) {
             has_called_exit |= matches!(event, Event::Exiting);
@@ -155,17 +184,17 @@ fn listen(replies: File, child: &Mutex<Child>, sender: &Sender<Input>) {
         }
     }
     let exit =
-        end(child, GRACE).map(|status| (os::ending(status, has_called_exit), status.to_string()));
+        end(state, GRACE).map(|status| (os::ending(status, has_called_exit), status.to_string()));
     let _ = sender.send(Input::Exit(exit));
 }
 
 /// The worker's own exit status, if it ends within `patience`. Otherwise it is killed.
-fn end(child: &Mutex<Child>, patience: Duration) -> Option<ExitStatus> {
-    let ended = || lock(child).try_wait().transpose();
-    let status = poll(patience, ended);
-    if status.is_none() {
-        let _ = lock(child).kill();
-        poll(GRACE, ended);
-    }
-    status?.ok()
+fn end(state: &Mutex<State>, patience: Duration) -> Option<ExitStatus> {
+    let status = poll(patience, || lock(state).status());
+    lock(state).kill();
+    poll(MOMENT, || {
+        let state = &mut *lock(state);
+        (state.output.is_closed && state.child.reap()).then_some(())
+    });
+    status
 }

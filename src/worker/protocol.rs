@@ -1,5 +1,5 @@
 //! The bytes between application and worker. The worker sends a greeting and then events. The
-//! application sends one [`Setup`] and then each [`Message`]. Each message has its length in front.
+//! application sends one [`Setup`] and then each job. Each message has its length in front.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, Read, Write};
@@ -23,15 +23,6 @@ pub(super) struct Setup {
     pub inherited: Vec<OpenFile>,
     /// A folder that the worker removes when it ends.
     pub scratch: Option<OsString>,
-    /// Whether the application waits for none of this worker's jobs.
-    pub is_background: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Message<Job> {
-    Job(Job),
-    /// Begin the jobs that are waiting for their time.
-    Hurry,
 }
 
 fn versions() -> String {
@@ -78,7 +69,7 @@ mod tests {
     use crate::config::Settings;
     use crate::crash::{CrashKeys, Step};
     use crate::digest::Digest;
-    use crate::worker::{CompileJob, DeviceId, Event, Job, Reply, Saving, Task};
+    use crate::worker::jobs::*;
     use crate::{Reason, ReasonKind, Request};
 
     /// An application and its worker may come from different releases. If this fails, raise
@@ -88,49 +79,40 @@ mod tests {
         let mut bytes = Vec::new();
         greet(&mut bytes, 300).unwrap();
         assert_eq!(bytes, b"\nopencl-cache worker 5.1 300\n");
-        bytes.extend(encode(&Setup {
-            inherited: vec![(3, 4)],
-            scratch: None,
-            is_background: true,
-        }));
-        bytes.extend(encode(&Message::<Job>::Hurry));
+        bytes.extend(encode(&Setup { inherited: vec![(3, 4)], scratch: None }));
 
         let keys = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
         let time = Duration::from_millis(1500);
-        let compile = |saving| {
-            let parts =
-                [Request::source("a").header("h", "b"), Request::il([1]).specialize(2, [3])];
-            let spec = Request::link(parts).options("-w").name("n").into_spec().unwrap();
-            let (stamp, cache_buster) = (keys.key, Some(5));
-            let (uses_objects, makes_native_code) = (true, false);
-            let job =
-                CompileJob { spec, stamp, saving, cache_buster, uses_objects, makes_native_code };
-            Task::Compile(job.into())
-        };
-        let savings = [
-            Saving::No,
-            Saving::Now,
-            Saving::IfMissing(time),
-            Saving::Replace(time),
-            Saving::Refresh,
-        ];
-        let trial = Task::Try { entries: vec![(keys, vec![1])], is_object: false };
-        for task in savings.map(compile).into_iter().chain([trial]) {
-            let devices = vec![DeviceId { position: Some(1), identity: Some(keys.driver) }];
-            let (settings, platform) = (Settings::default(), "p".to_owned());
-            bytes.extend(encode(&Message::Job(Job {
-                settings,
-                platform,
-                devices,
+        let parts = [Request::source("a").header("h", "b"), Request::il([1]).specialize(2, [3])];
+        let spec = Request::link(parts).options("-w").name("n").into_spec().unwrap();
+        let (stamp, cache_buster) = (keys.key, Some(5));
+        let compile = CompileJob { spec, stamp, saves: true, cache_buster, uses_objects: false };
+        let entry = || SentEntry { keys, bytes: vec![1] };
+        for task in [
+            Task::Compile(compile.into()),
+            Task::Save(keys),
+            Task::Try { entries: vec![entry()], is_object: false },
+            Task::MachineCode { from: entry(), keys, tests_driver: true },
+            Task::Complete { from: entry(), keys },
+        ] {
+            bytes.extend(encode(&Job {
+                settings: Settings::default(),
+                platform: "p".to_owned(),
+                devices: vec![DeviceId { position: Some(1), identity: Some(keys.driver) }],
+                directory: None,
                 stack_size: 6,
+                allowance: Allowance { compile_time: time, budget: Some(2 * time) },
                 task,
-            })));
+            }));
         }
 
+        let doubt = Some(Reason::new(ReasonKind::Uncacheable, "changed").into());
         let replies = [
-            Reply::Compiled(time),
-            Reply::Saved,
-            Reply::NotSaved(Reason::new(ReasonKind::Storage, "full").into()),
+            Reply::Compiled(Compilation { time, kernels: 2, doubt }),
+            Reply::Made(Ok((entry(), Some(Default::default())))),
+            Reply::Made(Err(SaveError::Refused(Step::Save, "no".to_owned()))),
+            Reply::Made(Err(SaveError::UnknownFormat)),
+            Reply::Made(Err(SaveError::FailedTest)),
             Reply::DoesNotCompile { code: -11, options: "-w".to_owned(), log: "oops".to_owned() },
             Reply::Tried(Ok(Default::default())),
             Reply::Failed,
@@ -140,14 +122,13 @@ mod tests {
             Event::Heartbeat,
             Event::Begun,
             Event::Step(Step::Save, keys),
-            Event::Compiled(time),
-            Event::Extracted,
             Event::TimedOut(time),
+            Event::OverBudget,
             Event::Exiting,
         ];
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "0127ed14734e6139");
+        assert_eq!(Digest::of(bytes).short(), "76a9da9919051caa");
     }
 }

@@ -4,16 +4,14 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, thread};
 
 use super::deadline::{Deadline, TICK, TimeLimit};
-use super::jobs::{Event, Job, Reply, Role};
-use super::protocol::{self, Message, Setup};
-use super::queue::Queue;
+use super::jobs::{Event, Job, Reply, Task};
+use super::protocol::{self, Setup};
 use super::stack::with_stack;
 use crate::crash::process_id;
 use crate::os;
@@ -28,8 +26,6 @@ struct Server {
     scratch: Option<PathBuf>,
     /// `None` between jobs.
     deadline: Mutex<Option<Deadline>>,
-    /// Whether the latest job is past its compile.
-    has_compiled: AtomicBool,
 }
 
 /// True before `init` is reached as well, so that a worker never starts one of its own.
@@ -44,7 +40,7 @@ pub(crate) fn is_worker() -> bool {
     SERVER.get().is_some()
 }
 
-/// The folder that the application made for this worker.
+/// The folder that holds this worker's private driver cache, if it has one.
 pub(crate) fn scratch() -> Option<&'static Path> {
     SERVER.get()?.scratch.as_deref()
 }
@@ -52,11 +48,8 @@ pub(crate) fn scratch() -> Option<&'static Path> {
 /// Tells the application how far the job has come. Outside a worker it does nothing.
 pub(crate) fn announce(event: Event) {
     let Some(server) = SERVER.get() else { return };
-    if let Some(deadline) = &mut *lock(&server.deadline) {
-        deadline.observe(&event);
-    }
-    if matches!(event, Event::Compiled(_)) {
-        server.has_compiled.store(true, Ordering::SeqCst);
+    if let (Some(deadline), Event::Step(step, _)) = (&mut *lock(&server.deadline), &event) {
+        deadline.begin_step(*step);
     }
     // An application that has gone is noticed by `read_jobs`.
     let _ = lock(&server.replies).write_all(&protocol::encode(&event));
@@ -71,66 +64,64 @@ fn announce_exit() {
 
 /// Does jobs until the application goes or none comes for a while.
 pub(crate) fn serve(work: impl Fn(&Job) -> Reply + Sync) -> ! {
-    let Ok((server, messages)) = connect() else { leave() };
-    let mut queue = Queue::new(messages);
-    while let Some(job) = queue.next(IDLE_LIMIT) {
-        *lock(&server.deadline) = Some(Deadline::new(TimeLimit::new(job.settings.timeout)));
+    let Ok((server, jobs)) = connect() else { leave() };
+    let mut patience = IDLE_LIMIT;
+    while let Ok(job) = jobs.recv_timeout(patience) {
+        let limit = TimeLimit::new(job.settings.timeout);
+        *lock(&server.deadline) = Some(Deadline::new(limit, job.allowance));
         announce(Event::Begun);
         let reply = with_stack(job.stack_size, || os::watch_for_exit(announce_exit, || work(&job)));
         *lock(&server.deadline) = None;
-        queue.end_job();
+        // An application that is suspended now still wants its save afterwards.
+        patience = match (&job.task, &reply) {
+            (Task::Compile(task), Reply::Compiled(_)) if task.saves => Duration::MAX,
+            _ => IDLE_LIMIT,
+        };
         announce(Event::Done(reply));
     }
     leave()
 }
 
-fn connect() -> io::Result<(&'static Server, Receiver<Message<Job>>)> {
+fn connect() -> io::Result<(&'static Server, Receiver<Job>)> {
+    os::reset_signals();
+    os::leave_parent()?;
     let (requests, replies) = os::take_streams()?;
     protocol::greet(&replies, process_id())?;
     let mut requests = BufReader::new(requests);
-    let Setup { inherited, scratch, is_background } = protocol::read(&mut requests)?;
+    let Setup { inherited, scratch } = protocol::read(&mut requests)?;
     let server = SERVER.get_or_init(|| Server {
         replies: Mutex::new(replies),
         scratch: scratch.map(Into::into),
         deadline: Mutex::new(None),
-        has_compiled: AtomicBool::new(false),
     });
-    os::detach_worker(is_background);
     os::release_files(&inherited)?;
 
-    let (sender, messages) = mpsc::channel();
-    thread::Builder::new().spawn(move || read_messages(server, requests, &sender))?;
+    let (sender, jobs) = mpsc::channel();
+    thread::Builder::new().spawn(move || read_jobs(requests, &sender))?;
     thread::Builder::new().spawn(move || keep_time(server))?;
-    Ok((server, messages))
+    Ok((server, jobs))
 }
 
-/// Passes messages on until the application goes. Then the worker leaves, unless it has saves to
-/// finish.
-fn read_messages(server: &Server, mut requests: impl Read, messages: &Sender<Message<Job>>) {
-    let (mut may_outlive, mut is_background) = (false, false);
-    while let Ok(message) = protocol::read::<Message<Job>>(&mut requests) {
-        if let Message::Job(job) = &message {
-            may_outlive = job.settings.worker_may_outlive;
-            is_background = job.role() != Role::Foreground;
-            server.has_compiled.store(false, Ordering::SeqCst);
-        }
-        let _ = messages.send(message);
+/// Passes jobs on until the application goes. Then the worker leaves, whatever it is doing.
+fn read_jobs(mut requests: impl Read, jobs: &Sender<Job>) {
+    while let Ok(job) = protocol::read(&mut requests) {
+        let _ = jobs.send(job);
     }
-    let is_saving = is_background || server.has_compiled.load(Ordering::SeqCst);
-    if !(may_outlive && is_saving) {
-        leave();
-    }
+    leave()
 }
 
-/// The worker keeps its own time limit, because the application may be gone.
+/// The worker keeps its own time, because only it can see whether it is using the processor.
 fn keep_time(server: &Server) {
     loop {
         thread::sleep(TICK);
-        let passed =
-            lock(&server.deadline).as_mut().and_then(|deadline| deadline.tick(os::cpu_time));
-        announce(passed.map_or(Event::Heartbeat, Event::TimedOut));
-        if passed.is_some() {
-            leave();
+        let tick = lock(&server.deadline).as_mut().map(|deadline| deadline.tick(os::cpu_time));
+        match tick {
+            None => {}
+            Some(None) => announce(Event::Heartbeat),
+            Some(Some(last)) => {
+                announce(last);
+                leave();
+            }
         }
     }
 }

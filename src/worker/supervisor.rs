@@ -10,8 +10,6 @@ use crate::os::Ending;
 /// The bounds on how long a worker may take to greet, or go without a heartbeat.
 const MIN_SILENCE: Duration = Duration::from_secs(10);
 const MAX_SILENCE: Duration = Duration::from_secs(60);
-/// Once a worker has the binary, proving it is quicker than a source build, unless the load hangs.
-const PATIENCE_FOR_PROOF: Duration = Duration::from_secs(5);
 
 /// The step that a worker is in, and whom a failure of it counts against.
 type CurrentStep = Option<(Step, CrashKeys)>;
@@ -28,12 +26,7 @@ pub(crate) struct Supervisor {
 enum State {
     Starting,
     Idle,
-    /// It finds its device, compiles or tries a binary, and the application waits.
     Working(CurrentStep),
-    /// It has compiled. The application waits this much longer for the binary.
-    Saving(CurrentStep, Duration),
-    /// It goes on saving, and the application no longer waits.
-    LeftToFinish(CurrentStep),
     Dead,
 }
 
@@ -51,13 +44,11 @@ pub(crate) enum Input {
 pub(crate) enum News {
     /// It has greeted, and takes jobs.
     Ready,
-    /// It has compiled, in this time, and now saves.
-    Compiled(Duration),
-    /// Its save is under way or queued, and nobody waits for it.
-    LeftToFinish,
     /// The job is over. A worker that could not be started for now counts as [`Reply::Unable`].
     Replied(Reply),
     Died(Death),
+    /// Its save has passed the budget, and it has ended itself.
+    OverBudget,
     /// The executable is of no use as a worker. The text completes "the worker ...".
     Unavailable(String),
 }
@@ -84,21 +75,9 @@ impl Supervisor {
         Self { state: State::Starting, process: 0, silence: Duration::ZERO, max_silence }
     }
 
-    /// Says how long the application will wait for the binary of a worker that has compiled.
-    pub fn set_patience(&mut self, patience: Duration) {
-        if let State::Saving(_, remaining) = &mut self.state {
-            *remaining = patience;
-        }
-    }
-
-    /// How long to wait for input before calling [`advance`](Self::advance) with none.
-    pub fn next_wait(&self) -> Duration {
-        if let State::Saving(_, patience) = self.state { patience.min(TICK) } else { TICK }
-    }
-
     /// Takes what has happened after a wait of `waited`.
     pub fn advance(&mut self, waited: Duration, input: Input) -> Option<News> {
-        use State::{Dead, Idle, LeftToFinish, Saving, Starting, Working};
+        use State::{Dead, Idle, Starting, Working};
 
         // A wait of more than a tick means that the application was suspended.
         let waited = waited.min(TICK);
@@ -117,27 +96,12 @@ impl Supervisor {
                 let detail = format!("did not finish within the time limit of {limit:?}");
                 (Dead, Some(self.died(Some(Evidence::Timeout(limit)), detail)))
             }
+            (_, Input::Event(Event::OverBudget)) => (Dead, Some(News::OverBudget)),
             (_, Input::Event(Event::Done(reply))) => (Idle, Some(News::Replied(reply))),
 
             (Idle, Input::Event(Event::Begun)) => (Working(None), None),
             (Working(_), Input::Event(Event::Step(step, keys))) => {
                 (Working(Some((step, keys))), None)
-            }
-            (Working(_), Input::Event(Event::Compiled(time))) => {
-                (Saving(None, Duration::MAX), Some(News::Compiled(time)))
-            }
-            (Saving(_, patience), Input::Event(Event::Step(step, keys))) => {
-                (Saving(Some((step, keys)), patience), None)
-            }
-            (Saving(step, patience), Input::Event(Event::Extracted)) => {
-                (Saving(step, patience.max(PATIENCE_FOR_PROOF)), None)
-            }
-            (Saving(step, patience), _) if waited >= patience => {
-                (LeftToFinish(step), Some(News::LeftToFinish))
-            }
-            (Saving(step, patience), _) => (Saving(step, patience - waited), None),
-            (LeftToFinish(_), Input::Event(Event::Step(step, keys))) => {
-                (LeftToFinish(Some((step, keys))), None)
             }
             (state, _) => (state, None),
         };
@@ -178,7 +142,7 @@ impl Supervisor {
 
     fn died(&self, evidence: Option<Evidence>, detail: String) -> News {
         let step = match self.state {
-            State::Working(step) | State::Saving(step, _) | State::LeftToFinish(step) => step,
+            State::Working(step) => step,
             State::Starting | State::Idle | State::Dead => None,
         };
         News::Died(Death { step, evidence, process: self.process, detail })

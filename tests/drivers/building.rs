@@ -88,7 +88,8 @@ fn a_damaged_entry_never_reaches_the_driver_and_is_replaced() {
 
         let report = sandbox.app("k.cl");
         assert_built(&report, "source", 42);
-        assert_eq!((&report["kind"], sandbox.calls().count("create")), (&json!("damaged"), 0));
+        assert_eq!(report["kind"], "damaged");
+        assert!(!sandbox.calls().has_loaded_stored_binary());
         assert_built(&sandbox.app("k.cl"), "disk", 42);
     }
 }

@@ -19,12 +19,7 @@ fn many_cold_processes_or_threads_cause_one_save() {
                     (sandbox.calls(), format!("{driver:?} {worker} {processes}x{threads}"));
                 assert_eq!(reports.len(), crowd, "{case}");
                 reports.iter().for_each(|report| assert_computes(report, 42));
-                if driver == Driver::Pocl && !worker.is_empty() {
-                    // Those who wait build from the driver's own cache, and a refresh may follow.
-                    assert!((1..=2).contains(&calls.count("binaries")), "{case}");
-                } else {
-                    assert_eq!((calls.count("compile"), calls.count("binaries")), (1, 1), "{case}");
-                }
+                assert_eq!((calls.count("compile"), calls.count("binaries")), (1, 1), "{case}");
             }
         }
     }

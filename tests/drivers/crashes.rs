@@ -200,7 +200,7 @@ fn three_keys_in_three_processes_give_a_verdict_on_the_driver() {
 #[test]
 fn a_poisoned_driver_cache_is_got_around() {
     for worker in ["--worker", ""] {
-        let sandbox = Sandbox::new();
+        let mut sandbox = Sandbox::new();
         sandbox.app("k.cl");
         sandbox.empty_cache();
         // What PoCL is left with after it has unpacked a half-zeroed binary.
@@ -214,6 +214,14 @@ fn a_poisoned_driver_cache_is_got_around() {
         }
         if worker.is_empty() {
             assert!(sandbox.run("k.cl").died());
+        } else {
+            // A worker uses the driver's own cache only for what is not stored.
+            assert_built(
+                &sandbox.set("OPENCL_CACHE_MODE", "read-only").app("k.cl --worker"),
+                "source",
+                42,
+            );
+            sandbox.unset("OPENCL_CACHE_MODE");
         }
         assert_built(&sandbox.app(&format!("k.cl {worker}")), "source", 42);
         assert!(sandbox.calls().details("compile").last().unwrap().contains("OPENCL_CACHE_RETRY"));
@@ -286,7 +294,7 @@ fn a_crash_convicts_no_compile_on_another_thread() {
     wait_until("both compiles", || sandbox.peek_calls().count("compile") == 2);
     drop(app);
 
-    assert!(sandbox.unset("FAULT").run("k.cl bad.cl --threads 1 --defer").died());
+    assert!(sandbox.unset("FAULT").run("k.cl bad.cl --threads 1").died());
     assert_eq!(sandbox.app("bad.cl")["error"], "CompilerCrashed");
     assert_computes(&sandbox.app("k.cl"), 42);
 }
@@ -322,7 +330,9 @@ fn a_marker_that_cannot_be_counted_stands_for_a_verdict_that_lapses() {
     for remedy in ["wait", "retry"] {
         let mut sandbox = Sandbox::on(Driver::Intel);
         assert!(sandbox.set("FAULT", "compile:abort").run("k.cl").died());
-        fs::write(sandbox.path("cache/opencl-cache-v1/tmp"), "no record can be written").unwrap();
+        let temporary = sandbox.path("cache/opencl-cache-v1/tmp");
+        fs::remove_dir(&temporary).unwrap();
+        fs::write(temporary, "no record can be written").unwrap();
         assert_eq!(sandbox.app("k.cl")["error"], "CompilerCrashed");
         if remedy == "wait" {
             sandbox.let_time_pass("+61")

@@ -13,14 +13,13 @@ fn two_versions_of_pocl_never_get_each_others_binary() {
         let report = sandbox
             .set("OCL_ICD_VENDORS", driver.library())
             .set("POCL_DEVICES", devices)
-            .app("k.cl");
-        assert_built(&report, "source", 42);
+            .app("k.cl --no-launch");
         let calls = sandbox.calls();
-        assert_eq!(calls.count("create"), 0);
+        assert!(report["origin"] == "source" && !calls.has_loaded_stored_binary());
         saved.push((
             driver,
             devices,
-            calls.details("binary")[0].to_owned(),
+            calls.details("create")[0].to_owned(),
             report["reason"].clone(),
         ));
     }

@@ -45,7 +45,9 @@ fn check(sandbox: &mut Sandbox, step: &str, fault: &str, context: &str, setting:
         if setting == Setting::InProcess { "" } else { "--worker" }
     );
     sandbox.empty_cache();
-    sandbox.unset("FAULT").set("OPENCL_CACHE_TIMEOUT", if fault == "hang" { "3" } else { "600" });
+    // A hang in any other step ends with the save's budget.
+    let limit = if (step, fault) == ("compile", "hang") { "3" } else { "600" };
+    sandbox.unset("FAULT").set("OPENCL_CACHE_TIMEOUT", limit);
     if setting == Setting::Later {
         sandbox.app(&arguments);
         assert_built(&sandbox.app(&arguments), "disk", 42);

@@ -358,7 +358,7 @@ fn the_system_folders_are_tracked_where_drivers_search_them() {
             assert_tracked(&sandbox, "far/v.h", || sandbox.app("k.cl"));
         } else {
             sandbox.write("far/v.h", "#define V 1");
-            assert_built(&sandbox.app("k.cl --defer"), "source", 0);
+            assert_built(&sandbox.app("k.cl"), "source", 0);
         }
     }
 }

@@ -87,6 +87,7 @@ fn an_entry_that_is_cut_short_during_its_load_does_no_harm() {
     let entry = sandbox.entries().remove(0);
     assert!(entry.metadata().unwrap().len() > 256 << 10);
 
+    sandbox.calls();
     let app = sandbox.hold("create:hang").start("k.cl");
     sandbox.await_call("create");
     fs::write(entry, "").unwrap();

@@ -63,7 +63,12 @@ fn it_can_be_switched_off_and_is_added_to_an_older_entry() {
     let mut sandbox = nvidia();
     sandbox.set("OPENCL_CACHE_NATIVE", "0").app("k.cl --worker");
     assert_eq!(sandbox.entries().len(), 1);
-    assert_hit(sandbox.unset("OPENCL_CACHE_NATIVE"), "k.cl --worker", false);
+    assert_hit(sandbox.unset("OPENCL_CACHE_NATIVE"), "k.cl", false);
+
+    // It is made from the entry, and only the driver's test is compiled.
+    sandbox.calls();
     assert_hit(&sandbox, "k.cl --worker", true);
+    assert_eq!(sandbox.calls().count("compile"), 1);
+    assert_hit(&sandbox, "k.cl", true);
     assert_hit(sandbox.set("OPENCL_CACHE_NATIVE", "0"), "k.cl --worker", false);
 }

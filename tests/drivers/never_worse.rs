@@ -50,6 +50,34 @@ fn past_a_limit_a_program_is_built_once_and_not_cached() {
 }
 
 #[test]
+fn with_a_worker_what_cannot_be_stored_is_compiled_once() {
+    let dated = format!("constant char built[] = __DATE__;\n{}", kernel(42));
+    for (source, folder) in [(&dated, "cache"), (&kernel(42), "k.cl/no folder")] {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        sandbox.set("OPENCL_CACHE_DIR", folder).write("k.cl", source);
+        for _ in 0..2 {
+            let report = sandbox.app("k.cl --worker");
+            assert_built(&report, "source", 42);
+            assert_says(&report["saved"], "not saved");
+            assert_eq!(sandbox.calls().count("compile"), 1, "{folder}");
+        }
+        assert!(files_under(&sandbox.work("cache/opencl-cache-v1/entries")).is_empty());
+    }
+}
+
+#[test]
+fn on_pocl_what_cannot_be_stored_goes_on_using_its_own_cache() {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.cl", format!("constant char built[] = __DATE__;\n{}", kernel(42)));
+    for _ in 0..2 {
+        assert_built(&sandbox.app("k.cl --worker"), "source", 42);
+    }
+    let mut programs = files_under(&sandbox.path("pocl"));
+    programs.retain(|file| file.ends_with("program.bc"));
+    assert!(programs.len() == 1 && sandbox.calls().count("sizes") == 0, "{programs:?}");
+}
+
+#[test]
 fn a_program_without_kernels_is_compiled_at_most_once() {
     for driver in Driver::all() {
         for worker in ["", "--worker"] {

@@ -8,13 +8,12 @@ use crate::support::*;
 fn a_compile_that_only_the_application_dies_of_ends_in_a_hit_or_a_refusal() {
     let mut sandbox = Sandbox::new();
     sandbox.set("FAULT", "compile:segfault").set("FAULT_IN", "application");
-    // PoCL saves slowly, so the first start compiles in the application too.
-    let runs = [(); 6].map(|()| sandbox.run("k.cl --worker"));
-    assert!(runs[1..].iter().all(|run| !run.died()), "{runs:#?}");
-    assert_built(&runs[5].report(), "disk", 42);
+    assert_built(&sandbox.app("k.cl --worker"), "source", 42);
+    assert_built(&sandbox.app("k.cl --worker"), "disk", 42);
 
-    sandbox.write("unsaved.cl", kernel(7));
-    let runs = [(); 6].map(|()| sandbox.run("unsaved.cl --worker --defer"));
+    // What cannot be stored on PoCL is built from the driver's own cache.
+    sandbox.set("OPENCL_CACHE_MODE", "read-only").write("unsaved.cl", kernel(7));
+    let runs = [(); 6].map(|()| sandbox.run("unsaved.cl --worker"));
     assert_eq!(runs.each_ref().map(Run::died), [true, true, false, false, false, false]);
     assert_eq!(runs[5].report()["error"], "CompilerCrashed");
 }
@@ -53,27 +52,33 @@ fn an_application_that_the_dynamic_linker_starts_has_a_worker() {
 }
 
 #[test]
-fn a_container_that_ends_during_saves_leaves_them_unfinished_and_no_more() {
-    let mut sandbox = Sandbox::new();
-    sandbox.hold("sizes:hang");
-    let container = ["unshare", "--map-root-user", "--pid", "--fork"];
-    for number in [1, 2, 3, 4, 1, 1] {
-        sandbox.write("k.cl", kernel(number));
-        let app = sandbox.start_through(&container, "k.cl --worker --no-flush --interactive");
-        sandbox.await_call("sizes");
-        assert_eq!(app.finish().report()["saved"], "pending");
-        sandbox.calls();
+fn one_signal_to_all_the_ranks_of_a_job_is_no_failure_twice_in_a_row() {
+    for (driver, worker) in
+        [(Driver::Intel, "--worker"), (Driver::Pocl, "--worker"), (Driver::Intel, "")]
+    {
+        let mut sandbox = Sandbox::on(driver);
+        sandbox.write("k.cl", format!("constant char built[] = __DATE__;\n{}", kernel(42)));
+        // Each rank is stopped in its last compile, which on Intel with a worker is the worker's.
+        let is_last_in_worker = driver == Driver::Intel && !worker.is_empty();
+        sandbox.set("FAULT_IN", if is_last_in_worker { "worker" } else { "application" });
+        let arguments = format!("k.cl {worker}");
+        let ranks = [(); 2].map(|()| sandbox.set("FAULT", "compile:hang").start(&arguments));
+        let compiles = if driver == Driver::Pocl { 4 } else { 2 };
+        wait_until("both ranks", || sandbox.peek_calls().count("compile") == compiles);
+        ranks.iter().for_each(|rank| signal(rank.id(), libc::SIGTERM));
+        ranks.into_iter().for_each(|rank| assert!(rank.finish().died()));
+
+        let ranks = [(); 2].map(|()| sandbox.unset("FAULT").start(&arguments));
+        ranks.into_iter().for_each(|rank| assert_built(&rank.finish().report(), "source", 42));
     }
-    sandbox.release();
-    assert_eq!(sandbox.tool("retry --json").report()["forgotten"], 0);
-    sandbox.app("k.cl --worker");
-    assert_built(&sandbox.app("k.cl --worker"), "disk", 1);
 }
 
 #[test]
 fn a_repaired_linker_is_given_another_try() {
     let mut sandbox = Sandbox::new();
-    // PoCL links when it is asked for a binary, and looks for the linker here first.
+    // PoCL links when it is asked for a binary, and looks for the linker here first. With this
+    // variable it does so in a quick save too.
+    sandbox.set("POCL_BINARY_SPECIALIZE_WG", "8-1-1");
     let linker = sandbox.work("ld");
     std::os::unix::fs::symlink("/bin/false", &linker).unwrap();
     sandbox.set("COMPILER_PATH", sandbox.work("")).app("k.cl --worker --no-launch");

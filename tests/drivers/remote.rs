@@ -6,6 +6,8 @@ use std::fs;
 use std::time::Duration;
 
 use self::servers::*;
+use super::layer::guest::assert_files_survive_closefrom;
+use super::layer::{under_layer, with_plain_program};
 use crate::support::*;
 
 /// A cluster whose nodes take turns in one sandbox, each with an empty folder.
@@ -17,7 +19,10 @@ struct Cluster {
 
 impl Cluster {
     fn new(url: &str) -> Self {
-        let mut sandbox = Sandbox::on(Driver::Intel);
+        Self::within(Sandbox::on(Driver::Intel), url)
+    }
+
+    fn within(mut sandbox: Sandbox, url: &str) -> Self {
         let public_key = sandbox.tool("keygen farm -o farm.key").stdout.trim().to_owned();
         sandbox.set("OPENCL_CACHE_REMOTE", url).set("OPENCL_CACHE_REMOTE_TIMEOUT", "60");
         sandbox.set("AWS_ACCESS_KEY_ID", ACCESS_KEY).set("AWS_SECRET_ACCESS_KEY", SECRET);
@@ -47,7 +52,7 @@ impl Cluster {
     }
 
     fn assert_eight_nodes_compile_nothing(&mut self) {
-        assert_built(&self.writer().app("k.cl --worker --no-flush"), "source", 42);
+        assert_built(&self.writer().app("k.cl --worker"), "source", 42);
         self.sandbox.calls();
         let ways = ["", "--worker", "--all", "--in-runtime"];
         let nodes: Vec<_> =
@@ -271,6 +276,29 @@ fn a_redis_clusters_redirections_are_followed_and_objects_can_expire() {
     assert_built(&cluster.reader().app("k.cl"), "remote", 42);
     let seconds: u64 = holder.text(&["TTL", &holder.text(&["KEYS", "*"])]).parse().unwrap();
     assert_eq!(seconds.div_ceil(86_400), 30);
+}
+
+#[test]
+fn a_writer_on_pocl_uploads_its_entry_and_its_launch_code() {
+    let redis = Redis::start();
+    let mut cluster = Cluster::within(with_plain_program(Driver::Pocl), &Redis::url(redis.port));
+    assert_computes(&under_layer(cluster.writer(), "./plain build k.cl").report(), 42);
+    let reader = cluster.reader();
+    assert!(reader.unpacks_launch_code(1, || {
+        assert!(under_layer(reader, "./plain type k.cl").stderr.contains("from the remote store"));
+    }));
+}
+
+#[test]
+fn a_writer_goes_on_after_closefrom_and_in_a_forked_child() {
+    let redis = Redis::start();
+    let mut cluster = Cluster::within(with_plain_program(Driver::Pocl), &Redis::url(redis.port));
+    assert_files_survive_closefrom(cluster.writer().set("POCL_DEVICES", "basic"));
+    assert_eq!(redis.text(&["DBSIZE"]), "2");
+
+    redis.text(&["FLUSHALL"]);
+    assert_eq!(under_layer(cluster.writer(), "./plain fork k.cl").reports().len(), 3);
+    assert_eq!(redis.text(&["DBSIZE"]), "3");
 }
 
 #[test]

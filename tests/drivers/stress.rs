@@ -40,10 +40,8 @@ fn nothing_goes_wrong_under_random_kills() {
     let mut apps: Vec<(i32, Running)> = Vec::new();
     while kills < setting("KILLS", 40) {
         while apps.len() < 3 {
-            let (number, worker) = (
-                random.i32(0..PROGRAMS),
-                random.choice(["", "--worker", "--worker --no-flush"]).unwrap(),
-            );
+            let (number, worker) =
+                (random.i32(0..PROGRAMS), random.choice(["", "--worker", "--worker"]).unwrap());
             apps.push((
                 number,
                 sandbox.start(&format!("{number}.cl {number}.cl --header m.h= {worker}")),
@@ -68,11 +66,10 @@ fn nothing_goes_wrong_under_random_kills() {
             (6..=7, _) => _ = fs::remove_file(disk.join("ballast")),
             (8..=9, _) => assert!(sandbox.tool("retry").status.code().is_some()),
             (10..=11, _) => {
-                let app = apps[random.usize(..apps.len())].1.id();
-                let children = fs::read_to_string(format!("/proc/{app}/task/{app}/children"))
-                    .unwrap_or_default();
-                for worker in children.split_whitespace() {
-                    signal(worker.parse().unwrap(), libc::SIGKILL);
+                let is_worker = |process: &u32| apps.iter().all(|(_, app)| app.id() != *process);
+                let workers = sandbox.processes().into_iter().filter(|id| *id != mount.id());
+                if let Some(worker) = random.choice(workers.filter(is_worker).collect::<Vec<_>>()) {
+                    signal(worker, libc::SIGKILL);
                     kills += 1;
                 }
             }

@@ -143,13 +143,12 @@ fn a_bundle_that_everyone_can_write_is_passed_over() {
 }
 
 #[test]
-fn a_worker_holds_no_pipe_of_the_application_and_finishes_its_save_alone() {
+fn a_save_that_hangs_is_given_up_and_holds_no_pipe_of_the_application() {
     let mut sandbox = sandbox();
     // This returns only when no process holds the application's output any more.
-    let report = sandbox.hold("sizes:hang").app("k.cl --worker --no-flush");
-    assert_eq!(report["saved"], "pending");
-    sandbox.release();
-    wait_until("the save", || !sandbox.entries().is_empty());
+    let report = sandbox.hold("sizes:hang").app("k.cl --worker");
+    assert_built(&report, "source", 42);
+    assert_says(&report["saved"], "given up");
 }
 
 #[test]

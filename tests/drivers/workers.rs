@@ -55,7 +55,7 @@ fn a_worker_is_reused_until_the_surroundings_change_and_then_goes_without_a_zomb
         assert_built(&app.next_report(), "source", result);
     }
     let workers = sandbox.calls().processes("compile");
-    assert!(matches!(workers[..], [a, b, c, d] if a == b && b != c && c != d), "{workers:?}");
+    assert!(matches!(workers[..], [a, b, c, d] if a == b && b == c && c != d), "{workers:?}");
     wait_until("idle workers to go and be reaped", || {
         workers.iter().all(|&worker| process_status(worker, "State").is_none())
     });
@@ -78,12 +78,12 @@ fn a_worker_builds_with_the_drivers_variables_as_they_are_now() {
 }
 
 #[test]
-fn a_worker_holds_nothing_of_the_application_and_finishes_its_save_alone() {
-    let mut sandbox = Sandbox::new();
-    sandbox.hold("sizes:hang");
+fn a_worker_has_neither_the_applications_signal_mask_nor_its_group_or_pipes() {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    sandbox.hold("compile:hang");
     let (inherited, kept_open) = std::io::pipe().unwrap();
     let descriptor = kept_open.as_raw_fd();
-    let mut command = sandbox.app_command("k.cl --worker --no-flush --no-launch");
+    let mut command = sandbox.app_command("k.cl --worker");
     // SAFETY: these calls are safe between fork and exec.
     unsafe {
         command.pre_exec(move || {
@@ -94,51 +94,19 @@ fn a_worker_holds_nothing_of_the_application_and_finishes_its_save_alone() {
             Ok(())
         });
     }
-    // This returns only when no process holds the application's output any more.
-    let report = Running::start(&mut command).finish().report();
-    assert_eq!(report["saved"], "pending");
-    drop(kept_open);
-    assert_eq!(std::io::read_to_string(inherited).unwrap(), "");
-
-    let worker = sandbox.await_call("sizes");
+    let app = Running::start(&mut command);
+    let worker = sandbox.await_call("compile");
     assert_eq!(process_status(worker, "SigBlk").unwrap(), "0000000000000000");
-    // SAFETY: `getpgid` has no preconditions.
-    assert_eq!(unsafe { libc::getpgid(worker as i32) }, worker as i32);
-    let second = sandbox.app("k.cl --worker --no-launch");
-    assert_says(&second["saved"], "still being saved");
-    assert_eq!(second["kind"], "save-pending");
+    assert_ne!(process_status(worker, "NSpgid"), process_status(app.id(), "NSpgid"));
 
+    let pipe = fs::read_link(format!("/proc/self/fd/{}", inherited.as_raw_fd())).unwrap();
+    let holds_it = |process: &u32| {
+        let files = fs::read_dir(format!("/proc/{process}/fd")).unwrap().flatten();
+        files.flat_map(|file| fs::read_link(file.path())).any(|file| file == pipe)
+    };
+    assert_eq!(sandbox.processes().into_iter().filter(holds_it).collect::<Vec<_>>(), [app.id()]);
     sandbox.release();
-    wait_until("the worker to finish", || !is_running(worker));
-    assert_built(&sandbox.app("k.cl"), "disk", 42);
-    assert_eq!(sandbox.calls().count("binaries"), 1);
-}
-
-#[test]
-fn a_worker_that_must_not_outlive_goes_with_its_application() {
-    let mut sandbox = Sandbox::new();
-    sandbox.set("FAULT", "sizes:hang");
-    for _ in 0..3 {
-        sandbox.calls();
-        let mut app = sandbox.start("k.cl --worker --no-flush --no-outlive --interactive");
-        assert_eq!(app.next_report()["saved"], "pending");
-        sandbox.await_call("sizes");
-        app.finish();
-        sandbox.await_workers();
-    }
-}
-
-#[test]
-fn an_orphan_keeps_its_own_time_limit() {
-    let mut sandbox = Sandbox::new();
-    sandbox.app("k.cl --defer");
-    sandbox
-        .set("FAULT", "sizes:hang")
-        .set("OPENCL_CACHE_TIMEOUT", "4")
-        .app("k.cl --worker --no-flush");
-    let worker = sandbox.await_call("sizes");
-    wait_until("the worker to give up", || !is_running(worker));
-    assert!(sandbox.entries().is_empty());
+    assert_built(&app.finish().report(), "source", 42);
 }
 
 #[test]

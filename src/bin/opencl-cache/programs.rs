@@ -30,7 +30,7 @@ pub fn build(
     let bar = progress_bar("building {bar:30} {pos}/{len} {elapsed}", total);
     let mut built = Vec::new();
     for context in &contexts {
-        let each = requests.iter().map(|(_, request)| request.clone());
+        let each = requests.iter().map(|(_, request)| request.clone().wait_for_save());
         let results = cache.build_all_with_progress(context, each, |progress| {
             if let Err(error) = progress.result() {
                 bar.suspend(|| complain_of(requests[progress.index()].0, error));
@@ -44,10 +44,6 @@ pub fn build(
     }
     bar.finish_and_clear();
 
-    let bar = progress_bar("saving {spinner} {elapsed}", 0);
-    cache.flush();
-    bar.finish_and_clear();
-
     let mut records = Vec::new();
     for ((file, request), program) in &built {
         let not_saved = why_not_saved(&cache, request, program);
@@ -56,7 +52,7 @@ pub fn build(
             is_success = false;
         }
         let (file, report, kernels) =
-            (file.to_string_lossy(), program.latest_report(), program.kernel_names());
+            (file.to_string_lossy(), program.report(), program.kernel_names());
         let object = json!({
             "file": file,
             "origin": report.origin().name(),
@@ -81,7 +77,7 @@ fn why_not_saved(cache: &ProgramCache, request: &Request, program: &Program) -> 
     };
     let is_here =
         |outlook: &DeviceReport| matches!(outlook.origin(), Origin::Disk | Origin::Prebuilt);
-    let report = program.latest_report();
+    let report = program.report();
     let (outlook, built) = outlooks.iter().zip(report.devices()).find(|(own, _)| !is_here(own))?;
     Some(match (built.save_status(), outlook.reason()) {
         (Some(SaveStatus::NotSaved { reason, .. }), _) | (_, Some(reason)) => reason.to_string(),

@@ -7,60 +7,55 @@ mod harvest;
 mod probe;
 
 pub(super) use self::harvest::Harvest;
-use super::policy::{SaveError, SaveResult};
-use super::save;
-use super::scope::Scope;
-use crate::crash::{Change, CrashKeys, Place, Proof, Step};
+use super::load::prove;
+use super::save::refused;
+use crate::crash::{CrashKeys, Step};
+use crate::query::Differences;
 use crate::store::Entry;
+use crate::worker::{Event, SaveError, announce};
+use crate::{Context, Device};
 
-/// Saves the machine code of `ptx`, an entry that has just been stored with `proof`. `image` is that
-/// code, if the compile left it.
-pub(super) fn save(
-    scope: &Scope<'_>,
-    harvest: &Harvest,
+/// What the driver has made of one entry's PTX.
+pub(super) struct Assembled {
+    pub image: Option<Vec<u8>>,
+    /// How the PTX, when it is loaded, answers otherwise than a source build.
+    pub differences: Differences,
+}
+
+/// The proven entry for `keys` with the machine code of `ptx`. Unless that has been `assembled` by
+/// its compile, it is loaded for that.
+pub(super) fn machine_code(
+    (context, device): (&Context, &Device),
     ptx: &Entry,
-    proof: Proof,
-    image: Option<Vec<u8>>,
-) {
-    let Some(keys) = scope.rules.targets[0].native_keys else { return };
-    let Ok(history) = save::permission(scope, 0, keys, Place::Worker) else { return };
-    let image = image.or_else(|| harvest.image(ptx.binary()));
-    let is_sound = match history.driver.is_native_code_sound {
-        Some(true) => Ok(true),
-        _ => test_driver(scope, harvest, keys),
-    };
-    let result = match is_sound {
-        Ok(true) => save_image(scope, keys, ptx, proof, image),
-        Ok(false) => return,
-        Err(why) => Err(SaveError::Refused(Step::Save, why)),
-    };
-    save::conclude(scope, keys, result);
-}
-
-/// The error says why the test could not be made.
-fn test_driver(scope: &Scope<'_>, harvest: &Harvest, keys: CrashKeys) -> Result<bool, String> {
-    if !harvest.has_folder() {
-        return Err("had no temporary folder for the machine code".to_owned());
-    }
-    let (context, device) = (&scope.request.context, &scope.request.targets[0].device);
-    let is_sound = scope.watch(Step::Load, &[keys], || probe::run(context, device));
-    let is_sound = is_sound.map_err(|error| format!("could not test machine code: {error}"))?;
-    scope.record(keys, &Change::Probed(is_sound));
-    Ok(is_sound)
-}
-
-fn save_image(
-    scope: &Scope<'_>,
+    assembled: Option<Assembled>,
     keys: CrashKeys,
-    ptx: &Entry,
-    proof: Proof,
-    image: Option<Vec<u8>>,
-) -> SaveResult {
-    let entry = image.and_then(|image| Entry::new(keys.key, &image, &ptx.metadata).ok());
-    let not_found = "found no machine code in the driver's cache";
-    let entry = entry.ok_or_else(|| SaveError::Refused(Step::Save, not_found.to_owned()))?;
-    save::prove_and_store(scope, keys, &entry, |differences| {
+    tests_driver: bool,
+) -> Result<(Entry, Differences), SaveError> {
+    let harvest = Harvest::begin();
+    if !harvest.has_folder() {
+        return Err(refused("there is no temporary folder for the machine code"));
+    }
+    let load = |entry| {
+        announce(Event::Step(Step::Load, keys));
+        prove(context, &[(device, entry)], false).map_err(|why| SaveError::Refused(Step::Load, why))
+    };
+    let assembled = match assembled {
+        Some(assembled) => assembled,
+        None => Assembled { differences: load(ptx)?, image: harvest.image(ptx.binary()) },
+    };
+    if tests_driver {
+        announce(Event::Step(Step::Load, keys));
+        if !probe::run(context, device).map_err(refused)? {
+            return Err(SaveError::FailedTest);
+        }
+    }
+
+    let image = assembled.image.ok_or_else(|| refused("the driver's cache has no machine code"))?;
+    let entry = ptx.derive(keys.key, &image).map_err(refused)?;
+    let differences = load(&entry)?;
+    if !differences.are_among(assembled.differences) {
         let surprise = "gave kernels that describe themselves otherwise than those from PTX";
-        differences.are_among(proof.differences).then_some(()).ok_or_else(|| surprise.to_owned())
-    })
+        return Err(SaveError::Refused(Step::Load, surprise.to_owned()));
+    }
+    Ok((entry, differences))
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::crash::{Change, CrashHistory, CrashKeys, Proof, Step};
+use crate::crash::{Change, CrashHistory, CrashKeys, Place, Proof, Step};
 use crate::digest::Key;
 use crate::key::BinaryKind;
 use crate::query::Differences;
-use crate::worker::{News, Saving, Sharing};
+use crate::worker::{Allowance, Compilation, News, SaveError};
 use crate::{Origin, Reason, Result, SaveStatus};
 
 #[derive(Debug)]
@@ -30,23 +30,9 @@ pub(crate) enum Action {
         check: Option<Vec<TargetReport>>,
     },
 
-    /// Wait until nobody else builds this target, nor saves it if `awaits_save`, and keep them out.
-    TakeTurn {
-        target: usize,
-        awaits_save: bool,
-    },
+    /// Wait until nobody else builds this target, and keep them out.
+    TakeTurn(usize),
     CompileInWorker(Order),
-    /// Wait for the save that the worker has begun, or leave it to finish after `patience`.
-    AwaitSave {
-        target: usize,
-        patience: Duration,
-        sharing: Sharing,
-    },
-    /// Have a worker compile again and save, with nobody waiting.
-    QueueSave {
-        order: Order,
-        sharing: Sharing,
-    },
     /// Compile here: one target in order to save it, or else the whole program.
     Compile {
         target: Option<usize>,
@@ -54,9 +40,22 @@ pub(crate) enum Action {
         is_alone: bool,
         objects: Objects,
     },
-    /// Save the binary of what was just compiled here.
-    Save(usize),
+    /// Take the binary of what was just compiled in `place`. A worker also proves it.
+    Save {
+        target: usize,
+        place: Place,
+        allowance: Allowance,
+    },
+    /// Make the target's derived binary from the entry that was found.
+    Derive {
+        target: usize,
+        place: Place,
+        tests_driver: bool,
+    },
+    /// Put the entry that was just made into the folder, and upload it.
+    Store(usize),
 
+    /// Let go of the turn and of the worker.
     EndTurn,
     Record(CrashKeys, Change),
     RemoveEntry(Key),
@@ -74,23 +73,27 @@ pub(crate) enum Outcome {
     Tried(News),
     /// The error has the step that failed, and how.
     Loaded(Result<Differences, (Step, String)>),
-    Turn(usize, EarlierSave),
+    /// The error says why no entry could be written.
+    Turn(usize, Result<(), Reason>),
     WorkerCompiled(Order, News),
-    /// How a save in a worker has ended, if it has.
-    WorkerSaved(usize, News),
     /// The error is the compiler's, or one that any build would meet.
     Compiled {
         target: Option<usize>,
         cache_buster: Option<u64>,
         result: Result<Compilation>,
     },
-    Saved(usize, SaveResult),
+    Saved(usize, Made),
+    Derived(usize, Made),
+    Stored(usize, Result<(), Reason>),
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Compilation {
-    pub time: Duration,
-    pub kernels: usize,
+/// A new entry, with the outcome of its proof if it has had one.
+pub(crate) type Made = Result<(Hit, Option<Differences>), NotMade>;
+
+pub(crate) enum NotMade {
+    Error(SaveError),
+    /// The worker has ended without an answer, or has given one that does not fit.
+    Unfinished(News),
 }
 
 #[derive(Debug)]
@@ -132,30 +135,20 @@ pub(crate) struct Hit {
     pub origin: Origin,
     pub checksum: u64,
     pub compile_time: Duration,
-    /// It is in the folder, and has not been saved again after the program's launches.
-    pub is_unrefreshed: bool,
-}
-
-/// What was under way when a target's turn came.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum EarlierSave {
-    #[default]
-    None,
-    UnderWay,
-    /// Its worker died, and left its lock behind. It may have crashed, or only been interrupted.
-    Unfinished,
+    /// In bytes.
+    pub size: u64,
 }
 
 /// A compile for a worker to do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Order {
     pub target: usize,
-    pub saving: Saving,
-    /// Queue a save in the background once the application has the program.
-    pub saves_later: bool,
+    /// Whether its binary will be taken.
+    pub saves: bool,
+    /// Whether the driver gets an empty cache, as a quick save and machine code need.
+    pub has_private_cache: bool,
     pub cache_buster: Option<u64>,
     pub uses_objects: bool,
-    pub makes_native_code: bool,
 }
 
 /// What a link may do with the cached objects of its parts.
@@ -167,38 +160,18 @@ pub(crate) enum Objects {
     LoadAndSave,
 }
 
-/// A binary was stored, with the proof of its load if there was one.
-pub(crate) type SaveResult = Result<Option<Proof>, SaveError>;
-
-pub(crate) enum SaveError {
-    /// The driver refused this step, or gave a reply that makes no sense.
-    Refused(Step, String),
-    TooLarge(u64, Reason),
-    /// The binary holds a damaged file from the driver's own cache. A fresh compile would not.
-    DriverCacheDamaged,
-    Other(Reason),
-}
-
 /// One target's part of the request's report.
 #[derive(Clone, Debug)]
 pub(crate) struct TargetReport {
     pub origin: Origin,
     pub reason: Option<Reason>,
     pub save_status: Option<SaveStatus>,
-    pub follow_up: Option<FollowUp>,
+    /// Whether `flush` is to build it again and save it.
+    pub is_save_put_off: bool,
 }
 
 impl TargetReport {
     pub(super) fn new(origin: Origin, reason: Option<Reason>) -> Self {
-        Self { origin, reason, save_status: None, follow_up: None }
+        Self { origin, reason, save_status: None, is_save_put_off: false }
     }
-}
-
-/// What is left to do for a target when its request is over.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum FollowUp {
-    /// Queue this once the program is used.
-    Refresh(Order),
-    /// Build it again and save it, if the application calls `flush`.
-    SaveOnFlush,
 }

@@ -9,7 +9,7 @@ use crate::{Mode, Reason, ReasonKind, SaveStatus};
 
 pub(super) fn look(build: &mut Build<'_>, index: usize, round: Round, kind: BinaryKind) {
     let target = &build.targets[index];
-    let sources = match may_search(build, index, round) {
+    let sources = match may_search(build, index, round, kind) {
         Err(_) => Sources::None,
         Ok(()) if build.rules.mode == Mode::Rebuild => Sources::Folder,
         Ok(()) => Sources::FolderAndPrebuilt,
@@ -32,11 +32,18 @@ pub(super) fn look(build: &mut Build<'_>, index: usize, round: Round, kind: Bina
     }
 }
 
-fn may_search(build: &Build<'_>, index: usize, round: Round) -> Result<(), Option<Reason>> {
+fn may_search(
+    build: &Build<'_>,
+    index: usize,
+    round: Round,
+    kind: BinaryKind,
+) -> Result<(), Option<Reason>> {
     build.rules.targets[index].cacheable()?;
     let is_saved = matches!(build.targets[index].save_status, Some(SaveStatus::Saved));
     match round {
         Round::AfterRejection => Err(None),
+        // Its program has just been rebuilt.
+        _ if build.rules.wants_binaries && kind == BinaryKind::Executable => Ok(()),
         // The old entry is still there if it could not be deleted.
         Round::AfterCompile if build.rules.mode == Mode::Rebuild && !is_saved => Err(None),
         Round::AfterCompile => Ok(()),
@@ -54,7 +61,7 @@ pub(super) fn on_lookup(build: &mut Build<'_>, index: usize, lookup: Result<Box<
     {
         build.ask(Action::RemoveEntry(history.keys.key));
     }
-    let allowed = may_search(build, index, round);
+    let allowed = may_search(build, index, round, kind);
     let target = &mut build.targets[index];
     let lookup = match lookup {
         Ok(lookup) => lookup,

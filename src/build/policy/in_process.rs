@@ -1,13 +1,14 @@
-//! A compile and a save in the application's own process.
+//! A compile in the application's own process.
 
 use std::ops::Range;
 
-use super::actions::{Action, Compilation, Objects, SaveError, SaveResult};
+use super::actions::{Action, Objects};
 use super::rules::Rules;
+use super::saving;
 use super::state::Build;
-use super::target::{Round, Target};
+use super::target::Target;
 use crate::crash::{Change, Place, Step};
-use crate::worker::Saving;
+use crate::worker::Compilation;
 use crate::{Error, Reason, ReasonKind, Result};
 
 /// Compiles one target, or all.
@@ -44,16 +45,13 @@ pub(super) fn on_compile(
     }
     let Some(index) = target else {
         return match result {
-            Ok(_) => on_whole_program(build),
+            Ok(compilation) => on_whole_program(build, &compilation),
             Err(error) => build.fail(error),
         };
     };
     build.targets[index].was_compiled = result.is_ok();
     match result {
-        Ok(compilation) => match decide_on_save(build, index, compilation) {
-            Ok(()) => build.ask(Action::Save(index)),
-            Err(reason) => on_save(build, index, Err(SaveError::Other(reason))),
-        },
+        Ok(compilation) => saving::save(build, index, compilation),
         Err(Error::Build { code, options, logs }) => {
             build.targets[index].does_not_compile(code, options, &logs)
         }
@@ -62,47 +60,10 @@ pub(super) fn on_compile(
     }
 }
 
-/// Saves are queued only now. Their compiles would compete with ours for the processor, and for the
-/// name of the folder of staged headers, without which the driver's own cache misses.
-fn on_whole_program(build: &mut Build<'_>) {
+fn on_whole_program(build: &mut Build<'_>, compilation: &Compilation) {
     build.has_program = true;
-    for index in 0..build.targets.len() {
-        if let Some(time) = build.targets[index].later_save {
-            build.queue_save(index, Saving::IfMissing(time));
-        }
-    }
-}
-
-fn decide_on_save(
-    build: &mut Build<'_>,
-    index: usize,
-    compiled: Compilation,
-) -> Result<(), Reason> {
-    build.rules.is_worth_saving(compiled.time)?;
-    build.rules.has_earned_save(&build.targets[index].history, compiled.kernels).inspect_err(|_| {
-        build.targets[index].is_save_put_off = true;
-        build.record(build.rules.targets[index].keys, Change::SavePutOff);
-    })
-}
-
-pub(super) fn on_save(build: &mut Build<'_>, index: usize, result: SaveResult) {
-    let is_damaged = matches!(result, Err(SaveError::DriverCacheDamaged));
-    let (changes, status) = build.rules.after_save(result, Place::Application);
-    changes.into_iter().for_each(|change| build.record(build.rules.targets[index].keys, change));
-    build.targets[index].save_status = Some(status);
-    if is_damaged {
-        // The program itself would run that damage too. A fresh compile never ends up here.
-        let cache_buster = Some(build.rules.fresh_cache_buster);
-        build.ask(Action::Compile {
-            target: Some(index),
-            cache_buster,
-            is_alone: false,
-            objects: Objects::Ignore,
-        });
-    } else if build.rules.has_lone_device {
-        build.has_program = true;
-    } else {
-        build.targets[index].begin_round(Round::AfterCompile);
+    for target in &build.rules.targets {
+        build.record(target.keys, Change::CompiledInVain(compilation.time));
     }
 }
 

@@ -1,19 +1,41 @@
-//! A compile and a save that are handed to a worker.
-
-use std::time::Duration;
+//! A compile that is handed to a worker.
 
 use super::actions::{Action, Order};
 use super::retry::{Attempts, Next};
 use super::state::Build;
-use super::target::Round;
+use super::target::QuickSave;
+use super::{deriving, saving};
 use crate::BuildLog;
 use crate::crash::{Change, Place, Step};
-use crate::worker::{News, Reply, Saving};
+use crate::worker::{News, Reply};
 
-/// A second source build may take as long as the first, so we wait that long for a binary, or this.
-const MIN_PATIENCE: Duration = Duration::from_secs(2);
+/// Has a worker make the very compile that the application is about to make.
+pub(super) fn try_compile(build: &mut Build<'_>, index: usize) {
+    let cache_buster = build.rules.cache_buster(&build.targets[index].history);
+    let (saves, has_private_cache) = (false, false);
+    compile(
+        build,
+        Order { target: index, saves, has_private_cache, cache_buster, uses_objects: true },
+    );
+}
 
-pub(super) fn compile(build: &mut Build<'_>, order: Order) {
+pub(super) fn compile_for_saving(build: &mut Build<'_>, index: usize) {
+    let target = &mut build.targets[index];
+    let is_quick = build.rules.has_quick_save
+        && target.quick_save != QuickSave::Failed
+        && !target.history.driver.has_unknown_format;
+    if is_quick {
+        target.quick_save = QuickSave::Tried;
+    }
+    let cache_buster = build.rules.cache_buster_for_saving(&target.history);
+    let has_private_cache = is_quick || deriving::may_store(build, index);
+    compile(
+        build,
+        Order { target: index, saves: true, has_private_cache, cache_buster, uses_objects: true },
+    );
+}
+
+fn compile(build: &mut Build<'_>, order: Order) {
     let action = match build.check_compile_verdict(order.target, Place::Worker) {
         Ok(()) => Action::CompileInWorker(order),
         Err(error) => Action::Finish(Err(error)),
@@ -23,8 +45,8 @@ pub(super) fn compile(build: &mut Build<'_>, order: Order) {
 
 pub(super) fn on_compile(build: &mut Build<'_>, order: Order, news: News) {
     let (index, keys) = (order.target, build.rules.targets[order.target].keys);
-    let time = match news {
-        News::Compiled(time) | News::Replied(Reply::Compiled(time)) => time,
+    let compilation = match news {
+        News::Replied(Reply::Compiled(compilation)) => compilation,
         News::Replied(Reply::DoesNotCompile { code, options, log }) => {
             build.attempts = Attempts::default();
             build.record(keys, Change::Succeeded(Step::Compile, Place::Worker));
@@ -37,20 +59,14 @@ pub(super) fn on_compile(build: &mut Build<'_>, order: Order, news: News) {
     build.attempts = Attempts::default();
     build.record(keys, Change::Succeeded(Step::Compile, Place::Worker));
     build.record(keys, Change::CacheBuster(order.cache_buster));
-    build.record(keys, Change::CompiledInWorker);
-    let target = &mut build.targets[index];
-    target.was_compiled = true;
-
-    if order.saving == Saving::Now {
-        let patience =
-            if target.has_failed_to_compile() { Duration::MAX } else { time.max(MIN_PATIENCE) };
-        let sharing = target.sharing();
-        build.ask(Action::AwaitSave { target: index, patience, sharing });
-    } else if order.saves_later {
-        match build.rules.is_worth_saving(time) {
-            Ok(()) => target.save_later(time),
-            Err(reason) => target.give_up(reason),
-        }
+    build.targets[index].was_compiled = true;
+    // The application compiles with the driver's own cache, which may be what is broken.
+    if !order.has_private_cache {
+        build.record(keys, Change::CompiledInWorker);
+        build.targets[index].was_tried = true;
+    }
+    if order.saves {
+        saving::save(build, index, compilation);
     }
 }
 
@@ -73,18 +89,4 @@ fn on_failure(build: &mut Build<'_>, mut order: Order, news: News) {
             build.fail(build.targets[order.target].compiler_crashed(death.detail, Place::Worker));
         }
     }
-}
-
-pub(super) fn on_save(build: &mut Build<'_>, index: usize, news: &News) {
-    // Machine code that is added to a hit changes nothing about this request.
-    if build.targets[index].hit().is_some() {
-        return;
-    }
-    let (failure, status) = build.rules.targets[index].after_worker_save(news);
-    if let Some((keys, failure)) = failure {
-        build.record(keys, failure);
-    }
-    build.targets[index].save_status = Some(status);
-    // Whatever the status: a worker that dies on the machine code has saved the PTX already.
-    build.targets[index].begin_round(Round::AfterCompile);
 }

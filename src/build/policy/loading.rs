@@ -1,16 +1,15 @@
 //! From an entry for every target to a program: a trial in a worker unless the entries are proven,
 //! then the load in the application.
 
-use super::actions::{Action, Hit};
-use super::retry::{Attempts, Next};
+use super::actions::Action;
+use super::retry::Attempts;
 use super::rules::death_reason;
 use super::state::Build;
 use super::target::Target;
 use crate::crash::{Change, CrashHistory, CrashKeys, Evidence, Place, Proof, Step};
 use crate::digest::Hasher;
-use crate::key::BinaryKind;
 use crate::query::Differences;
-use crate::worker::{News, Reply, Saving};
+use crate::worker::{News, Reply};
 use crate::{Reason, ReasonKind};
 
 pub(super) fn load(build: &mut Build<'_>) {
@@ -60,11 +59,7 @@ pub(super) fn on_trial(build: &mut Build<'_>, news: News) {
             }
             pass_over(build, &death_reason(&death));
         }
-        news => match build.attempts.after(news) {
-            Next::WithoutWorker(why) => build.lose_worker(&why),
-            Next::MeetError => build.risk_taker = Place::Application,
-            Next::Retry | Next::RefuseCompile(_) => {}
-        },
+        news => build.count_failed_attempt(news),
     }
 }
 
@@ -93,23 +88,7 @@ pub(super) fn on_load(build: &mut Build<'_>, result: Result<Differences, (Step, 
     if let Err(reason) = build.rules.check_answers(Some(proof)) {
         return pass_over(build, &reason);
     }
-    (0..build.targets.len()).for_each(|index| add_native_code(build, index));
     build.finish(Target::report_loaded);
-}
-
-/// Has machine code made for an entry that was saved before it was asked for.
-fn add_native_code(build: &mut Build<'_>, index: usize) {
-    let target = &build.targets[index];
-    if let (Some(Hit { kind: BinaryKind::Executable, compile_time, .. }), Some(history)) =
-        (target.hit(), &target.native_history)
-        && build.risk_taker == Place::Worker
-        && !target.was_compiled
-        && target.refused.is_empty()
-        && target.storage.is_ok()
-        && build.rules.may_save(index, history, Place::Worker).is_ok()
-    {
-        build.queue_save(index, Saving::Replace(compile_time));
-    }
 }
 
 /// Recording the failure also deletes the folder's entries: see [`Change::condemns_entry`].

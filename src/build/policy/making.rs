@@ -1,71 +1,60 @@
 //! What to do about a target that has no entry: make one if that is allowed, and otherwise build
 //! the whole program from source.
 
-use super::actions::{Action, EarlierSave, Objects, Order};
-use super::rules::save_under_way;
+use super::actions::{Action, Objects};
 use super::state::Build;
 use super::target::{Round, Target};
 use super::{in_process, in_worker};
-use crate::crash::Place;
-use crate::worker::Saving;
-use crate::{Error, Mode, Reason, ReasonKind};
+use crate::crash::{Place, Step};
+use crate::{Error, Mode, Reason};
 
 /// One builder per key: the others wait, and then find its entry.
 pub(super) fn take_turn(build: &mut Build<'_>, index: usize) {
-    match may_make_entry(build, index) {
-        Ok(()) => {
-            let awaits_save = build.targets[index].has_failed_to_compile();
-            build.ask(Action::TakeTurn { target: index, awaits_save });
-        }
+    match may_store(build, index) {
+        Ok(()) => build.ask(Action::TakeTurn(index)),
         Err(_) => build.targets[index].begin_round(Round::AfterTurn),
     }
 }
 
-pub(super) fn on_turn(build: &mut Build<'_>, index: usize, earlier_save: EarlierSave) {
-    let target = &mut build.targets[index];
-    let is_absent = |reason: &&mut Reason| reason.kind() == ReasonKind::NotCached;
-    if earlier_save == EarlierSave::UnderWay
-        && let Some(reason) = target.miss_reason.as_mut().filter(is_absent)
-    {
-        *reason = save_under_way();
-    }
-    target.earlier_save = earlier_save;
-    target.begin_round(Round::AfterTurn);
+pub(super) fn on_turn(build: &mut Build<'_>, index: usize, writing: Result<(), Reason>) {
+    build.targets[index].storing = writing;
+    build.targets[index].begin_round(Round::AfterTurn);
 }
 
 pub(super) fn order_entry(build: &mut Build<'_>, index: usize) {
-    if let Err(reason) = may_make_entry(build, index) {
-        return build.targets[index].give_up(reason);
-    }
+    build.targets[index].storing = may_store(build, index);
     let target = &build.targets[index];
-    if build.rules.mode == Mode::Rebuild {
-        build.queue.extend(target.rules.all_keys().map(|keys| Action::RemoveEntry(keys.key)));
+    match target.storing.clone() {
+        Err(reason) if !hands_over(build, target) => return build.targets[index].give_up(reason),
+        Ok(()) if build.rules.mode == Mode::Rebuild => {
+            build.queue.extend(target.rules.all_keys().map(|keys| Action::RemoveEntry(keys.key)));
+        }
+        _ => {}
     }
-    if build.risk_taker == Place::Application {
-        return in_process::compile(build, Some(index), Objects::LoadAndSave);
+    match build.risk_taker {
+        Place::Application => in_process::compile(build, Some(index), Objects::LoadAndSave),
+        Place::Worker => in_worker::compile_for_saving(build, index),
     }
-    // A worker that saves slowly would be lost to the next compile, and a new one takes a second to
-    // warm up, so that save goes to another worker. But an application that has died in this
-    // compile before had better wait, and load.
-    let mut order = build.order(index, Saving::Now);
-    if build.rules.saves_slowly && !target.has_failed_to_compile() {
-        order = Order { saving: Saving::No, saves_later: true, ..order };
-    }
-    in_worker::compile(build, order);
 }
 
-fn may_make_entry(build: &Build<'_>, index: usize) -> Result<(), Reason> {
+fn may_store(build: &Build<'_>, index: usize) -> Result<(), Reason> {
     let target = &build.targets[index];
     build.rules.may_save(index, &target.history, build.risk_taker)?;
     target.storage.clone()?;
-    target.would_use_new_entry()?;
-    if build.rules.defers_save {
-        return Err(Reason::new(ReasonKind::Setting, "the request defers saving"));
-    }
-    if target.earlier_save == EarlierSave::UnderWay {
-        return Err(save_under_way());
-    }
-    Ok(())
+    target.storing.clone()?;
+    target.would_use_new_entry()
+}
+
+/// Where a worker must compile first anyway, its binary spares the application a second compile.
+fn hands_over(build: &Build<'_>, target: &Target<'_>) -> bool {
+    // A cacheable program needs the worker only once, which is not worth a load that may fail again.
+    let has_failed = target.history.own.last_failure(Step::Load).is_some();
+    build.risk_taker == Place::Worker
+        && !(has_failed && target.rules.cacheable().is_ok())
+        && target.rules.hands_over
+        && !target.is_known_to_compile()
+        && target.would_use_new_entry().is_ok()
+        && build.rules.may_take_binary(&target.history, Place::Worker).is_ok()
 }
 
 pub(super) fn build_from_source(build: &mut Build<'_>) {
@@ -74,11 +63,11 @@ pub(super) fn build_from_source(build: &mut Build<'_>) {
     }
     let untried = build.targets.iter().position(|target| !target.is_known_to_compile());
     if let (Some(index), Place::Worker) = (untried, build.risk_taker) {
-        return in_worker::compile(build, build.order(index, Saving::No));
+        return in_worker::try_compile(build, index);
     }
     let objects = match build.rules.mode {
         Mode::Off => Objects::Ignore,
-        _ if build.rules.has_worker || build.rules.defers_save => Objects::LoadProven,
+        _ if build.rules.has_worker => Objects::LoadProven,
         _ => Objects::LoadAndSave,
     };
     in_process::compile(build, None, objects);

@@ -4,6 +4,7 @@
 //! Start at `next.rs`. `actions.rs` has the words that the policy and the executor share.
 
 mod actions;
+mod deriving;
 mod finding;
 mod forecast;
 mod in_process;
@@ -13,14 +14,15 @@ mod making;
 mod next;
 mod retry;
 mod rules;
+mod saving;
 mod state;
 mod target;
 
 pub(crate) use actions::{
-    Action, Compilation, EarlierSave, FollowUp, Hit, Lookup, Miss, Objects, Order, Outcome,
-    SaveError, SaveResult, Search, Sources, TargetReport,
+    Action, Hit, Lookup, Made, Miss, NotMade, Objects, Order, Outcome, Search, Sources,
+    TargetReport,
 };
 pub(crate) use forecast::{next_look, outlook};
 pub(crate) use next::{next, update};
-pub(crate) use rules::{Rules, TargetRules, save_under_way};
+pub(crate) use rules::{Rules, TargetRules};
 pub(crate) use state::Build;

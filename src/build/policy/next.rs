@@ -3,8 +3,8 @@
 use super::actions::{Action, Outcome};
 use super::state::Build;
 use super::target::{Target, TargetState};
-use super::{finding, in_process, in_worker, loading, making};
-use crate::SaveStatus;
+use super::{deriving, finding, in_process, in_worker, loading, making, saving};
+use crate::Error;
 
 /// The next action. After [`Action::Finish`] there is none.
 pub(crate) fn next(build: &mut Build<'_>) -> Action {
@@ -25,13 +25,14 @@ pub(crate) fn update(build: &mut Build<'_>, outcome: Outcome) {
         Outcome::JointHistory(history) => build.joint_history = Some(*history),
         Outcome::Tried(news) => loading::on_trial(build, news),
         Outcome::Loaded(result) => loading::on_load(build, result),
-        Outcome::Turn(target, earlier_save) => making::on_turn(build, target, earlier_save),
+        Outcome::Turn(target, writing) => making::on_turn(build, target, writing),
         Outcome::WorkerCompiled(order, news) => in_worker::on_compile(build, order, news),
-        Outcome::WorkerSaved(target, news) => in_worker::on_save(build, target, &news),
         Outcome::Compiled { target, cache_buster, result } => {
             in_process::on_compile(build, target, cache_buster, result)
         }
-        Outcome::Saved(target, result) => in_process::on_save(build, target, result),
+        Outcome::Saved(target, made) => saving::on_save(build, target, made),
+        Outcome::Derived(target, made) => deriving::on_derive(build, target, made),
+        Outcome::Stored(target, result) => saving::on_store(build, target, result),
     }
 }
 
@@ -50,23 +51,23 @@ fn choose(build: &mut Build<'_>) {
         return finding::look(build, index, round, kind);
     }
     // OpenCL cannot mix source and binaries, so one target without an entry makes those of the
-    // others useless, unless its own is on the way for the next start.
-    let is_in_vain = build.targets.iter().any(|target| {
-        matches!(target.state, TargetState::NoEntry)
-            && target.save_status != Some(SaveStatus::Pending)
-    });
+    // others useless.
+    let is_in_vain = states().any(|(_, state)| matches!(state, TargetState::NoEntry));
+    let underived = (0..build.targets.len()).find(|&index| deriving::is_due(build, index));
+    if let Some(index) = underived.filter(|_| !is_in_vain) {
+        return deriving::derive(build, index);
+    }
+    let has_all = build.targets.iter().all(|target| target.hit().is_some());
     let missing = states()
         .find(|(_, state)| matches!(state, TargetState::NeedsTurn | TargetState::NeedsCompile));
     match missing.filter(|_| !is_in_vain) {
+        _ if build.rules.wants_binaries && has_all => build.finish(Target::report_loaded),
+        _ if build.rules.wants_binaries => build.fail(Error::unavailable("it has no entry")),
         Some((index, TargetState::NeedsTurn)) => making::take_turn(build, index),
         Some((index, _)) => making::order_entry(build, index),
         None => {
             build.ask(Action::EndTurn);
-            if build.targets.iter().all(|target| target.hit().is_some()) {
-                loading::load(build)
-            } else {
-                making::build_from_source(build)
-            }
+            if has_all { loading::load(build) } else { making::build_from_source(build) }
         }
     }
 }

@@ -1,16 +1,15 @@
-//! What a request may do, and what a result means. The application and its workers both ask here.
+//! What a request may do, and what a failure means.
 
 use std::time::Duration;
 
-use super::actions::{Order, SaveError, SaveResult};
 use crate::crash::{
     Change, CrashHistory, CrashKeys, Evidence, Failure, Place, Proof, Step, Verdict,
 };
 use crate::key::BinaryKind;
 use crate::query::Differences;
 use crate::store::frame::disk_size;
-use crate::worker::{Death, News, Reply, Saving, TimeLimit};
-use crate::{Mode, Query, Reason, ReasonKind, SaveStatus};
+use crate::worker::{Death, TimeLimit};
+use crate::{Mode, Query, Reason, ReasonKind};
 
 /// Where saving is slow and there is no worker, each source build earns the save of this many
 /// kernels. One kernel's save costs as much as two to five hits win back.
@@ -27,16 +26,20 @@ pub(crate) struct Rules {
     pub has_lone_device: bool,
     pub has_worker: bool,
     pub requires_worker: bool,
-    pub defers_save: bool,
-    /// The entry is wanted for more than this machine's next start, whatever its save costs.
-    pub insists_on_save: bool,
+    /// The caller wants the program's binaries from its entries, and no program.
+    pub wants_binaries: bool,
+    /// False if the caller waits for a save however long it takes.
+    pub has_save_budget: bool,
+    /// False if the entry is wanted for more than this machine's next start.
+    pub may_put_off_save: bool,
     pub has_check: bool,
     pub needs_argument_names: bool,
     pub needs_exact_answers: bool,
-    /// The driver takes long to hand over a binary, but is quick to compile a second time.
+    /// Asking for the binary takes long and leaves the program unfit for launches, while a second
+    /// compile is quick.
     pub saves_slowly: bool,
-    /// The driver compiles again at a first launch, and a binary taken afterwards has that code.
-    pub compiles_at_launch: bool,
+    /// A worker with a private driver cache can get round that.
+    pub has_quick_save: bool,
     pub min_compile_time: Duration,
     pub max_size: u64,
     pub file_size_limit: u64,
@@ -50,26 +53,29 @@ pub(crate) struct Rules {
 #[derive(Clone)]
 pub(crate) struct TargetRules {
     pub keys: CrashKeys,
-    /// The keys of NVIDIA's machine code, if that is kept too.
-    pub native_keys: Option<CrashKeys>,
+    /// The kind and the keys of a binary that is made from the driver's own, and is wanted before it.
+    pub derived: Option<(BinaryKind, CrashKeys)>,
     pub device_name: String,
     pub device_count: usize,
     /// Why the key cannot stand for the program.
     pub uncacheable_reason: Option<Reason>,
+    /// Whether a binary that cannot be stored is still worth taking from the worker, to spare the
+    /// application a compile of its own.
+    pub hands_over: bool,
 }
 
 impl TargetRules {
     /// The kind of binary to look for first.
     pub fn best_kind(&self) -> BinaryKind {
-        self.native_keys.map_or(BinaryKind::Executable, |_| BinaryKind::Native)
+        self.derived.map_or(BinaryKind::Executable, |(kind, _)| kind)
     }
 
     pub fn keys_of(&self, kind: BinaryKind) -> CrashKeys {
-        self.native_keys.filter(|_| kind == BinaryKind::Native).unwrap_or(self.keys)
+        self.derived.filter(|(own, _)| *own == kind).map_or(self.keys, |(_, keys)| keys)
     }
 
     pub fn all_keys(&self) -> impl Iterator<Item = CrashKeys> {
-        self.native_keys.into_iter().chain([self.keys])
+        self.derived.map(|(_, keys)| keys).into_iter().chain([self.keys])
     }
 
     pub fn cacheable(&self) -> Result<(), Reason> {
@@ -87,30 +93,6 @@ impl TargetRules {
         // A worker that could not check the device's identity has other keys than we have.
         let keys = if step == Step::Compile { self.keys } else { keys };
         Some((keys, Change::Failed(step, death.failure(evidence))))
-    }
-
-    /// What the end of a worker's save means: the failure to record, and the status to report.
-    pub fn after_worker_save(&self, news: &News) -> (Option<(CrashKeys, Change)>, SaveStatus) {
-        let not_saved = |kind, text: String| (None, Reason::new(kind, text).into());
-        match news {
-            News::Replied(Reply::Saved) => (None, SaveStatus::Saved),
-            News::Replied(Reply::NotSaved(reason)) => (None, Reason::from(reason.clone()).into()),
-            News::LeftToFinish => (None, SaveStatus::Pending),
-            News::Died(death) => {
-                let failure = self.failure_of(death).map(|(keys, change)| match change {
-                    // This compile has succeeded before, and only the save needed it again.
-                    Change::Failed(Step::Compile, _) => {
-                        (keys, Change::Failed(Step::Save, death.failure(Evidence::Refusal)))
-                    }
-                    change => (keys, change),
-                });
-                (failure, death_reason(death).into())
-            }
-            News::Unavailable(why) | News::Replied(Reply::Unable(why)) => {
-                not_saved(ReasonKind::Setting, format!("the worker {why}"))
-            }
-            _ => not_saved(ReasonKind::Rejected, "its worker could not compile it again".into()),
-        }
     }
 }
 
@@ -152,9 +134,22 @@ impl Rules {
         if self.mode == Mode::ReadOnly {
             return Err(Reason::new(ReasonKind::Setting, "the cache is read-only"));
         }
+        self.may_take_binary(history, place)?;
+        if let Some(time) = history.own.short_compile {
+            self.is_worth_saving(time)?;
+        }
+        self.too_large(history.own.oversize).map_or(Ok(()), Err)
+    }
+
+    /// Whether the driver may be asked for a binary, and that be loaded.
+    pub fn may_take_binary(&self, history: &CrashHistory, place: Place) -> Result<(), Reason> {
         self.permit(history, Step::Load, place)?;
         self.permit(history, Step::Save, place)?;
-        self.too_large(history.own.oversize).map_or(Ok(()), Err)
+        if self.has_save_budget && !history.own.slow_saves.is_due(history.driver.slow_saves) {
+            let text = "saving took too long before, and waits until the compiles have cost more";
+            return Err(Reason::new(ReasonKind::SlowSave, text));
+        }
+        Ok(())
     }
 
     pub fn is_worth_saving(&self, compile_time: Duration) -> Result<(), Reason> {
@@ -170,7 +165,7 @@ impl Rules {
     pub fn has_earned_save(&self, history: &CrashHistory, kernels: usize) -> Result<(), Reason> {
         let builds = history.own.saves_put_off as usize + 1;
         let wanted = kernels.div_ceil(KERNELS_PER_BUILD);
-        if self.saves_slowly && !self.insists_on_save && builds < wanted {
+        if self.saves_slowly && self.may_put_off_save && builds < wanted {
             let text = format!(
                 "without a worker, saving {kernels} kernels is slow, so it waits for `flush` or for \
                  build {wanted}; this was build {builds}"
@@ -178,26 +173,6 @@ impl Rules {
             return Err(Reason::new(ReasonKind::Setting, text));
         }
         Ok(())
-    }
-
-    /// `native` is the history of the target's machine code, if that is kept.
-    pub fn order(
-        &self,
-        target: usize,
-        saving: Saving,
-        cache_buster: Option<u64>,
-        native: Option<&CrashHistory>,
-    ) -> Order {
-        let may_save = |history| self.may_save(target, history, Place::Worker).is_ok();
-        let makes_native_code = saving != Saving::No && native.is_some_and(may_save);
-        Order {
-            target,
-            saving,
-            saves_later: false,
-            cache_buster,
-            uses_objects: true,
-            makes_native_code,
-        }
     }
 
     /// Whether a binary answers queries well enough for this request, as far as its proof tells.
@@ -225,9 +200,10 @@ impl Rules {
     }
 
     /// The same for a compile that is to be saved. A damaged file in the driver's own cache may be
-    /// why the last save failed.
+    /// why the last save or load failed.
     pub fn cache_buster_for_saving(&self, history: &CrashHistory) -> Option<u64> {
-        let anew = history.own.last_failure(Step::Save).map(|_| !self.fresh_cache_buster);
+        let failure = history.own.last_failure(Step::Save).or(history.own.last_failure(Step::Load));
+        let anew = failure.map(|_| !self.fresh_cache_buster);
         anew.or(self.cache_buster(history))
     }
 
@@ -241,31 +217,6 @@ impl Rules {
             return None;
         };
         Some(Reason::new(ReasonKind::Setting, format!("its {size} bytes are over {limit}")))
-    }
-
-    /// What the end of a save means: the changes to record, and the status to report.
-    pub fn after_save(&self, result: SaveResult, place: Place) -> (Vec<Change>, SaveStatus) {
-        let extracted = Change::Succeeded(Step::Save, place);
-        match result {
-            Ok(None) => (vec![extracted], SaveStatus::Saved),
-            Ok(Some(proof)) => {
-                let loaded = Change::Succeeded(Step::Load, place);
-                (vec![Change::Proven(proof), extracted, loaded], SaveStatus::Saved)
-            }
-            Err(SaveError::Refused(step, detail)) => {
-                let (failure, reason) = self.refusal(step, &detail);
-                let extracted = (step != Step::Save).then_some(extracted);
-                (extracted.into_iter().chain([failure]).collect(), reason.into())
-            }
-            Err(SaveError::TooLarge(size, reason)) => {
-                (vec![extracted, Change::Oversize(size)], reason.into())
-            }
-            Err(SaveError::DriverCacheDamaged) => {
-                let reason = Reason::new(ReasonKind::Damaged, "the driver's own cache is damaged");
-                (vec![Change::CacheBuster(Some(self.fresh_cache_buster))], reason.into())
-            }
-            Err(SaveError::Other(reason)) => (Vec::new(), reason.into()),
-        }
     }
 
     /// A refusal by the driver or the application. `detail` follows the step's activity.
@@ -283,8 +234,4 @@ pub(super) fn death_reason(death: &Death) -> Reason {
         _ => "the worker",
     };
     Reason::new(ReasonKind::Crashed, format!("{culprit} {}", death.detail))
-}
-
-pub(crate) fn save_under_way() -> Reason {
-    Reason::new(ReasonKind::SavePending, "an earlier build is still being saved")
 }

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::actions::{Action, FollowUp, Order, TargetReport};
-use super::retry::Attempts;
+use super::actions::{Action, TargetReport};
+use super::retry::{Attempts, Next};
 use super::rules::Rules;
 use super::target::{Round, Target};
 use crate::crash::{Change, CrashHistory, CrashKeys, Place, Step};
-use crate::worker::Saving;
-use crate::{Error, Reason, Result, SaveStatus};
+use crate::worker::News;
+use crate::{Error, Reason, Result};
 
 pub(crate) struct Build<'a> {
     pub(super) rules: &'a Rules,
@@ -68,6 +68,15 @@ impl<'a> Build<'a> {
         }
     }
 
+    /// For a worker's failure that says nothing about the job, which is then ordered again.
+    pub(super) fn count_failed_attempt(&mut self, news: News) {
+        match self.attempts.after(news) {
+            Next::WithoutWorker(why) => self.lose_worker(&why),
+            Next::MeetError => self.risk_taker = Place::Application,
+            Next::Retry | Next::RefuseCompile(_) => {}
+        }
+    }
+
     /// Applies a change to our copy of the history, and has it written unless it changes nothing.
     pub(super) fn record(&mut self, keys: CrashKeys, change: Change) {
         let held = self.targets.iter_mut().flat_map(Target::histories_mut);
@@ -84,23 +93,6 @@ impl<'a> Build<'a> {
         }
     }
 
-    pub(super) fn order(&self, index: usize, saving: Saving) -> Order {
-        let target = &self.targets[index];
-        let cache_buster = match saving {
-            Saving::No => self.rules.cache_buster(&target.history),
-            Saving::Now => self.rules.cache_buster_for_saving(&target.history),
-            // As in the last compile, which the driver's own cache still has.
-            _ => target.history.own.cache_buster,
-        };
-        let native = target.native_history.as_ref();
-        self.rules.order(index, saving, cache_buster, native)
-    }
-
-    pub(super) fn queue_save(&mut self, index: usize, saving: Saving) {
-        let (order, sharing) = (self.order(index, saving), self.targets[index].sharing());
-        self.ask(Action::QueueSave { order, sharing });
-    }
-
     pub(super) fn check_compile_verdict(&self, index: usize, place: Place) -> Result<()> {
         let target = &self.targets[index];
         let verdict = self.rules.verdict(&target.history, Step::Compile, place);
@@ -113,24 +105,6 @@ impl<'a> Build<'a> {
     }
 
     pub(super) fn finish(&mut self, report: fn(&Target<'a>) -> TargetReport) {
-        let mut reports = self.reports(report);
-        for (index, report) in reports.iter_mut().enumerate() {
-            report.follow_up = self.follow_up(index);
-        }
-        self.ask(Action::Finish(Ok(reports)));
-    }
-
-    fn follow_up(&self, index: usize) -> Option<FollowUp> {
-        let target = &self.targets[index];
-        if target.is_save_put_off {
-            return Some(FollowUp::SaveOnFlush);
-        }
-        let is_coming = target.save_status == Some(SaveStatus::Pending);
-        let is_due = self.rules.compiles_at_launch
-            && !self.rules.defers_save
-            && self.risk_taker == Place::Worker
-            && target.hit().map_or(is_coming, |hit| hit.is_unrefreshed)
-            && self.rules.may_save(index, &target.history, Place::Worker).is_ok();
-        is_due.then(|| FollowUp::Refresh(self.order(index, Saving::Refresh)))
+        self.ask(Action::Finish(Ok(self.reports(report))));
     }
 }

@@ -1,39 +1,53 @@
 //! How far one target has come on its way to an entry.
 
-use std::time::Duration;
-
-use super::actions::{EarlierSave, Hit, Lookup, Miss, Search, Sources, TargetReport};
+use super::actions::{Hit, Lookup, Miss, Search, Sources, TargetReport};
 use super::rules::TargetRules;
 use crate::crash::{CrashHistory, Place, Step};
 use crate::key::BinaryKind;
-use crate::worker::Sharing;
+use crate::worker::Allowance;
 use crate::{BuildLog, Error, Origin, Reason, ReasonKind, SaveStatus};
 
 pub(super) struct Target<'a> {
     pub rules: &'a TargetRules,
     pub state: TargetState,
-    /// That of the ordinary binary.
+    /// The crash history of the driver's own binary.
     pub history: CrashHistory,
-    pub native_history: Option<CrashHistory>,
+    pub derived_history: Option<CrashHistory>,
     /// Whether the last look could read the folder.
     pub storage: Result<(), Reason>,
-    pub earlier_save: EarlierSave,
+    /// Why a binary that this request makes is used and not stored.
+    pub storing: Result<(), Reason>,
     /// Why it could not be loaded at first.
     pub miss_reason: Option<Reason>,
     /// The checksums of the entries that have failed in this request.
     pub refused: Vec<u64>,
     /// Whether a compile has succeeded in this request, here or in a worker.
     pub was_compiled: bool,
+    /// Whether a worker has survived the compile as the application would make it.
+    pub was_tried: bool,
+    pub quick_save: QuickSave,
+    /// That of the latest save.
+    pub allowance: Allowance,
+    /// Whether asking for its binary leaves the program that was compiled here unfit for launches.
+    pub is_spoilt_by_save: bool,
+    pub has_derived: bool,
     pub save_status: Option<SaveStatus>,
-    /// The time of a worker's compile, whose save is to be queued.
-    pub later_save: Option<Duration>,
     pub is_save_put_off: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum QuickSave {
+    NotTried,
+    Tried,
+    /// It met a surprise, so the usual save follows.
+    Failed,
 }
 
 /// A target goes through the rounds in their order, and stops at the first that finds an entry:
 ///
-/// `First` look, `NeedsTurn`, `AfterTurn` look, `Remote` look, `NeedsCompile`, `AfterCompile` look,
-/// `NoEntry`.
+/// `First` look, `NeedsTurn`, `AfterTurn` look, `Remote` look, `NeedsCompile`, `NoEntry`.
+///
+/// An entry that this request has made counts as found in the round `AfterCompile`.
 pub(super) enum TargetState {
     Looking(Round, BinaryKind),
     Found(Round, Hit),
@@ -61,24 +75,31 @@ impl<'a> Target<'a> {
             rules,
             state: TargetState::Looking(Round::First, rules.best_kind()),
             history: CrashHistory::empty(rules.keys),
-            native_history: rules.native_keys.map(CrashHistory::empty),
+            derived_history: rules.derived.map(|(_, keys)| CrashHistory::empty(keys)),
             storage: Ok(()),
-            earlier_save: EarlierSave::None,
+            storing: Ok(()),
             miss_reason: None,
             refused: Vec::new(),
             was_compiled: false,
             save_status: None,
-            later_save: None,
+            was_tried: false,
+            quick_save: QuickSave::NotTried,
+            allowance: Allowance::default(),
+            is_spoilt_by_save: false,
+            has_derived: false,
             is_save_put_off: false,
         }
     }
 
     pub fn history_of(&self, kind: BinaryKind) -> &CrashHistory {
-        self.native_history.as_ref().filter(|_| kind == BinaryKind::Native).unwrap_or(&self.history)
+        self.derived_history
+            .as_ref()
+            .filter(|_| kind != BinaryKind::Executable)
+            .unwrap_or(&self.history)
     }
 
     pub fn histories_mut(&mut self) -> impl Iterator<Item = &mut CrashHistory> {
-        self.native_history.iter_mut().chain([&mut self.history])
+        self.derived_history.iter_mut().chain([&mut self.history])
     }
 
     pub fn hit(&self) -> Option<Hit> {
@@ -125,7 +146,7 @@ impl<'a> Target<'a> {
         let TargetState::Looking(round, kind) = self.state else { return };
         self.state = match found {
             Ok(hit) => TargetState::Found(round, hit),
-            Err(_) if kind == BinaryKind::Native => {
+            Err(_) if kind != BinaryKind::Executable => {
                 TargetState::Looking(round, BinaryKind::Executable)
             }
             Err(reason) => {
@@ -168,24 +189,13 @@ impl<'a> Target<'a> {
         self.state = TargetState::NoEntry;
     }
 
-    /// Leaves the save until the application has built the program too.
-    pub fn save_later(&mut self, compile_time: Duration) {
-        self.later_save = Some(compile_time);
-        self.save_status = Some(SaveStatus::Pending);
-        self.state = TargetState::NoEntry;
-    }
-
-    pub fn sharing(&self) -> Sharing {
-        if self.earlier_save == EarlierSave::Unfinished { Sharing::Alone } else { Sharing::Shared }
-    }
-
     pub fn has_failed_to_compile(&self) -> bool {
         self.history.own.last_failure(Step::Compile).is_some()
     }
 
     /// An earlier request's compile speaks for this one only if the key covers all its inputs.
     pub fn is_known_to_compile(&self) -> bool {
-        self.was_compiled || (self.rules.cacheable().is_ok() && self.history.own.compiled_in_worker)
+        self.was_tried || (self.rules.cacheable().is_ok() && self.history.own.compiled_in_worker)
     }
 
     /// Equal devices are compiled for once, and each gets the log.
@@ -211,7 +221,7 @@ impl<'a> Target<'a> {
     pub fn report_loaded(&self) -> TargetReport {
         match self.hit().filter(|_| !self.was_compiled) {
             Some(hit) => TargetReport::new(hit.origin, None),
-            None => TargetReport { save_status: Some(SaveStatus::Saved), ..self.report_compiled() },
+            None => self.report_compiled(),
         }
     }
 
@@ -222,6 +232,7 @@ impl<'a> Target<'a> {
             self.miss_reason.clone().filter(|_| self.hit().is_none() || self.save_status.is_some());
         TargetReport {
             save_status: Some(self.save_status.clone().unwrap_or_else(|| other_device().into())),
+            is_save_put_off: self.is_save_put_off,
             ..TargetReport::new(Origin::Source, Some(own_reason.unwrap_or_else(other_device)))
         }
     }

@@ -1,17 +1,20 @@
 //! One start of an application: the real policy, with an executor that only pretends. It checks
 //! the promises that concern a single action.
 
+use std::cell::{RefCell, RefMut};
+
 use super::faults::{Call, Fault};
 use super::machine::{Binary, Machine};
-use super::worker::{COMPILE_TIME, Worker};
+use super::worker::{COMPILATION, Dies, Worker};
 use crate::build::policy::{
-    self, Action, Build, Compilation, EarlierSave, FollowUp, Hit, Lookup, Miss, Order, Outcome,
-    Rules, SaveError, SaveResult, Search, Sources, TargetReport,
+    self, Action, Build, Hit, Lookup, Made, Miss, NotMade, Outcome, Rules, Search, Sources,
+    TargetReport,
 };
 use crate::crash::{CrashKeys, Place, Step};
 use crate::digest::Key;
+use crate::key::BinaryKind;
 use crate::query::Differences;
-use crate::worker::News;
+use crate::worker::{Allowance, News, Reply, SaveError};
 use crate::{Error, Mode, Origin, Reason, ReasonKind, Result};
 
 /// Far more than the longest way through the policy takes.
@@ -33,116 +36,164 @@ enum Body {
     Loaded,
     /// For one target, or for all.
     Compiled(Option<usize>),
+    /// Its binary was asked for, on a driver where that leaves it unfit for launches.
+    Spoilt,
 }
 
-struct Application<'a> {
-    machine: &'a mut Machine,
+pub struct Application<'a> {
+    machine: &'a RefCell<Machine>,
     rules: &'a Rules,
+    build: Build<'a>,
+    actions: usize,
     /// The number of this start's first call.
     first_call: usize,
-    found: Vec<Option<(CrashKeys, Binary)>>,
+    found: Vec<Option<(CrashKeys, Binary, Origin)>>,
     body: Option<Body>,
-    saver: Option<Worker<'a>>,
-    background: Vec<(usize, Worker<'a>)>,
-    refreshes: Vec<Order>,
+    worker: Option<Worker>,
+    turn: Option<Key>,
+    /// The target whose turn another application has.
+    awaited_turn: Option<usize>,
 }
 
-/// Builds one program, and lets the saves in the background end.
-pub fn start(machine: &mut Machine, rules: &mut Rules) -> End {
-    (rules.process, rules.fresh_cache_buster) = (machine.fresh_number(), machine.fresh_number());
-    machine.sweep(rules.mode);
+/// Builds one program.
+pub fn start(machine: &RefCell<Machine>, rules: &mut Rules) -> End {
+    machine.borrow_mut().begin_process(rules);
     let mut application = Application::new(machine, rules);
-    let end = application.build().unwrap_or_else(End::Died);
-    application.finish_saves(!matches!(end, End::Died(_)));
-    application.refresh();
-    end
+    std::iter::repeat_with(|| application.advance()).flatten().next().unwrap()
 }
 
 /// Whether `build::forecast` would foresee a hit.
-pub fn foresees_hit(machine: &mut Machine, rules: &Rules) -> bool {
-    let (mut application, mut build) = (Application::new(machine, rules), Build::new(rules));
-    while let Some(action) = policy::next_look(&mut build) {
-        policy::update(&mut build, application.perform(action).unwrap());
+pub fn foresees_hit(machine: &RefCell<Machine>, rules: &Rules) -> bool {
+    let mut application = Application::new(machine, rules);
+    while let Some(action) = policy::next_look(&mut application.build) {
+        let outcome = application.perform(action).unwrap();
+        policy::update(&mut application.build, outcome);
     }
-    policy::outlook(&build).iter().all(|report| report.origin != Origin::Source)
+    policy::outlook(&application.build).iter().all(|report| report.origin != Origin::Source)
 }
 
 impl<'a> Application<'a> {
-    fn new(machine: &'a mut Machine, rules: &'a Rules) -> Self {
-        let (first_call, found) = (machine.faults.calls.len(), vec![None; rules.targets.len()]);
-        let (body, saver, background, refreshes) = Default::default();
-        Self { machine, rules, first_call, found, body, saver, background, refreshes }
+    pub fn new(machine: &'a RefCell<Machine>, rules: &'a Rules) -> Self {
+        let (first_call, build) = (machine.borrow().faults.calls.len(), Build::new(rules));
+        let (actions, body, worker, turn, awaited_turn) = Default::default();
+        let found = vec![None; rules.targets.len()];
+        Self { machine, rules, build, actions, first_call, found, body, worker, turn, awaited_turn }
     }
 
-    /// As `build::run` does.
-    fn build(&mut self) -> Result<End, Death> {
-        let mut build = Build::new(self.rules);
-        for _ in 0..MAX_ACTIONS {
-            match policy::next(&mut build) {
-                Action::Finish(reports) => return Ok(self.finish(reports)),
-                action => policy::update(&mut build, self.perform(action)?),
-            }
-        }
-        panic!("the build does not end")
+    /// One round of the loop in `build::run`, unless it must wait for a turn.
+    pub fn advance(&mut self) -> Option<End> {
+        let awaited = self.awaited_turn.take().map(Action::TakeTurn);
+        let end = match awaited.unwrap_or_else(|| policy::next(&mut self.build)) {
+            Action::TakeTurn(target) if !self.take_turn(target) => return None,
+            Action::Finish(reports) => self.finish(reports),
+            action => match self.perform(action) {
+                Ok(outcome) => {
+                    self.actions += 1;
+                    assert!(self.actions < MAX_ACTIONS, "the build does not end");
+                    policy::update(&mut self.build, outcome);
+                    return None;
+                }
+                Err(death) => End::Died(death),
+            },
+        };
+        self.end_turn();
+        Some(end)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.awaited_turn.is_some()
+    }
+
+    fn machine(&self) -> RefMut<'a, Machine> {
+        self.machine.borrow_mut()
     }
 
     fn perform(&mut self, action: Action) -> Result<Outcome, Death> {
+        let (targets, unlimited) = (&self.rules.targets, Allowance::default());
         Ok(match action {
             Action::LookUp(search) => Outcome::LookedUp(search.target, self.look_up(&search)),
             Action::Fetch { search, keeps } => {
                 Outcome::Fetched(search.target, self.fetch(&search, keeps))
             }
             Action::ReadJointHistory(keys) => {
-                Outcome::JointHistory(self.machine.history(keys).into())
+                Outcome::JointHistory(self.machine().history(keys).into())
             }
-            Action::TryInWorker => Outcome::Tried(self.try_in_worker()),
+            Action::TryInWorker => {
+                let (keys, binaries) = self.hits();
+                let load = |worker: &mut Worker, on: &mut _| worker.load(on, keys[0], binaries);
+                Outcome::Tried(self.in_worker(unlimited, load))
+            }
             Action::Load { keys, proof, check } => {
                 Outcome::Loaded(self.load(&keys, proof.is_some(), check.is_some())?)
             }
-            Action::TakeTurn { target, .. } => Outcome::Turn(target, EarlierSave::None),
+            Action::TakeTurn(target) => Outcome::Turn(target, Ok(())),
             Action::CompileInWorker(order) => {
-                Outcome::WorkerCompiled(order, self.compile_in_worker(order))
-            }
-            Action::AwaitSave { target, patience, .. } => {
-                let mut worker = self.saver.take().expect("no worker is saving");
-                worker.supervisor.set_patience(patience);
-                let news = worker.wait(self.machine);
-                self.background
-                    .extend(matches!(news, News::LeftToFinish).then_some((target, worker)));
-                Outcome::WorkerSaved(target, news)
-            }
-            Action::QueueSave { order, .. } => {
-                let queued = self
-                    .hand_over(order)
-                    .map(|worker| self.background.push((order.target, worker)));
-                Outcome::WorkerSaved(order.target, queued.err().unwrap_or(News::LeftToFinish))
+                let keys = targets[order.target].keys;
+                let news = self.in_worker(unlimited, |worker, on| worker.compile(on, keys));
+                Outcome::WorkerCompiled(order, news)
             }
             Action::Compile { target, cache_buster, .. } => {
-                let compilation = Compilation { time: COMPILE_TIME, kernels: 1 };
-                let result = self.compile(target)?.map(|()| compilation);
+                let result = self.compile(target)?.map(|()| COMPILATION);
                 Outcome::Compiled { target, cache_buster, result }
             }
-            Action::Save(target) => Outcome::Saved(target, self.save(target)?),
+            Action::Save { target, place: Place::Application, .. } => {
+                Outcome::Saved(target, self.save(target)?)
+            }
+            Action::Save { target, place: Place::Worker, allowance } => {
+                assert!(self.worker.is_some(), "no worker has the program");
+                let keys = targets[target].keys;
+                let news = self.in_worker(allowance, |worker, on| worker.save(on, keys));
+                Outcome::Saved(target, self.receive(target, BinaryKind::Executable, news))
+            }
+            Action::Derive { target, place, .. } => {
+                assert_eq!(place, Place::Worker, "the application makes machine code");
+                let keys = targets[target].keys_of(BinaryKind::Native);
+                let news = self.in_worker(unlimited, |worker, on| worker.prove_new(on, keys));
+                Outcome::Derived(target, self.receive(target, BinaryKind::Native, news))
+            }
+            Action::Store(target) => Outcome::Stored(target, self.store(target)),
             Action::Record(keys, change) => {
-                self.machine.record(self.rules.mode, keys, &change);
+                self.machine().record(self.rules.mode, keys, &change);
                 Outcome::Nothing
             }
             Action::RemoveEntry(key) => {
-                let was_sound = self.machine.folder.entries.remove(&key).flatten().is_some();
-                assert!(!was_sound || self.rules.mode == Mode::Rebuild, "a sound entry is deleted");
+                let mut machine = self.machine();
+                let was_sound = machine.folder.entries.remove(&key).flatten().is_some();
+                // Another application may have replaced a damaged one meanwhile.
+                let may_go = self.rules.mode == Mode::Rebuild || machine.is_shared;
+                assert!(!was_sound || may_go, "a sound entry is deleted");
                 Outcome::Nothing
             }
-            Action::EndTurn | Action::Finish(_) => Outcome::Nothing,
+            Action::EndTurn | Action::Finish(_) => {
+                self.end_turn();
+                Outcome::Nothing
+            }
         })
     }
 
-    fn finish(&mut self, reports: Result<Vec<TargetReport>>) -> End {
+    fn take_turn(&mut self, target: usize) -> bool {
+        self.end_turn();
+        let key = self.rules.targets[target].keys.key;
+        if self.machine().turns.insert(key) {
+            self.turn = Some(key);
+            self.machine().sweep(self.rules.mode);
+        } else {
+            self.awaited_turn = Some(target);
+        }
+        self.turn.is_some()
+    }
+
+    fn end_turn(&mut self) {
+        self.worker = None;
+        if let Some(key) = self.turn.take() {
+            self.machine().turns.remove(&key);
+        }
+    }
+
+    fn finish(&self, reports: Result<Vec<TargetReport>>) -> End {
         let Ok(reports) = reports else {
-            let mut struck = self.machine.faults.struck(0);
-            assert!(
-                struck.any(|(call, ..)| call == Call::Compile),
-                "an error, from a sound compiler"
-            );
+            let is_faulty = self.machine().faults.struck(0).any(|(call, ..)| call == Call::Compile);
+            assert!(is_faulty, "an error, from a sound compiler");
             return End::Error;
         };
         let is_hit = reports.iter().all(|report| report.origin != Origin::Source);
@@ -151,40 +202,10 @@ impl<'a> Application<'a> {
             Some(Body::Compiled(target)) => {
                 !is_hit && (target.is_none() || self.rules.has_lone_device)
             }
-            None => false,
+            Some(Body::Spoilt) | None => false,
         };
         assert!(is_right, "the program is {:?}, and the report says {reports:?}", self.body);
-        for report in &reports {
-            if let Some(FollowUp::Refresh(order)) = report.follow_up {
-                self.refreshes.push(order);
-            }
-        }
         if is_hit { End::Hit } else { End::Miss }
-    }
-
-    /// As `SaveCompletion` does. A worker goes on after the application's death, with no witness.
-    fn finish_saves(&mut self, is_alive: bool) {
-        for (target, mut worker) in std::mem::take(&mut self.background) {
-            let mut news = std::iter::repeat_with(|| worker.wait(self.machine));
-            let last = news.find(|news| !matches!(news, News::Compiled(_))).unwrap();
-            let failure = self.rules.targets[target].after_worker_save(&last).0;
-            if let Some((keys, failure)) = failure.filter(|_| is_alive) {
-                self.machine.record(self.rules.mode, keys, &failure);
-            }
-        }
-    }
-
-    /// As `flush` has it done, after the saves.
-    fn refresh(&mut self) {
-        for order in std::mem::take(&mut self.refreshes) {
-            let key = self.rules.targets[order.target].keys.key;
-            if self.machine.folder.entries.contains_key(&key)
-                && let Ok(worker) = self.hand_over(order)
-            {
-                self.background.push((order.target, worker));
-                self.finish_saves(true);
-            }
-        }
     }
 
     fn look_up(&mut self, search: &Search) -> Result<Box<Lookup>, Reason> {
@@ -193,7 +214,8 @@ impl<'a> Application<'a> {
         if self.strike(Call::ReadRecord).is_some() {
             return Err(reason(ReasonKind::Storage));
         }
-        let (local, miss) = match self.machine.folder.entries.get(&keys.key).copied() {
+        let stored = self.machine().folder.entries.get(&keys.key).copied();
+        let (local, miss) = match stored {
             _ if search.sources == Sources::None => (None, None),
             _ if self.strike(Call::ReadEntry).is_some() => {
                 (None, Some(Miss::Unreadable(reason(ReasonKind::Storage))))
@@ -202,59 +224,72 @@ impl<'a> Application<'a> {
             Some(None) => (None, Some(Miss::Damaged(reason(ReasonKind::Damaged)))),
             Some(binary) => (binary, None),
         };
-        let prebuilt = self.machine.prebuilt.get(&keys.key).copied();
+        let prebuilt = self.machine().prebuilt.get(&keys.key).copied();
         let prebuilt = prebuilt.filter(|_| search.sources == Sources::FolderAndPrebuilt);
-        let hit = (self.accept(search, keys, local, Origin::Disk))
-            .or_else(|| self.accept(search, keys, prebuilt, Origin::Prebuilt));
-        Ok(Box::new(Lookup { history: self.machine.history(keys), hit, miss }))
+        let hit = (self.accept(search, local, Origin::Disk))
+            .or_else(|| self.accept(search, prebuilt, Origin::Prebuilt));
+        Ok(Box::new(Lookup { history: self.machine().history(keys), hit, miss }))
     }
 
     fn fetch(&mut self, search: &Search, keeps: bool) -> Option<Hit> {
         let keys = self.rules.targets[search.target].keys_of(search.kind);
-        let hit =
-            self.accept(search, keys, self.machine.remote.get(&keys.key).copied(), Origin::Remote)?;
-        if keeps && self.strike(Call::WriteEntry).is_none() {
-            self.machine.folder.entries.insert(keys.key, Some(hit.checksum));
+        let object = self.machine().remote.get(&keys.key).copied();
+        let hit = self.accept(search, object, Origin::Remote)?;
+        if keeps {
+            _ = self.store(search.target);
         }
         Some(hit)
     }
 
-    fn accept(
-        &mut self,
-        search: &Search,
-        keys: CrashKeys,
-        binary: Option<Binary>,
-        origin: Origin,
-    ) -> Option<Hit> {
-        let binary = binary.filter(|binary| !search.skip.contains(binary));
-        self.found[search.target] = binary.map(|binary| (keys, binary));
-        let (kind, checksum) = (search.kind, binary?);
-        let is_unrefreshed = origin == Origin::Disk && !self.machine.refreshed.contains(&checksum);
-        Some(Hit { kind, origin, checksum, compile_time: COMPILE_TIME, is_unrefreshed })
+    fn accept(&mut self, search: &Search, binary: Option<Binary>, origin: Origin) -> Option<Hit> {
+        self.found[search.target] = None;
+        let binary = binary.filter(|binary| !search.skip.contains(binary))?;
+        Some(self.hold(search.target, search.kind, binary, origin))
+    }
+
+    fn hold(&mut self, target: usize, kind: BinaryKind, binary: Binary, origin: Origin) -> Hit {
+        self.found[target] = Some((self.rules.targets[target].keys_of(kind), binary, origin));
+        Hit { kind, origin, checksum: binary, compile_time: COMPILATION.time, size: 1 }
+    }
+
+    fn receive(&mut self, target: usize, kind: BinaryKind, news: News) -> Made {
+        let News::Replied(Reply::Made(made)) = news else { return Err(NotMade::Unfinished(news)) };
+        let (entry, proof) = made.map_err(NotMade::Error)?;
+        let earlier = self.found[target].filter(|_| kind != BinaryKind::Executable);
+        let origin = earlier.map_or(Origin::Source, |(.., origin)| origin);
+        let binary = Binary::from_le_bytes(entry.bytes.try_into().unwrap());
+        Ok((self.hold(target, kind, binary, origin), proof))
+    }
+
+    fn store(&mut self, target: usize) -> Result<(), Reason> {
+        assert!(self.rules.targets[target].cacheable().is_ok(), "an uncacheable program is stored");
+        let (keys, binary, _) = self.found[target].expect("there is nothing to store");
+        if self.strike(Call::WriteEntry).is_some() {
+            return Err(Reason::new(ReasonKind::Storage, ""));
+        }
+        self.machine().folder.entries.insert(keys.key, Some(binary));
+        Ok(())
     }
 
     fn hits(&self) -> (Vec<CrashKeys>, Vec<Binary>) {
-        self.found.iter().map(|found| found.expect("a device has no binary")).unzip()
+        let found = self.found.iter().map(|found| found.expect("a device has no binary"));
+        found.map(|(keys, binary, _)| (keys, binary)).unzip()
     }
 
-    fn try_in_worker(&mut self) -> News {
-        let (keys, binaries) = self.hits();
-        let trial = Worker::start(self.machine, self.rules).map(|mut worker| {
-            worker.begin_trial(self.machine, keys[0], binaries);
-            worker.wait(self.machine)
+    fn in_worker(
+        &mut self,
+        allowance: Allowance,
+        task: impl FnOnce(&mut Worker, &mut Machine) -> Result<Reply, Dies>,
+    ) -> News {
+        let machine = &mut *self.machine();
+        let worker =
+            self.worker.take().map_or_else(|| Worker::start(machine, self.rules.limit), Ok);
+        let news = worker.map(|mut worker| {
+            let news = worker.run(allowance, |worker| task(worker, machine));
+            self.worker = matches!(news, News::Replied(_)).then_some(worker);
+            news
         });
-        trial.unwrap_or_else(|news| news)
-    }
-
-    fn compile_in_worker(&mut self, order: Order) -> News {
-        let job = self.hand_over(order).map(|worker| self.saver.insert(worker).wait(self.machine));
-        job.unwrap_or_else(|news| news)
-    }
-
-    fn hand_over(&mut self, order: Order) -> Result<Worker<'a>, News> {
-        let mut worker = Worker::start(self.machine, self.rules)?;
-        worker.begin_compile(self.machine, order);
-        Ok(worker)
+        news.unwrap_or_else(|news| news)
     }
 
     fn load(
@@ -264,15 +299,15 @@ impl<'a> Application<'a> {
         has_check: bool,
     ) -> Result<Result<Differences, (Step, String)>, Death> {
         let (_, binaries) = self.hits();
+        let is_verified = self.machine().verified.contains(&binaries);
         assert!(
-            self.machine.verified.contains(&binaries)
-                || !(skips_proof || self.has_working_worker()),
+            is_verified || !(skips_proof || self.has_working_worker()),
             "a binary is loaded that nobody has verified"
         );
         if self.step(Step::Load, Call::Load, keys)?.is_some() {
             return Ok(Err((Step::Load, String::new())));
         }
-        self.machine.verified.insert(binaries);
+        self.machine().verified.insert(binaries);
         if has_check && self.strike(Call::Check).is_some() {
             return Ok(Err((Step::Check, String::new())));
         }
@@ -284,7 +319,8 @@ impl<'a> Application<'a> {
         let targets =
             &self.rules.targets[target.map_or(0..self.found.len(), |only| only..only + 1)];
         let keys: Vec<_> = targets.iter().map(|target| target.keys).collect();
-        let is_tried = keys.iter().all(|keys| self.machine.compiled_in_worker.contains(&keys.key));
+        let is_tried =
+            keys.iter().all(|keys| self.machine().compiled_in_worker.contains(&keys.key));
         assert!(is_tried || !self.has_working_worker(), "no worker has compiled this first");
         Ok(match self.step(Step::Compile, Call::Compile, &keys)? {
             Some(Fault::Io) => Err(Error::unavailable("")),
@@ -298,19 +334,17 @@ impl<'a> Application<'a> {
         })
     }
 
-    fn save(&mut self, target: usize) -> Result<SaveResult, Death> {
+    fn save(&mut self, target: usize) -> Result<Made, Death> {
         assert!(!self.has_working_worker(), "the application saves although a worker could");
         assert_eq!(self.body, Some(Body::Compiled(Some(target))), "another program is saved");
-        let keys = self.rules.targets[target].keys;
-        if self.step(Step::Save, Call::Save, &[keys])?.is_some() {
-            return Ok(Err(SaveError::Refused(Step::Save, String::new())));
+        if self.rules.saves_slowly {
+            self.body = Some(Body::Spoilt);
         }
-        if self.strike(Call::WriteEntry).is_some() {
-            return Ok(Err(SaveError::Other(Reason::new(ReasonKind::Storage, ""))));
+        if self.step(Step::Save, Call::Save, &[self.rules.targets[target].keys])?.is_some() {
+            return Ok(Err(NotMade::Error(SaveError::Refused(Step::Save, String::new()))));
         }
-        let binary = self.machine.fresh_number();
-        self.machine.folder.entries.insert(keys.key, Some(binary));
-        Ok(Ok(None))
+        let binary = self.machine().fresh_number();
+        Ok(Ok((self.hold(target, BinaryKind::Executable, binary, Origin::Source), None)))
     }
 
     /// A driver call under a canary. A hang ends when the user kills the application.
@@ -321,21 +355,20 @@ impl<'a> Application<'a> {
         }
         if self.rules.mode != Mode::Off {
             let markers = keys.iter().map(|&keys| (step, keys, self.rules.process));
-            self.machine.folder.markers.extend(markers);
+            self.machine().folder.markers.extend(markers);
         }
         Err((call, keys[0].key))
     }
 
     fn strike(&mut self, call: Call) -> Option<Fault> {
-        self.machine.faults.strike(call, Place::Application)
+        self.machine().faults.strike(call, Place::Application)
     }
 
     /// Whether nothing has kept workers from beginning their jobs.
     fn has_working_worker(&self) -> bool {
-        let mut struck = self.machine.faults.struck(self.first_call);
         let disables = |fault: (Call, Place, Fault)| {
             matches!(fault, (Call::StartWorker, ..) | (Call::Compile, Place::Worker, Fault::Io))
         };
-        self.rules.has_worker && !struck.any(disables)
+        self.rules.has_worker && !self.machine().faults.struck(self.first_call).any(disables)
     }
 }

@@ -84,6 +84,10 @@ impl Faults {
         fault
     }
 
+    pub fn count(&self, call: Call) -> usize {
+        self.calls.iter().filter(|made| made.0 == call).count()
+    }
+
     /// The faults that have struck from the call with the number `first` on, slowness aside.
     pub fn struck(&self, first: usize) -> impl Iterator<Item = (Call, Place, Fault)> {
         let faults = self.calls[first..].iter().filter(|call| call.2 != Some(Fault::Slow));
@@ -92,15 +96,7 @@ impl Faults {
 
     /// The longest that `docs/crash-safety.md` lets these faults keep the cache from hitting.
     pub fn longest_verdict(&self) -> Duration {
-        // A worker's compile may be the one that a save repeats, and two deaths there count as two
-        // refusals of that save.
-        let is_death = |&(call, place, fault): &_| {
-            (call, place) == (Call::Compile, Place::Worker)
-                && matches!(fault, Fault::Crash | Fault::Hang)
-        };
-        let may_refuse_save = self.struck(0).filter(is_death).count() > 1;
         let seconds = |(call, place, fault)| match (call, place, fault) {
-            _ if may_refuse_save => 24 * 3600,
             (Call::StartWorker, ..) | (.., Fault::Io) | (_, Place::Worker, Fault::Killed) => 0,
             (Call::Compile, ..) | (Call::Save, Place::Worker, Fault::Crash) => 60,
             _ => 24 * 3600,

@@ -2,9 +2,11 @@
 //! has been tried, which the policy cannot see.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::faults::{Faults, Plan};
 use crate::Mode;
+use crate::build::policy::Rules;
 use crate::crash::{Change, CrashHistory, CrashKeys, Failure, Record, Step};
 use crate::digest::Key;
 
@@ -31,8 +33,12 @@ pub struct Machine {
     pub verified: BTreeSet<Vec<Binary>>,
     /// The keys whose compile a worker has survived.
     pub compiled_in_worker: BTreeSet<Key>,
-    /// The binaries that were taken after their launches.
-    pub refreshed: BTreeSet<Binary>,
+    /// The keys whose turn is taken.
+    pub turns: BTreeSet<Key>,
+    /// Whether two applications run at once.
+    pub is_shared: bool,
+    /// How long the driver takes to hand over a binary.
+    pub save_time: Duration,
     last_number: u64,
 }
 
@@ -46,7 +52,9 @@ impl Machine {
             faults: Faults { plan: Plan::Lasting(Vec::new()), calls: Vec::new() },
             verified: BTreeSet::new(),
             compiled_in_worker: BTreeSet::new(),
-            refreshed: BTreeSet::new(),
+            turns: BTreeSet::new(),
+            is_shared: false,
+            save_time: Duration::ZERO,
             last_number: 0,
         }
     }
@@ -55,6 +63,11 @@ impl Machine {
     pub fn fresh_number(&mut self) -> u64 {
         self.last_number += 1;
         xxhash_rust::xxh3::xxh3_64(&self.last_number.to_le_bytes())
+    }
+
+    pub fn begin_process(&mut self, rules: &mut Rules) {
+        (rules.process, rules.fresh_cache_buster) = (self.fresh_number(), self.fresh_number());
+        self.sweep(rules.mode);
     }
 
     pub fn history(&self, keys: CrashKeys) -> CrashHistory {

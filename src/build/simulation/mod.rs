@@ -7,6 +7,7 @@
 //! | No unverified binary is loaded, and a worker goes first wherever one can. | `application` |
 //! | The application dies at most twice per program and step. | `run` |
 //! | Once the faults stop, the cache hits again. | `run` |
+//! | Two applications at once keep these promises, and compile a program once. | `together` |
 //! | A worker never adds to the deaths, and a forecast comes true. | here |
 
 mod application;
@@ -14,7 +15,10 @@ mod faults;
 mod machine;
 mod run;
 mod scenario;
+mod together;
 mod worker;
+
+use std::time::Duration;
 
 use self::faults::{Call, Fault, Plan, Reach};
 use self::run::{Case, Run};
@@ -22,6 +26,7 @@ use self::scenario::{EntryState, Scenario, Variant};
 use crate::Mode;
 use crate::build::policy::Rules;
 use crate::crash::{Change, CrashHistory, Place};
+use crate::worker::TimeLimit;
 
 type LastingFault = (Call, Fault, Reach);
 
@@ -85,12 +90,12 @@ fn two_passing_faults_at_every_pair_of_calls() {
 #[test]
 fn a_forecast_changes_nothing_and_comes_true() {
     for scenario in Scenario::all().into_iter().flat_map(|one| [one, one.without_worker()]) {
-        let (mut machine, mut rules) = (run::set_up(scenario), scenario.rules());
+        let (machine, mut rules) = (run::set_up(scenario), scenario.rules());
         for _ in 0..2 {
-            let before = machine.folder.clone();
-            let foresees_hit = application::foresees_hit(&mut machine, &rules);
-            assert!(machine.folder == before, "{scenario:?}");
-            let end = application::start(&mut machine, &mut rules);
+            let before = machine.borrow().folder.clone();
+            let foresees_hit = application::foresees_hit(&machine, &rules);
+            assert!(machine.borrow().folder == before, "{scenario:?}");
+            let end = application::start(&machine, &mut rules);
             assert_eq!(foresees_hit, end == application::End::Hit, "{scenario:?}");
         }
     }
@@ -111,8 +116,36 @@ fn a_slow_save_is_earned_by_one_build_for_each_eight_kernels() {
         assert_eq!(first_saving_build(&slow, kernels), Some(build));
     }
     let quick = Rules { saves_slowly: false, ..slow.clone() };
-    for rules in [quick, Rules { insists_on_save: true, ..slow }] {
+    for rules in [quick, Rules { may_put_off_save: false, ..slow }] {
         assert_eq!(first_saving_build(&rules, 75), Some(1));
+    }
+}
+
+#[test]
+fn with_a_worker_a_first_start_compiles_once_for_each_device_whether_it_is_stored_or_not() {
+    let is_first =
+        |scenario: &Scenario| scenario.entry == EntryState::Absent && scenario.mode != Mode::Off;
+    // Where that driver's binary cannot be stored, its own cache serves the second compile.
+    let keeps_own_cache =
+        |one: &Scenario| one.variant == Variant::SlowSaves && one.mode == Mode::ReadOnly;
+    for scenario in scenarios(is_first).filter(|scenario| !keeps_own_cache(scenario)) {
+        let machine = run::set_up(scenario);
+        application::start(&machine, &mut scenario.rules());
+        let compiles = machine.borrow().faults.count(Call::Compile);
+        assert_eq!(compiles, usize::from(scenario.devices), "{scenario:?}");
+    }
+}
+
+#[test]
+fn a_driver_whose_saves_take_ten_times_its_compiles_hits_in_the_end() {
+    for scenario in scenarios(|one| is_common(one) && one.entry == EntryState::Absent) {
+        let machine = run::set_up(scenario);
+        let mut rules = Rules { limit: TimeLimit::Default, ..scenario.rules() };
+        machine.borrow_mut().save_time = Duration::from_secs(10);
+        let hits =
+            (0..30).any(|_| application::start(&machine, &mut rules) == application::End::Hit);
+        let saves = machine.borrow().faults.count(Call::Save);
+        assert!(hits && saves <= 4 * usize::from(scenario.devices), "{scenario:?}: {saves} saves");
     }
 }
 

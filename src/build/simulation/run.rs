@@ -1,6 +1,7 @@
 //! Several starts in a row, first with faults and then without. It checks the promises that concern
 //! the whole run.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::thread;
 
@@ -36,8 +37,8 @@ impl Drop for Case<'_> {
 impl Run {
     pub fn new(scenario: Scenario, plan: &Plan) -> Self {
         let _case = Case(scenario, plan);
-        let (mut machine, mut rules) = (set_up(scenario), scenario.rules());
-        machine.faults = Faults { plan: plan.clone(), calls: Vec::new() };
+        let (machine, mut rules) = (set_up(scenario), scenario.rules());
+        machine.borrow_mut().faults = Faults { plan: plan.clone(), calls: Vec::new() };
         let heeds_verdicts = matches!(scenario.mode, Mode::On | Mode::ReadOnly);
         let is_lasting = matches!(plan, Plan::Lasting(_));
         let starts =
@@ -45,21 +46,24 @@ impl Run {
 
         let mut deaths = BTreeMap::new();
         for _ in 0..starts {
-            let before = machine.folder.clone();
-            if let End::Died(death) = start(&mut machine, &mut rules) {
+            let before = machine.borrow().folder.clone();
+            if let End::Died(death) = start(&machine, &mut rules) {
                 *deaths.entry(death).or_default() += 1;
             }
             if matches!(scenario.mode, Mode::ReadOnly | Mode::Off) {
-                assert!(machine.folder.entries == before.entries, "the entries have changed");
+                assert!(
+                    machine.borrow().folder.entries == before.entries,
+                    "the entries have changed"
+                );
             }
-            if is_lasting && machine.folder == before {
+            if is_lasting && machine.borrow().folder == before {
                 // Every further start would be like this one.
                 break;
             }
         }
         assert!(!heeds_verdicts || deaths.values().all(|&count| count <= 2), "deaths: {deaths:?}");
-        let calls = machine.faults.calls.clone();
-        recover(machine, scenario.able_to_hit());
+        let calls = machine.borrow().faults.calls.clone();
+        recover(machine.into_inner(), scenario.able_to_hit());
         Self { deaths, calls }
     }
 
@@ -68,16 +72,17 @@ impl Run {
     }
 }
 
-pub fn set_up(scenario: Scenario) -> Machine {
-    let mut machine = Machine::new();
+pub fn set_up(scenario: Scenario) -> RefCell<Machine> {
+    let machine = RefCell::new(Machine::new());
     let mut rules = Scenario { has_worker: true, ..scenario.able_to_hit() }.rules();
     if scenario.entry == EntryState::ProvenForOneDevice {
         rules.targets.truncate(1);
     }
     if matches!(scenario.entry, EntryState::Proven | EntryState::ProvenForOneDevice) {
-        assert_eq!([(); 2].map(|()| start(&mut machine, &mut rules)), [End::Miss, End::Hit]);
+        assert_eq!([(); 2].map(|()| start(&machine, &mut rules)), [End::Miss, End::Hit]);
     }
     for key in rules.targets.iter().map(|target| target.keys.key) {
+        let machine = &mut *machine.borrow_mut();
         let binary = machine.fresh_number();
         match scenario.entry {
             EntryState::Unproven => _ = machine.folder.entries.insert(key, Some(binary)),
@@ -90,11 +95,14 @@ pub fn set_up(scenario: Scenario) -> Machine {
     machine
 }
 
-/// Once the faults have stopped and their verdicts have lapsed, the second start is a hit.
-fn recover(mut machine: Machine, scenario: Scenario) {
+/// Once the faults have stopped and their verdicts have lapsed, the second start is a hit. A save that
+/// has hung must first earn twice the largest budget, which is the time limit.
+pub fn recover(mut machine: Machine, scenario: Scenario) {
     machine.sweep(Mode::On);
     machine.now += machine.faults.longest_verdict().as_secs();
+    let starts =
+        if machine.folder.records.values().any(|own| own.slow_saves.has_any()) { 6 } else { 2 };
     machine.faults = Faults { plan: Plan::Lasting(Vec::new()), calls: Vec::new() };
-    let mut rules = scenario.rules();
-    assert!((0..2).any(|_| start(&mut machine, &mut rules) == End::Hit), "it does not hit again");
+    let (machine, mut rules) = (RefCell::new(machine), scenario.rules());
+    assert!((0..starts).any(|_| start(&machine, &mut rules) == End::Hit), "it does not hit again");
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::build::policy::{Rules, TargetRules};
 use crate::crash::CrashKeys;
 use crate::digest::Digest;
+use crate::key::BinaryKind;
 use crate::worker::TimeLimit;
 use crate::{Mode, Reason, ReasonKind};
 
@@ -36,7 +37,6 @@ pub enum Variant {
     SlowSaves,
     NativeCode,
     Checked,
-    Deferred,
     Uncacheable,
 }
 
@@ -47,7 +47,7 @@ impl Scenario {
         let mut all = Vec::new();
         for mode in [Mode::On, Mode::ReadOnly, Mode::Rebuild, Mode::Off] {
             for entry in [Absent, Unproven, Proven, Damaged, ProvenForOneDevice, Prebuilt, Remote] {
-                for variant in [Plain, SlowSaves, NativeCode, Checked, Deferred, Uncacheable] {
+                for variant in [Plain, SlowSaves, NativeCode, Checked, Uncacheable] {
                     let scenario =
                         |devices| Self { mode, has_worker: true, devices, entry, variant };
                     all.extend((entry != ProvenForOneDevice).then(|| scenario(1)));
@@ -64,7 +64,7 @@ impl Scenario {
 
     /// The same on a later day, when nothing but a fault would keep it from hitting.
     pub fn able_to_hit(self) -> Self {
-        let never_saves = matches!(self.variant, Variant::Deferred | Variant::Uncacheable);
+        let never_saves = self.variant == Variant::Uncacheable;
         Self {
             mode: Mode::On,
             variant: if never_saves { Variant::Plain } else { self.variant },
@@ -78,28 +78,30 @@ impl Scenario {
         let keys = |key, driver| CrashKeys { key: Digest([key; 32]), driver: Digest([driver; 32]) };
         let target = |device: u8| TargetRules {
             keys: keys(10 + device, 20 + device),
-            native_keys: (self.variant == Variant::NativeCode)
-                .then(|| keys(30 + device, 40 + device)),
+            derived: (self.variant == Variant::NativeCode)
+                .then(|| (BinaryKind::Native, keys(30 + device, 40 + device))),
             device_name: String::new(),
             device_count: 1,
+            hands_over: self.variant != Variant::SlowSaves,
             uncacheable_reason: (is_off || self.variant == Variant::Uncacheable)
                 .then(|| Reason::new(ReasonKind::Uncacheable, "")),
         };
         Rules {
             mode: self.mode,
-            // Longer than the application waits for a save, and short enough to count out.
+            // Longer than the least budget of a save, and short enough to count out.
             limit: TimeLimit::Fixed(Duration::from_secs(3)),
             targets: (0..self.devices).map(target).collect(),
             has_lone_device: self.devices == 1,
             has_worker: self.has_worker && !is_off,
             requires_worker: false,
-            defers_save: self.variant == Variant::Deferred,
-            insists_on_save: false,
+            wants_binaries: false,
+            has_save_budget: self.mode != Mode::Rebuild,
+            may_put_off_save: self.mode != Mode::Rebuild,
             has_check: self.variant == Variant::Checked,
             needs_argument_names: false,
             needs_exact_answers: false,
             saves_slowly: self.variant == Variant::SlowSaves,
-            compiles_at_launch: self.variant == Variant::SlowSaves,
+            has_quick_save: self.variant == Variant::SlowSaves,
             min_compile_time: Duration::ZERO,
             max_size: u64::MAX,
             file_size_limit: u64::MAX,

@@ -1,164 +1,116 @@
-//! A worker without a process. What it will say and do is written out when it gets its job, and
-//! then played to the real [`Supervisor`].
+//! A worker without a process. A real one decides nothing, so this only plays the driver calls of each
+//! task, with their faults, to the real [`Supervisor`] and [`Deadline`].
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::faults::{Call, Fault};
 use super::machine::{Binary, Machine};
-use crate::build::policy::{Order, Rules, SaveError, SaveResult};
-use crate::crash::{Change, CrashKeys, Place, Proof, Step};
+use crate::crash::{CrashKeys, Place, Step};
 use crate::os::Ending;
-use crate::worker::{Deadline, Event, Input, News, Reply, Saving, Supervisor, TICK};
-use crate::{Reason, ReasonKind, SaveStatus};
+use crate::worker::{
+    Allowance, Compilation, Deadline, Event, Input, News, Reply, SaveError, SentEntry, Supervisor,
+    TICK, TimeLimit,
+};
 
-pub const COMPILE_TIME: Duration = Duration::from_secs(1);
+pub const COMPILATION: Compilation =
+    Compilation { time: Duration::from_secs(1), kernels: 1, doubt: None };
 
-pub struct Worker<'a> {
-    rules: &'a Rules,
-    pub supervisor: Supervisor,
-    script: VecDeque<Line>,
-}
-
-enum Line {
-    /// The application hears this after waiting so long.
-    Say(Duration, Input),
-    Store(CrashKeys, Binary),
-    Record(CrashKeys, Change),
+pub struct Worker {
+    limit: TimeLimit,
+    allowance: Allowance,
+    supervisor: Supervisor,
+    /// What the application will hear, each after waiting so long.
+    script: VecDeque<(Duration, Input)>,
 }
 
 /// The worker dies here, so its script ends.
-struct Dies;
+pub struct Dies;
 
-impl<'a> Worker<'a> {
+impl Worker {
     /// As `Worker::start` does.
-    pub fn start(machine: &mut Machine, rules: &'a Rules) -> Result<Self, News> {
-        let supervisor = Supervisor::new(rules.limit);
-        let mut worker = Self { rules, supervisor, script: VecDeque::new() };
+    pub fn start(machine: &mut Machine, limit: TimeLimit) -> Result<Self, News> {
+        let (allowance, script) = Default::default();
+        let mut worker = Self { limit, allowance, supervisor: Supervisor::new(limit), script };
         match machine.faults.strike(Call::StartWorker, Place::Worker) {
             Some(Fault::Io) => return Err(News::Replied(Reply::Unable(String::new()))),
             Some(Fault::Error) => worker.say(Input::Greeting(Err(String::new()))),
             Some(Fault::Crash) => worker.exit(Ending::Crashed),
             Some(Fault::Killed) => worker.exit(Ending::Killed),
-            Some(Fault::Hang) => worker.take_time(Duration::from_secs(11), || Input::Nothing),
-            Some(Fault::Slow) => worker.take_time(Duration::from_secs(6), || Input::Nothing),
+            Some(Fault::Hang) => worker.keep_silent(Duration::from_secs(11)),
+            Some(Fault::Slow) => worker.keep_silent(Duration::from_secs(6)),
             None => {}
         }
         worker.say(Input::Greeting(Ok(machine.fresh_number())));
-        match worker.wait(machine) {
-            News::Ready => worker.announce(Event::Begun),
-            news => return Err(news),
-        }
-        Ok(worker)
-    }
-
-    /// Plays the script up to the next news.
-    pub fn wait(&mut self, machine: &mut Machine) -> News {
-        loop {
-            match self.script.pop_front().expect("the supervisor waits for ever") {
-                Line::Store(keys, binary) => {
-                    _ = machine.folder.entries.insert(keys.key, Some(binary))
-                }
-                Line::Record(keys, change) => machine.record(self.rules.mode, keys, &change),
-                Line::Say(waited, input) => {
-                    if let Some(news) = self.supervisor.advance(waited, input) {
-                        return news;
-                    }
-                }
-            }
+        match worker.wait() {
+            News::Ready => Ok(worker),
+            news => Err(news),
         }
     }
 
-    pub fn begin_trial(&mut self, machine: &mut Machine, keys: CrashKeys, binaries: Vec<Binary>) {
-        if let Ok(result) = self.load(machine, keys, binaries) {
-            self.announce(Event::Done(Reply::Tried(result.map(|()| Default::default()))));
-        }
-    }
-
-    pub fn begin_compile(&mut self, machine: &mut Machine, order: Order) {
-        if let Ok(reply) = self.compile_and_save(machine, order) {
+    /// Does one job, which is one of the tasks below.
+    pub fn run(
+        &mut self,
+        allowance: Allowance,
+        task: impl FnOnce(&mut Self) -> Result<Reply, Dies>,
+    ) -> News {
+        self.allowance = allowance;
+        self.announce(Event::Begun);
+        if let Ok(reply) = task(self) {
             self.announce(Event::Done(reply));
         }
+        self.wait()
     }
 
-    /// As `in_worker::compile_and_save` does.
-    fn compile_and_save(&mut self, machine: &mut Machine, order: Order) -> Result<Reply, Dies> {
-        let (rules, target) = (self.rules, &self.rules.targets[order.target]);
-        match self.step(machine, Step::Compile, Call::Compile, target.keys)? {
-            Some(Fault::Io) => return Ok(Reply::Failed),
-            Some(_) => {
-                let (options, log) = Default::default();
-                return Ok(Reply::DoesNotCompile { code: -11, options, log });
+    pub fn compile(&mut self, machine: &mut Machine, keys: CrashKeys) -> Result<Reply, Dies> {
+        Ok(match self.step(machine, Step::Compile, Call::Compile, keys)? {
+            Some(Fault::Io) => Reply::Failed,
+            Some(_) => Reply::DoesNotCompile { code: -11, options: "".into(), log: "".into() },
+            None => {
+                machine.compiled_in_worker.insert(keys.key);
+                Reply::Compiled(COMPILATION)
             }
-            None => machine.compiled_in_worker.insert(target.keys.key),
-        };
-        if order.saving == Saving::No {
-            return Ok(Reply::Compiled(COMPILE_TIME));
-        }
-        self.announce(Event::Compiled(COMPILE_TIME));
-        let permission = |machine: &Machine, keys| {
-            rules.may_save(order.target, &machine.history(keys), Place::Worker)
-        };
-        if let Err(reason) = permission(machine, target.keys) {
-            return Ok(Reply::NotSaved(reason.into()));
-        }
-
-        if rules.saves_slowly {
-            self.take_time(TICK, || Input::Event(Event::Heartbeat));
-        }
-        let result = if self.step(machine, Step::Save, Call::Save, target.keys)?.is_some() {
-            Err(SaveError::Refused(Step::Save, String::new()))
-        } else {
-            self.announce(Event::Extracted);
-            self.prove_and_store(machine, target.keys)?
-        };
-        if let (Ok(Some(proof)), Saving::Refresh) = (&result, order.saving) {
-            machine.refreshed.insert(proof.checksum);
-        }
-        if let SaveStatus::NotSaved { reason } = self.conclude(target.keys, result) {
-            return Ok(Reply::NotSaved(reason.into()));
-        }
-        let is_wanted = |&keys: &_| order.makes_native_code && permission(machine, keys).is_ok();
-        if let Some(keys) = target.native_keys.filter(is_wanted) {
-            let result = self.prove_and_store(machine, keys)?;
-            self.conclude(keys, result);
-        }
-        Ok(Reply::Saved)
+        })
     }
 
-    fn prove_and_store(
-        &mut self,
-        machine: &mut Machine,
-        keys: CrashKeys,
-    ) -> Result<SaveResult, Dies> {
+    pub fn save(&mut self, machine: &mut Machine, keys: CrashKeys) -> Result<Reply, Dies> {
+        if self.step(machine, Step::Save, Call::Save, keys)?.is_some() {
+            return Ok(Reply::Made(Err(SaveError::Refused(Step::Save, String::new()))));
+        }
+        self.prove_new(machine, keys)
+    }
+
+    /// The end of a save, and all of making machine code. An entry's bytes are its binary's number.
+    pub fn prove_new(&mut self, machine: &mut Machine, keys: CrashKeys) -> Result<Reply, Dies> {
         let binary = machine.fresh_number();
-        if let Err(why) = self.load(machine, keys, vec![binary])? {
-            return Ok(Err(SaveError::Refused(Step::Load, why)));
-        }
-        if machine.faults.strike(Call::WriteEntry, Place::Worker).is_some() {
-            return Ok(Err(SaveError::Other(Reason::new(ReasonKind::Storage, ""))));
-        }
-        self.script.push_back(Line::Store(keys, binary));
-        Ok(Ok(Some(Proof { checksum: binary, differences: Default::default() })))
+        let entry = SentEntry { keys, bytes: binary.to_le_bytes().into() };
+        Ok(Reply::Made(match self.load(machine, keys, vec![binary])? {
+            Reply::Tried(Ok(differences)) => Ok((entry, Some(differences))),
+            _ => Err(SaveError::Refused(Step::Load, String::new())),
+        }))
     }
 
-    fn conclude(&mut self, keys: CrashKeys, result: SaveResult) -> SaveStatus {
-        let (changes, status) = self.rules.after_save(result, Place::Worker);
-        self.script.extend(changes.into_iter().map(|change| Line::Record(keys, change)));
-        status
-    }
-
-    fn load(
+    pub fn load(
         &mut self,
         machine: &mut Machine,
         keys: CrashKeys,
         binaries: Vec<Binary>,
-    ) -> Result<Result<(), String>, Dies> {
+    ) -> Result<Reply, Dies> {
         if self.step(machine, Step::Load, Call::Load, keys)?.is_some() {
-            return Ok(Err(String::new()));
+            return Ok(Reply::Tried(Err(String::new())));
         }
         machine.verified.insert(binaries);
-        Ok(Ok(()))
+        Ok(Reply::Tried(Ok(Default::default())))
+    }
+
+    /// Plays the script up to the next news.
+    fn wait(&mut self) -> News {
+        loop {
+            let (waited, input) = self.script.pop_front().expect("the supervisor waits for ever");
+            if let Some(news) = self.supervisor.advance(waited, input) {
+                return news;
+            }
+        }
     }
 
     /// Returns the error that the call comes back with, if any.
@@ -173,32 +125,37 @@ impl<'a> Worker<'a> {
         match machine.faults.strike(call, Place::Worker) {
             Some(Fault::Crash) => self.exit(Ending::Crashed),
             Some(Fault::Killed) => self.exit(Ending::Killed),
-            Some(Fault::Hang) => self.hang(&Event::Step(step, keys)),
+            Some(Fault::Hang) => self.take_time(step, Duration::MAX)?,
             Some(Fault::Slow) => {
                 // The application was suspended meanwhile.
-                self.script.push_back(Line::Say(Duration::from_secs(3600), Input::Nothing));
+                self.script.push_back((Duration::from_secs(3600), Input::Nothing));
                 return Ok(None);
+            }
+            None if call == Call::Save => {
+                return self.take_time(step, machine.save_time).map(|()| None);
             }
             error => return Ok(error),
         }
         Err(Dies)
     }
 
-    /// As the worker's watchdog does, with the real [`Deadline`].
-    fn hang(&mut self, step: &Event) {
-        let mut deadline = Deadline::new(self.rules.limit);
-        deadline.observe(step);
-        loop {
-            match deadline.tick(|| Duration::ZERO) {
-                Some(limit) => return self.announce(Event::TimedOut(limit)),
-                None => self.take_time(TICK, || Input::Event(Event::Heartbeat)),
+    /// As the worker's watchdog does.
+    fn take_time(&mut self, step: Step, time: Duration) -> Result<(), Dies> {
+        let mut deadline = Deadline::new(self.limit, self.allowance);
+        deadline.begin_step(step);
+        for _ in 0..time.as_millis() / TICK.as_millis() {
+            if let Some(last) = deadline.tick(|| Duration::ZERO) {
+                self.announce(last);
+                return Err(Dies);
             }
+            self.script.push_back((TICK, Input::Event(Event::Heartbeat)));
         }
+        Ok(())
     }
 
-    fn take_time(&mut self, time: Duration, each_tick: fn() -> Input) {
+    fn keep_silent(&mut self, time: Duration) {
         let ticks = time.as_millis() / TICK.as_millis();
-        self.script.extend((0..ticks).map(|_| Line::Say(TICK, each_tick())));
+        self.script.extend((0..ticks).map(|_| (TICK, Input::Nothing)));
     }
 
     fn exit(&mut self, ending: Ending) {
@@ -210,6 +167,6 @@ impl<'a> Worker<'a> {
     }
 
     fn say(&mut self, input: Input) {
-        self.script.push_back(Line::Say(Duration::ZERO, input));
+        self.script.push_back((Duration::ZERO, input));
     }
 }

@@ -66,6 +66,11 @@ pub(crate) fn file_id(_: &Path, metadata: &Metadata) -> u128 {
     u128::from(metadata.dev()) << 64 | u128::from(metadata.ino())
 }
 
+/// What a descriptor refers to. `None` if it is closed.
+pub(crate) fn descriptor_id(file: &File) -> Option<u128> {
+    file.metadata().ok().map(|metadata| file_id(Path::new(""), &metadata))
+}
+
 /// Changes whenever the file is written, even if its modification time is put back.
 pub(crate) fn change_stamp(metadata: &Metadata) -> u64 {
     (metadata.ctime() as u64).wrapping_mul(1_000_000_000).wrapping_add(metadata.ctime_nsec() as u64)

@@ -1,9 +1,11 @@
+mod child;
 mod files;
 #[cfg_attr(target_os = "macos", path = "libraries_macos.rs")]
 mod libraries;
 mod process;
 mod resources;
 
+pub(crate) use child::*;
 pub(crate) use files::*;
 pub(crate) use libraries::*;
 pub(crate) use process::*;

@@ -1,11 +1,10 @@
 use std::ffi::{OsStr, OsString, c_void};
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{self, Path};
-pub(crate) use std::process::Child;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::{env, io};
 
 use crate::os::{Ending, Invocation, OpenFile};
@@ -48,30 +47,6 @@ fn loader_arguments() -> io::Result<Vec<OsString>> {
     Ok(arguments)
 }
 
-/// Returns the worker, its input and its output. The worker detaches itself, so that starting it
-/// needs no `fork` of a large process.
-pub(crate) fn spawn_worker(
-    invocation: &Invocation,
-    argument: &str,
-    environment: &[(OsString, OsString)],
-    errors: Option<File>,
-) -> io::Result<(Child, File, File)> {
-    let (their_input, input) = io::pipe()?;
-    let (output, their_output) = io::pipe()?;
-    // macOS sends `SIGPIPE` to any thread of the process, so blocking it in one is no help.
-    #[cfg(target_os = "macos")]
-    {
-        const F_SETNOSIGPIPE: libc::c_int = 73;
-        // SAFETY: the descriptor is ours, and this command takes one number.
-        unsafe { libc::fcntl(input.as_raw_fd(), F_SETNOSIGPIPE, 1) };
-    }
-    let mut command = Command::new(&invocation.executable);
-    command.args(&invocation.arguments).arg(argument).envs(environment.iter().cloned());
-    command.stdin(their_input).stdout(their_output);
-    let child = command.stderr(errors.map_or_else(Stdio::null, Stdio::from)).spawn()?;
-    Ok((child, OwnedFd::from(input).into(), OwnedFd::from(output).into()))
-}
-
 /// Returns the pipes that were the worker's standard input and output, out of reach of a driver
 /// that prints.
 pub(crate) fn take_streams() -> io::Result<(File, File)> {
@@ -82,21 +57,17 @@ pub(crate) fn take_streams() -> io::Result<(File, File)> {
     Ok((requests.into(), replies.into()))
 }
 
-/// Cuts a new worker loose from the signals of the application and its terminal.
-pub(crate) fn detach_worker(is_background: bool) {
-    // Linux shares the processor among sessions first, so a low priority yields only to processes
-    // in the same session. Either call fails only in a process that leads its group already.
-    let _ = match is_background {
-        true => rustix::process::setpgid(None, None),
-        false => rustix::process::setsid().map(drop),
-    };
+/// Frees a new worker of the signal settings that it has inherited from the application.
+pub(crate) fn reset_signals() {
     // SAFETY: the signal set is initialised before its use, and no handler is installed.
     unsafe {
         let mut none = std::mem::zeroed();
         libc::sigemptyset(&raw mut none);
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
-        // A worker goes on when nobody reads its replies. Before `main`, Rust has not seen to that.
+        // A worker must live to remove its folder. Before `main`, Rust has not seen to that.
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        // While this is ignored, no process can learn how its child has ended.
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
     }
 }
 
@@ -112,11 +83,24 @@ pub(crate) fn keep_loaded(address: *const c_void) {
     }
 }
 
+/// Has `hook` called at a normal exit. Its code must stay loaded.
+pub(crate) fn at_exit(hook: extern "C" fn()) {
+    // SAFETY: the function takes no arguments, as `atexit` expects.
+    unsafe { libc::atexit(hook) };
+}
+
 /// The descriptors that a new process would inherit from this one, the standard three aside.
 pub(crate) fn inheritable_files() -> Vec<OpenFile> {
+    open_descriptors()
+        .into_iter()
+        .filter(|&number| number > 2)
+        .filter_map(inheritable_file)
+        .collect()
+}
+
+pub(super) fn open_descriptors() -> Vec<i32> {
     let listed = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    let numbers = listed.filter_map(|file| file.file_name().to_str()?.parse().ok());
-    numbers.filter(|&number| number > 2).filter_map(inheritable_file).collect()
+    listed.filter_map(|file| file.file_name().to_str()?.parse().ok()).collect()
 }
 
 /// Lets go of the application's files, so that a worker keeps none of its pipes or locks open.

@@ -57,8 +57,10 @@ fn descendants_ticks(process: &Path) -> u64 {
     children.collect::<String>().split_whitespace().filter_map(ticks).sum()
 }
 
-/// Only Linux has a priority per thread. A process could not raise its own again.
-pub(crate) fn lower_thread_priority() {
+/// The time since the machine started, or zero if the system does not say.
+pub(crate) fn uptime() -> Duration {
     #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(10);
+    return Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    #[cfg(not(target_os = "linux"))]
+    Duration::ZERO
 }

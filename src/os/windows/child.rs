@@ -22,17 +22,16 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::{check, wide};
-use crate::os::Invocation;
+use crate::os::{Invocation, Output};
 
 pub(crate) struct Child(OwnedHandle);
 
-/// Returns the worker, its input and its output. `argument` must need no quotes.
+/// Returns the worker, and its input, output and error output. `argument` must need no quotes.
 pub(crate) fn spawn_worker(
     invocation: &Invocation,
     argument: &str,
     environment: &[(OsString, OsString)],
-    errors: Option<File>,
-) -> io::Result<(Child, File, File)> {
+) -> io::Result<(Child, [File; 3])> {
     let executable = find(invocation.executable.as_os_str())?;
     let mut line = wide("\"");
     line.splice(1.., executable.iter().copied().take_while(|&unit| unit != 0));
@@ -40,11 +39,12 @@ pub(crate) fn spawn_worker(
 
     let (their_input, input) = io::pipe()?;
     let (output, their_output) = io::pipe()?;
-    let errors = errors.map_or_else(|| File::options().write(true).open("NUL"), Ok)?;
+    let (errors, their_errors) = io::pipe()?;
     let theirs =
-        [their_input.as_raw_handle(), their_output.as_raw_handle(), errors.as_raw_handle()];
+        [their_input.as_raw_handle(), their_output.as_raw_handle(), their_errors.as_raw_handle()];
     let child = create(&executable, &mut line, &environment_block(environment), &theirs)?;
-    Ok((child, OwnedHandle::from(input).into(), OwnedHandle::from(output).into()))
+    let pipes: [OwnedHandle; 3] = [input.into(), output.into(), errors.into()];
+    Ok((child, pipes.map(File::from)))
 }
 
 /// A bare name is looked for in `PATH`, and not in the working directory as Windows would.
@@ -130,20 +130,31 @@ fn create(
 }
 
 impl Child {
-    pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
-        let (process, mut code) = (self.0.as_raw_handle(), 0);
-        // SAFETY: the handle is that of a process, and the call writes one number.
-        unsafe {
-            if WaitForSingleObject(process, 0) == WAIT_TIMEOUT {
-                return Ok(None);
-            }
-            check(GetExitCodeProcess(process, &raw mut code))?;
-        }
-        Ok(Some(ExitStatus::from_raw(code)))
+    pub fn note_greeting(&mut self) -> bool {
+        true
     }
 
-    pub fn kill(&mut self) -> io::Result<()> {
-        // SAFETY: the handle is that of a process.
-        check(unsafe { TerminateProcess(self.0.as_raw_handle(), 1) })
+    pub fn status(&mut self, _: &Output) -> Option<ExitStatus> {
+        let (process, mut code) = (self.0.as_raw_handle(), 0);
+        // SAFETY: the handle is that of a process, and the call writes one number.
+        let has_ended = unsafe {
+            WaitForSingleObject(process, 0) != WAIT_TIMEOUT
+                && GetExitCodeProcess(process, &raw mut code) != 0
+        };
+        has_ended.then(|| ExitStatus::from_raw(code))
     }
+
+    pub fn kill(&mut self) {
+        // SAFETY: the handle is that of a process.
+        unsafe { TerminateProcess(self.0.as_raw_handle(), 1) };
+    }
+
+    pub fn reap(&mut self) -> bool {
+        true
+    }
+}
+
+/// Here nothing is added to what the worker prints.
+pub(crate) fn split_report(output: &[u8]) -> (&[u8], Option<ExitStatus>) {
+    (output, None)
 }

@@ -64,8 +64,21 @@ pub(crate) fn take_streams() -> io::Result<(File, File)> {
     Ok((requests.into(), replies.into()))
 }
 
-/// Here a worker is started with no console, and so has nothing to leave.
-pub(crate) fn detach_worker(_: bool) {}
+pub(crate) fn reset_signals() {}
+
+/// Here no call waits for "any child".
+pub(crate) fn leave_parent() -> io::Result<()> {
+    Ok(())
+}
+
+/// Windows ends all other threads before a library's exit hook runs, whatever locks they hold, and
+/// `ExitProcess` skips an executable's. So there is none.
+pub(crate) fn at_exit(_: extern "C" fn()) {}
+
+/// Here no call closes the handles that its caller does not know.
+pub(crate) fn descriptor_id(_: &File) -> Option<u128> {
+    Some(0)
+}
 
 pub(crate) fn exit_now() -> ! {
     // SAFETY: a process may always end itself.

@@ -5,8 +5,7 @@ use std::time::Duration;
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
 use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, GetCurrentThread, GetCurrentThreadStackLimits, GetProcessTimes,
-    SetThreadPriority, THREAD_PRIORITY_BELOW_NORMAL,
+    GetCurrentProcess, GetCurrentThreadStackLimits, GetProcessTimes,
 };
 
 pub(crate) fn memory_size() -> u64 {
@@ -34,7 +33,6 @@ pub(crate) fn cpu_time() -> Duration {
     Duration::from_micros((ticks(kernel) + ticks(user)) / 10)
 }
 
-pub(crate) fn lower_thread_priority() {
-    // SAFETY: a thread may always lower its own priority.
-    unsafe { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL) };
+pub(crate) fn uptime() -> Duration {
+    Duration::ZERO
 }

@@ -1,8 +1,8 @@
 //! A store's client on a runtime of our own, so that callers may block, inside their own runtime
 //! too.
 
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
+use std::{mem, process, thread};
 
 use tokio::runtime::Runtime;
 
@@ -11,14 +11,19 @@ use super::redis::Redis;
 use super::s3::S3;
 use super::url::{describe, parse};
 use crate::digest::Key;
+use crate::os::OwnFile;
 
-/// Nobody waits for an upload, so it gets this rate on top of the time limit.
+/// An upload gets this rate on top of the time limit.
 const UPLOAD_BYTES_PER_SECOND: usize = 1 << 20;
 
+/// The runtime runs only while a caller waits, so between two calls nothing touches its descriptors.
 pub(super) struct Connection {
-    client: Arc<Client>,
-    runtime: Background,
+    /// `None` only while it is dropped.
+    parts: Option<(Client, Runtime)>,
     name: String,
+    owner: u32,
+    /// It stands for the descriptors of the runtime and the client, which we cannot check.
+    sentinel: OwnFile,
 }
 
 enum Client {
@@ -34,84 +39,68 @@ impl Connection {
             "s3" => S3::new(&url).map(Client::S3),
             _ => return Err("its URL must begin with redis://, rediss:// or s3://".to_owned()),
         };
-        let client = Arc::new(client.map_err(|why| format!("{name}: {why}"))?);
-        let runtime = (tokio::runtime::Builder::new_multi_thread().worker_threads(1))
-            .thread_name("opencl-cache-remote")
-            .enable_all()
-            .build()
-            .map_err(|error| error.to_string())?;
-        Ok(Self { client, runtime: Background(Some(runtime)), name })
+        let client = client.map_err(|why| format!("{name}: {why}"))?;
+        let sentinel = OwnFile::sentinel().map_err(|error| error.to_string())?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let parts = Some((client, runtime.map_err(|error| error.to_string())?));
+        Ok(Self { parts, name, owner: process::id(), sentinel })
+    }
+
+    /// False in a forked child, and after the application has closed our descriptors.
+    pub fn is_ours(&self) -> bool {
+        self.owner == process::id() && self.sentinel.get().is_ok()
     }
 
     pub fn get(&self, key: Key, limit: Duration) -> Result<Fetched, String> {
-        let client = Arc::clone(&self.client);
-        let download = async move {
-            match &*client {
-                Client::Redis(redis) => redis.get(&path(key)).await,
-                Client::S3(s3) => s3.get(&path(key)).await,
-            }
-        };
-        let (sender, outcome) = mpsc::channel();
-        self.spawn(download, limit, move |result| drop(sender.send(result)));
-        outcome.recv().map_err(|_| format!("the client for {} failed", self.name))?
+        self.wait_for(limit, async |client| match client {
+            Client::Redis(redis) => redis.get(&path(key)).await,
+            Client::S3(s3) => s3.get(&path(key)).await,
+        })
     }
 
-    pub fn put(
-        &self,
-        key: Key,
-        object: Vec<u8>,
-        limit: Duration,
-        then: impl FnOnce(Result<(), String>) + Send + 'static,
-    ) {
-        if object.len() > MAX_OBJECT {
-            return then(Err(format!(
-                "an entry of {} bytes is too large for {}",
-                object.len(),
-                self.name
-            )));
+    pub fn put(&self, key: Key, object: Vec<u8>, limit: Duration) -> Result<(), String> {
+        let size = object.len();
+        if size > MAX_OBJECT {
+            return Err(format!("an entry of {size} bytes is too large for {}", self.name));
         }
-        let (client, limit) = (Arc::clone(&self.client), upload_limit(limit, object.len()));
-        let upload = async move {
-            match &*client {
-                Client::Redis(redis) => redis.put(&path(key), object).await,
-                Client::S3(s3) => s3.put(&path(key), object).await,
-            }
-        };
-        self.spawn(upload, limit, then);
+        let for_size = Duration::from_secs((size / UPLOAD_BYTES_PER_SECOND) as u64);
+        self.wait_for(limit.saturating_add(for_size), async |client| match client {
+            Client::Redis(redis) => redis.put(&path(key), object).await,
+            Client::S3(s3) => s3.put(&path(key), object).await,
+        })
     }
 
-    /// Calls `then` within `limit`, whatever becomes of `work`.
-    fn spawn<T: Send + 'static>(
+    /// Does `work` on a new thread, because the caller's may be inside a runtime of its own.
+    fn wait_for<T: Send>(
         &self,
-        work: impl Future<Output = Result<T, String>> + Send + 'static,
         limit: Duration,
-        then: impl FnOnce(Result<T, String>) + Send + 'static,
-    ) {
-        let Some(runtime) = &self.runtime.0 else { return };
-        let name = self.name.clone();
-        let mut work = runtime.spawn(work);
-        runtime.spawn(async move {
-            then(match tokio::time::timeout(limit, &mut work).await {
-                Ok(Ok(result)) => result.map_err(|why| format!("{name}: {why}")),
-                Ok(Err(_)) => Err(format!("the client for {name} failed")),
-                Err(_) => Err(format!("{name} did not answer within {limit:?}")),
-            });
-            work.abort();
+        work: impl AsyncFnOnce(&Client) -> Result<T, String> + Send,
+    ) -> Result<T, String> {
+        let run = || {
+            let (client, runtime) = self.parts.as_ref()?;
+            Some(runtime.block_on(async { tokio::time::timeout(limit, work(client)).await }))
+        };
+        let outcome = thread::scope(|scope| {
+            let thread = thread::Builder::new().name("opencl-cache-remote".to_owned());
+            thread.spawn_scoped(scope, run).ok()?.join().ok()?
         });
+        let name = &self.name;
+        match outcome {
+            Some(Ok(result)) => result.map_err(|why| format!("{name}: {why}")),
+            Some(Err(_)) => Err(format!("{name} did not answer within {limit:?}")),
+            None => Err(format!("the client for {name} failed")),
+        }
     }
 }
 
-/// A runtime that can be dropped anywhere: an ordinary drop panics inside another runtime.
-struct Background(Option<Runtime>);
-
-impl Drop for Background {
+impl Drop for Connection {
     fn drop(&mut self) {
-        if let Some(runtime) = self.0.take() {
+        if !self.is_ours() {
+            mem::forget(self.parts.take());
+        }
+        if let Some((_, runtime)) = self.parts.take() {
+            // An ordinary drop panics inside another runtime.
             runtime.shutdown_background();
         }
     }
-}
-
-pub(super) fn upload_limit(limit: Duration, size: usize) -> Duration {
-    limit.saturating_add(Duration::from_secs((size / UPLOAD_BYTES_PER_SECOND) as u64))
 }

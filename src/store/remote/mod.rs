@@ -8,20 +8,20 @@ mod s3;
 mod signing;
 mod url;
 
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use log::Level;
 use serde::{Deserialize, Serialize};
 
 use self::connection::Connection;
-use self::object::{Fetched, MAX_OBJECT};
+use self::object::Fetched;
 pub use self::signing::{PublicKey, SigningKey};
 use super::frame::Stored;
 use super::{Bucket, CacheDir, Entry};
 use crate::clock::now;
 use crate::digest::{Digest, Key};
-use crate::sync::{get_or_try_init, lock};
+use crate::sync::lock;
 use crate::{Error, Result};
 
 /// How long a store that failed is left alone, by every process that shares the folder.
@@ -51,25 +51,18 @@ impl Default for Settings {
 
 pub(crate) struct Remote {
     settings: Settings,
-    /// Made at the first miss, so that a hit starts no thread.
-    connection: OnceLock<Connection>,
-    shared: Arc<Shared>,
-}
-
-/// What uploads in the background need too.
-struct Shared {
     dir: Option<Arc<CacheDir>>,
     /// Names the store without giving away its password.
     id: Digest,
     state: Mutex<State>,
-    upload_ended: Condvar,
 }
 
 #[derive(Default)]
 struct State {
+    /// Made at the first miss, so that a hit needs no client.
+    connection: Option<Arc<Connection>>,
     backoff: Backoff,
     bad_objects: u32,
-    uploads: usize,
     /// That no client could be made.
     has_warned: bool,
 }
@@ -96,15 +89,14 @@ impl Remote {
             );
             return None;
         }
-        let shared = Shared { dir, id, state: Mutex::default(), upload_ended: Condvar::new() };
-        Some(Self { settings, connection: OnceLock::new(), shared: Arc::new(shared) })
+        Some(Self { settings, dir, id, state: Mutex::default() })
     }
 
     /// The entry, if the store has one that a trusted key signed for this very key.
     pub fn fetch(&self, key: Key) -> Option<Entry> {
-        if is_backing_off(self.shared.backoff().fetch) {
+        if is_backing_off(self.backoff().fetch) {
             // A build has been warned of the failure, but one who asks why it misses may not have.
-            let level = if self.shared.is_read_only() { Level::Warn } else { Level::Debug };
+            let level = if self.is_read_only() { Level::Warn } else { Level::Debug };
             log::log!(level, "the remote store is not asked, because it has just failed");
             return None;
         }
@@ -114,49 +106,39 @@ impl Remote {
             Ok(Fetched::TooLarge) => Err("it is over the size limit".to_owned()),
             Ok(Fetched::Object(object)) => signing::open(key, object, &self.settings.public_keys),
             Err(failure) => {
-                self.shared.back_off(&failure, |backoff| {
+                self.back_off(&failure, |backoff| {
                     *backoff = Backoff { fetch: now(), upload: now() }
                 });
                 return None;
             }
         };
         let bad_objects = {
-            let mut state = lock(&self.shared.state);
+            let mut state = lock(&self.state);
             state.bad_objects = if opened.is_ok() { 0 } else { state.bad_objects + 1 };
             state.bad_objects
         };
         if bad_objects >= BAD_OBJECTS_TOLERATED {
-            self.shared.back_off("the remote store keeps giving bad objects", |backoff| {
+            self.back_off("the remote store keeps giving bad objects", |backoff| {
                 backoff.fetch = now()
             });
         }
         opened.inspect_err(|why| log::warn!("the remote object {key} is not used: {why}")).ok()
     }
 
-    /// Uploads in the background, if there is a key to sign with.
+    /// Uploads an entry, if there is a key to sign with.
     pub fn upload(&self, entry: &Entry) {
         let Some(signing_key) = &self.settings.signing_key else { return };
-        if is_backing_off(self.shared.backoff().upload) {
+        if is_backing_off(self.backoff().upload) {
             return;
         }
         let Ok(connection) = self.connection() else { return };
-        let shared = Arc::clone(&self.shared);
-        lock(&shared.state).uploads += 1;
-        connection.put(
-            entry.key,
-            signing::seal(entry, signing_key),
-            self.settings.timeout,
-            move |result| {
-                if let Err(failure) = result {
-                    shared.back_off(&failure, |backoff| backoff.upload = now());
-                }
-                lock(&shared.state).uploads -= 1;
-                shared.upload_ended.notify_all();
-            },
-        );
+        let object = signing::seal(entry, signing_key);
+        if let Err(failure) = connection.put(entry.key, object, self.settings.timeout) {
+            self.back_off(&failure, |backoff| backoff.upload = now());
+        }
     }
 
-    /// Uploads now, even while backing off, unless the store has a sound object. Returns whether it did.
+    /// Uploads even while backing off, unless the store has a sound object. Returns whether it did.
     pub fn push(&self, entry: &Entry) -> Result<bool> {
         let Some(signing_key) = &self.settings.signing_key else {
             return Err(Error::unavailable(
@@ -173,40 +155,26 @@ impl Remote {
         {
             return Ok(false);
         }
-        let (sender, outcome) = std::sync::mpsc::channel();
-        connection.put(entry.key, signing::seal(entry, signing_key), timeout, move |result| {
-            drop(sender.send(result))
-        });
-        outcome.recv().map_err(Error::unavailable)?.map_err(Error::unavailable)?;
+        let object = signing::seal(entry, signing_key);
+        connection.put(entry.key, object, timeout).map_err(Error::unavailable)?;
         Ok(true)
     }
 
-    /// Waits for the uploads under way, each of which has its own time limit.
-    pub fn flush(&self) {
-        let state = lock(&self.shared.state);
-        let limit = connection::upload_limit(self.settings.timeout, MAX_OBJECT);
-        let waited =
-            self.shared.upload_ended.wait_timeout_while(state, limit, |state| state.uploads > 0);
-        drop(waited.unwrap_or_else(PoisonError::into_inner));
-    }
-
-    fn connection(&self) -> Result<&Connection, String> {
-        let url = self.settings.url.as_deref().unwrap_or_default();
-        get_or_try_init(&self.connection, || Connection::new(url)).inspect_err(|why| {
-            if !std::mem::replace(&mut lock(&self.shared.state).has_warned, true) {
+    fn connection(&self) -> Result<Arc<Connection>, String> {
+        let known = lock(&self.state).connection.clone();
+        if let Some(connection) = known.filter(|known| known.is_ours()) {
+            return Ok(connection);
+        }
+        let made = Connection::new(self.settings.url.as_deref().unwrap_or_default()).map(Arc::new);
+        let mut state = lock(&self.state);
+        state.connection = made.as_ref().ok().cloned();
+        made.inspect_err(|why| {
+            if !std::mem::replace(&mut state.has_warned, true) {
                 log::warn!("the remote store is not used: {why}");
             }
         })
     }
-}
 
-impl Drop for Remote {
-    fn drop(&mut self) {
-        self.flush();
-    }
-}
-
-impl Shared {
     fn is_read_only(&self) -> bool {
         self.dir.as_ref().is_some_and(|dir| dir.is_read_only)
     }

@@ -202,7 +202,6 @@ fn a_process_may_have_two_loaders_and_close_them() {
     let run = under_layer(&sandbox, &format!("./two {loaders}"));
     assert_eq!(run.stdout, "{\"status\": 0}\n".repeat(3), "{run:#?}");
     assert_eq!(run.stderr.matches("opencl-cache: run: ").count(), 3, "{run:#?}");
-    wait_until("the save", || !sandbox.entries().is_empty());
     assert_eq!(hits(&under_layer(&sandbox, &format!("./two {loaders}"))), 3);
 }
 
@@ -217,14 +216,6 @@ fn the_layer_prints_and_writes_only_when_asked() {
     assert_computes(&run.report(), 42);
     assert_eq!(run.stderr, "opencl-cache: the cache is off\n");
     assert!(!fs::exists(sandbox.work("elsewhere")).unwrap());
-}
-
-#[test]
-fn pocls_launch_code_is_kept() {
-    let sandbox = with_plain_program(Driver::Pocl);
-    assert_computes(&under_layer(&sandbox, "./plain build k.cl").report(), 42);
-    let load = || assert_eq!(hits(&under_layer(&sandbox, "./plain type k.cl")), 1);
-    assert!(sandbox.unpacks_launch_code(load));
 }
 
 #[test]

@@ -1,8 +1,10 @@
 // An ordinary OpenCL program that knows nothing of the cache. Its first argument says what it does,
 // and it prints one JSON object for each result.
+#define _GNU_SOURCE
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -27,7 +29,8 @@ static int launch(cl_program program) {
     cl_kernel kernel = clCreateKernel(program, "run", NULL);
     cl_mem out = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, 4, &result, NULL);
     clSetKernelArg(kernel, 0, sizeof out, &out);
-    clEnqueueNDRangeKernel(queue, kernel, 1, NULL, (size_t[]){1}, NULL, 0, NULL, NULL);
+    size_t group = getenv("GROUP") ? atoi(getenv("GROUP")) : 1;
+    clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &group, &group, 0, NULL, NULL);
     clEnqueueReadBuffer(queue, out, CL_TRUE, 0, 4, &result, 0, NULL, NULL);
     clReleaseMemObject(out), clReleaseKernel(kernel), clReleaseCommandQueue(queue);
     return result;
@@ -62,6 +65,30 @@ static void *build_on_thread(void *number) {
     return NULL;
 }
 
+// Job N builds with V set to N, so that no two share a program.
+static void *do_job(void *number) {
+    char options[16];
+    sprintf(options, "-DV=%d", (int)(size_t)number);
+    build(from_source(), options);
+    return NULL;
+}
+
+// Builds before and after it has closed every descriptor and opened its own files, each with "mine".
+static void build_around_closefrom(void) {
+    do_job((void *)1);
+    closefrom(3);
+    int files[32], open_ones = 0;
+    for (int n = 0; n < 32; n++) {
+        char name[16];
+        sprintf(name, "own-%d", n);
+        files[n] = open(name, O_RDWR | O_CREAT, 0600);
+        if (write(files[n], "mine", 4) != 4) abort();
+    }
+    do_job((void *)2);
+    for (int n = 0; n < 32; n++) open_ones += lseek(files[n], 0, SEEK_CUR) == 4;
+    printf("{\"open\": %d}\n", open_ones);
+}
+
 static size_t heap_after(int programs, int built_one_in) {
     for (int n = 0; n < programs; n++) {
         cl_program program = from_source();
@@ -93,6 +120,38 @@ int main(int count, char **words) {
     } else if (!strcmp(task, "reaping")) {
         pthread_create(threads, NULL, reap_all_children, NULL);
         build(from_source(), detail);
+    } else if (!strcmp(task, "serve")) {
+        build(from_source(), detail);
+        fflush(stdout);
+        getchar();
+    } else if (!strcmp(task, "vanish")) {
+        build(from_source(), detail);
+        fflush(stdout);
+        _exit(0);
+    } else if (!strcmp(task, "closefrom")) {
+        build_around_closefrom();
+    } else if (!strcmp(task, "wait")) {
+        build(from_source(), detail);
+        fflush(stdout);
+        pid_t child = fork(), ended;
+        if (!child) _exit(0);
+        int others = 0;
+        while ((ended = wait(NULL)) > 0) others += ended != child;
+        printf("{\"others\": %d}\n", others);
+    } else if (!strcmp(task, "fork")) {
+        do_job((void *)1);
+        fflush(stdout);
+        if (!fork()) do_job((void *)2), exit(0);
+        wait(NULL);
+        do_job((void *)3);
+    } else if (!strcmp(task, "jobs-at-once")) {
+        for (size_t n = 0; n < 8; n++) pthread_create(threads + n, NULL, do_job, (void *)n);
+        for (size_t n = 0; n < 8; n++) pthread_join(threads[n], NULL);
+    } else if (!strcmp(task, "jobs-in-folders")) {
+        for (size_t n = 0; n < 4; n++) {
+            if (chdir("job")) return 1;
+            do_job((void *)n);
+        }
     } else if (!strcmp(task, "il")) {
         cl_program program = clCreateProgramWithIL(context, text, text_size, NULL);
         if (*detail) clSetProgramSpecializationConstant(program, 1, 4, (cl_int[]){atoi(detail)});
@@ -114,6 +173,8 @@ int main(int count, char **words) {
         if (status) return print(program, status), 0;
         const unsigned char *binary = malloc(size);
         clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL);
+        FILE *copy = fopen("binary", "wb");
+        fwrite(binary, 1, size, copy), fclose(copy);
         build(clCreateProgramWithBinary(context, 1, &device, &size, &binary, NULL, NULL), detail);
     } else if (!strcmp(task, "variable")) {
         cl_int (*find)(cl_device_id, cl_program, const char *, size_t *, void **) =

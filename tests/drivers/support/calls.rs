@@ -13,6 +13,11 @@ impl Calls {
         self.0.iter().filter(|call| call.1 == event).map(|call| call.0).collect()
     }
 
+    /// Whether the driver was given a binary that was there before it compiled.
+    pub fn has_loaded_stored_binary(&self) -> bool {
+        self.0.iter().take_while(|call| call.1 != "compile").any(|call| call.1 == "create")
+    }
+
     pub fn details(&self, event: &str) -> Vec<&str> {
         self.0.iter().filter(|call| call.1 == event).map(|call| call.2.as_str()).collect()
     }

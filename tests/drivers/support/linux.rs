@@ -68,22 +68,22 @@ impl Sandbox {
         self.work(name)
     }
 
-    /// Whether `load` gives an emptied PoCL the code for a launch of `run` on one work-item.
-    pub fn unpacks_launch_code(&self, load: impl FnOnce()) -> bool {
+    /// Whether `load` gives an emptied PoCL the code for a launch of `run` in groups of this size.
+    pub fn unpacks_launch_code(&self, group: usize, load: impl FnOnce()) -> bool {
         fs::remove_dir_all(self.path("pocl")).unwrap();
         load();
         let files = files_under(&self.path("pocl"));
-        files.iter().any(|file| file.to_string_lossy().contains("/run/1-1-1"))
+        files.iter().any(|file| file.to_string_lossy().contains(&format!("/run/{group}-1-1")))
     }
 
-    /// Waits for the workers that applications in this sandbox have left behind.
-    pub fn await_workers(&self) {
+    /// The processes that run in this sandbox now.
+    pub fn processes(&self) -> Vec<u32> {
         let mark = format!("HOME={}\0", self.path("home").display());
-        let is_ours = |process| {
+        let is_ours = |process: &u32| {
             let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
             String::from_utf8_lossy(&environment).contains(&mark)
         };
-        wait_until("the workers to leave", || !processes().any(is_ours));
+        processes().filter(is_ours).collect()
     }
 
     /// Assembles `k.spv`, whose kernel writes specialization constant 1, by default 42.
@@ -167,14 +167,6 @@ pub fn signal(process: u32, signal: i32) {
     unsafe { libc::kill(process as i32, signal) };
 }
 
-/// Ends a process as a crash would. LLVM's handler swallows the first signal that comes from outside.
-pub fn crash(process: u32) {
-    wait_until("the process to die", || {
-        signal(process, libc::SIGABRT);
-        !is_running(process)
-    });
-}
-
 /// A field of `/proc/PID/status`, while there is such a process.
 pub fn process_status(process: u32, field: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
@@ -186,11 +178,6 @@ pub fn process_status(process: u32, field: &str) -> Option<String> {
 fn processes() -> impl Iterator<Item = u32> {
     let all = fs::read_dir("/proc").unwrap().flatten();
     all.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-pub fn children(parent: u32) -> Vec<u32> {
-    let is_child = |process: &u32| process_status(*process, "PPid") == Some(parent.to_string());
-    processes().filter(is_child).collect()
 }
 
 /// An orphan may stay a zombie where the container's first process reaps none.

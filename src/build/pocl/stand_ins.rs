@@ -1,0 +1,87 @@
+//! PoCL's quick save.
+//!
+//! Asked for a binary, PoCL first generates a generic library for every kernel, which takes up to 15
+//! times as long as the compile. No launch uses those where PoCL has a compiler, and PoCL skips any
+//! whose file exists. So a stand-in is put in their places, and is taken out of the binary again.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use sha1::{Digest, Sha1};
+
+use super::archive::Archive;
+use super::folder::{GENERIC, VARIABLE_KERNEL, children};
+use crate::elf;
+use crate::files::write_file;
+
+/// The longest names of a kernel's folder and of its library, up to PoCL 5, in 6, and from 7 on.
+const NAME_LIMITS: [(usize, usize); 3] = [(255, 250), (64, 59), (59, 59)];
+
+/// One library that exports what PoCL looks for in each kernel's.
+pub(crate) struct StandIns(Vec<u8>);
+
+impl StandIns {
+    /// Plants them for the program that was built last. `cache` must be a PoCL cache that no other
+    /// process uses, and `driver` is PoCL's library.
+    pub fn plant(cache: &Path, kernels: &[String], driver: &Path) -> io::Result<Self> {
+        let kernels: Vec<_> = kernels.iter().map(String::as_str).chain([VARIABLE_KERNEL]).collect();
+        let mut model = [0; 64];
+        File::open(driver)?.read_exact(&mut model)?;
+        let symbols = kernels.iter().map(|kernel| format!("_pocl_kernel_{kernel}_workgroup"));
+        let library = elf::empty_library(&model, &symbols.collect::<Vec<_>>());
+        let library = library.ok_or(io::ErrorKind::Unsupported)?;
+
+        for program in latest_programs(cache) {
+            let original = program.join("stand-in");
+            write_file(&original, &library)?;
+            for kernel in &kernels {
+                let mut places = NAME_LIMITS.map(|limits| place(kernel, limits)).to_vec();
+                places.dedup();
+                for (folder, file) in places {
+                    // Where this fails, PoCL generates the real library.
+                    let _ = fs::create_dir_all(program.join(&folder))
+                        .and_then(|()| fs::hard_link(&original, program.join(folder).join(file)));
+                }
+            }
+        }
+        Ok(Self(library))
+    }
+
+    /// `None` if the binary is not in the format that we know.
+    pub fn remove_from(&self, binary: &[u8]) -> Option<Vec<u8>> {
+        let mut archive = Archive::parse(binary)?;
+        archive.retain_code(|file| file.content != self.0);
+        Some(archive.encode())
+    }
+}
+
+/// Empties a private cache, so that no two compiles share a folder in it.
+pub(crate) fn empty_cache(cache: &Path) {
+    children(cache).for_each(|(_, folder)| _ = fs::remove_dir_all(folder));
+}
+
+/// The folders whose bitcode was written last. A link's objects have folders too.
+fn latest_programs(cache: &Path) -> Vec<PathBuf> {
+    let written = |folder: &PathBuf| folder.join("program.bc").metadata().ok()?.modified().ok();
+    let folders = children(cache).flat_map(|(_, group)| children(&group));
+    let programs: Vec<_> = folders.map(|(_, folder)| (written(&folder), folder)).collect();
+    let latest = programs.iter().filter_map(|(time, _)| *time).max();
+    let is_latest = |time: &Option<_>| time.is_some() && *time == latest;
+    programs.into_iter().filter(|(time, _)| is_latest(time)).map(|(_, folder)| folder).collect()
+}
+
+/// The folder and the name of a kernel's generic library.
+fn place(kernel: &str, (folder_limit, file_limit): (usize, usize)) -> (PathBuf, String) {
+    let folder = Path::new(&shortened(kernel, folder_limit)).join(GENERIC);
+    (folder, format!("{}.so", shortened(kernel, file_limit)))
+}
+
+/// As `pocl_hash_clipped_name` does it.
+fn shortened(name: &str, limit: usize) -> String {
+    let Some(start) = name.get(..limit - 41).filter(|_| name.len() > limit) else {
+        return name.to_owned();
+    };
+    let halves = Sha1::digest(name).into_iter().flat_map(|byte| [byte & 15, byte >> 4]);
+    format!("{start}.{}", halves.map(|half| char::from(b'A' + half)).collect::<String>())
+}

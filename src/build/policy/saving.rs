@@ -1,0 +1,156 @@
+//! From a compile, here or in a worker, to an entry: its binary is taken, and stored if that is allowed.
+
+use super::actions::{Action, Hit, Made, NotMade};
+use super::rules::death_reason;
+use super::state::Build;
+use super::target::{QuickSave, Round, TargetState};
+use crate::crash::{Change, CrashKeys, Evidence, Place, Proof, Step};
+use crate::key::BinaryKind;
+use crate::query::Differences;
+use crate::worker::{Allowance, Compilation, Death, News, Reply, SaveError};
+use crate::{Reason, ReasonKind, SaveStatus};
+
+pub(super) fn save(build: &mut Build<'_>, index: usize, compilation: Compilation) {
+    let (rules, place, compile_time) = (build.rules, build.risk_taker, compilation.time);
+    let storing = build.targets[index].storing.clone();
+    build.targets[index].storing =
+        storing.and_then(|()| is_to_be_stored(build, index, compilation));
+
+    let target = &mut build.targets[index];
+    if let (Err(reason), Place::Application) = (target.storing.clone(), place) {
+        target.give_up(reason);
+        build.has_program = rules.has_lone_device;
+        return;
+    }
+    let budget = rules.has_save_budget.then(|| target.history.own.slow_saves.budget(compile_time));
+    target.allowance = Allowance { compile_time, budget };
+    let allowance = target.allowance;
+    build.ask(Action::Save { target: index, place, allowance });
+}
+
+fn is_to_be_stored(
+    build: &mut Build<'_>,
+    index: usize,
+    Compilation { time, kernels, doubt }: Compilation,
+) -> Result<(), Reason> {
+    let (rules, keys) = (build.rules, build.rules.targets[index].keys);
+    doubt.map_or(Ok(()), |doubt| Err(Reason::from(doubt)))?;
+    rules.is_worth_saving(time).inspect_err(|_| build.record(keys, Change::ShortCompile(time)))?;
+    if build.risk_taker == Place::Worker {
+        return Ok(());
+    }
+    build.targets[index].is_spoilt_by_save = rules.saves_slowly && kernels > 0;
+    rules.has_earned_save(&build.targets[index].history, kernels).inspect_err(|_| {
+        build.targets[index].is_save_put_off = true;
+        build.record(keys, Change::SavePutOff);
+    })
+}
+
+pub(super) fn on_save(build: &mut Build<'_>, index: usize, made: Made) {
+    let keys = build.rules.targets[index].keys;
+    build.has_program = build.risk_taker == Place::Application
+        && build.rules.has_lone_device
+        && !build.targets[index].is_spoilt_by_save;
+    match made {
+        Ok((hit, proof)) => accept(build, index, Round::AfterCompile, hit, proof),
+        Err(failure)
+            if build.targets[index].quick_save == QuickSave::Tried && is_surprise(&failure) =>
+        {
+            if matches!(failure, NotMade::Error(SaveError::UnknownFormat)) {
+                build.record(keys, Change::UnknownFormat);
+            }
+            // The target still needs its compile, and the next is for the usual save.
+            build.targets[index].quick_save = QuickSave::Failed;
+        }
+        Err(failure) => {
+            let reason = record_failure(build, index, keys, failure);
+            build.targets[index].give_up(reason);
+        }
+    }
+}
+
+/// Whether the stand-ins of a quick save may be to blame.
+fn is_surprise(failure: &NotMade) -> bool {
+    use Evidence::{Crash, Unclear};
+    matches!(
+        failure,
+        NotMade::Error(_)
+            | NotMade::Unfinished(News::Died(Death { evidence: Some(Crash | Unclear), .. }))
+    )
+}
+
+/// Makes a new entry the target's hit, and has it stored if that is allowed.
+pub(super) fn accept(
+    build: &mut Build<'_>,
+    index: usize,
+    round: Round,
+    hit: Hit,
+    proof: Option<Differences>,
+) {
+    let (keys, place) = (build.rules.targets[index].keys_of(hit.kind), build.risk_taker);
+    build.record(keys, Change::Succeeded(Step::Save, place));
+    if let Some(differences) = proof {
+        build.record(keys, Change::Succeeded(Step::Load, place));
+        build.record(keys, Change::Proven(Proof { checksum: hit.checksum, differences }));
+    }
+    build.targets[index].state = TargetState::Found(round, hit);
+
+    let mut storing = build.targets[index].storing.clone();
+    if let (Ok(()), Some(reason)) = (&storing, build.rules.too_large(hit.size)) {
+        build.record(keys, Change::Oversize(hit.size));
+        storing = Err(reason);
+    }
+    match storing {
+        Ok(()) => build.ask(Action::Store(index)),
+        refused => on_store(build, index, refused),
+    }
+}
+
+pub(super) fn on_store(build: &mut Build<'_>, index: usize, result: Result<(), Reason>) {
+    let target = &mut build.targets[index];
+    // The report speaks of the driver's own binary.
+    if target.hit().is_some_and(|hit| hit.kind == BinaryKind::Executable) {
+        target.save_status = Some(result.clone().map_or_else(Into::into, |()| SaveStatus::Saved));
+        target.storing = result;
+    }
+}
+
+/// Counts a failure to make the entry for `keys`, and returns it as a reason.
+pub(super) fn record_failure(
+    build: &mut Build<'_>,
+    index: usize,
+    keys: CrashKeys,
+    failure: NotMade,
+) -> Reason {
+    match failure {
+        NotMade::Error(SaveError::Refused(step, detail)) => {
+            if step != Step::Save {
+                build.record(keys, Change::Succeeded(Step::Save, build.risk_taker));
+            }
+            let (failure, reason) = build.rules.refusal(step, &detail);
+            build.record(keys, failure);
+            reason
+        }
+        NotMade::Error(SaveError::FailedTest) => {
+            build.record(keys, Change::Probed(false));
+            Reason::new(ReasonKind::Rejected, "this driver's machine code failed its test")
+        }
+        NotMade::Unfinished(News::OverBudget) => {
+            let Allowance { compile_time, budget } = build.targets[index].allowance;
+            let budget = budget.unwrap_or_default();
+            build.record(keys, Change::SaveGivenUp(budget));
+            build.record(keys, Change::CompiledInVain(compile_time));
+            Reason::new(ReasonKind::SlowSave, format!("saving was given up after {budget:.1?}"))
+        }
+        NotMade::Unfinished(News::Died(death)) => {
+            if let Some((keys, failure)) = build.rules.targets[index].failure_of(&death) {
+                build.record(keys, failure);
+            }
+            death_reason(&death)
+        }
+        NotMade::Unfinished(News::Unavailable(why) | News::Replied(Reply::Unable(why))) => {
+            Reason::new(ReasonKind::Setting, format!("the worker {why}"))
+        }
+        _ => Reason::new(ReasonKind::Rejected, "its worker gave no binary"),
+    }
+}
