@@ -1,7 +1,5 @@
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 /// Declares [`ReasonKind`] together with its names, so that the two cannot drift apart.
 macro_rules! reason_kinds {
     ($($(#[$doc:meta])* $kind:ident = $number:literal $name:literal,)*) => {
@@ -98,21 +96,5 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
-    }
-}
-
-/// A reason on its way from a worker. Apart from [`Reason`], so that serde stays out of the API.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SentReason(usize, String);
-
-impl From<Reason> for SentReason {
-    fn from(reason: Reason) -> Self {
-        Self(reason.kind.number(), reason.text)
-    }
-}
-
-impl From<SentReason> for Reason {
-    fn from(SentReason(kind, text): SentReason) -> Self {
-        Self { kind: ReasonKind::with_number(kind), text }
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn compile(scope: &Scope<'_>, site: Site<'_>) -> Result<Compiled> {
         Code::Link(_) => link(scope, site),
         _ => build(scope, site),
     }?;
-    compiled.doubt = site.check_unchanged(scope).err().or(compiled.doubt);
+    compiled.doubt = site.change(scope);
     Ok(compiled)
 }
 

@@ -14,7 +14,7 @@ use crate::crash::{CrashKeys, Step};
 use crate::spec::{Code, ProgramSpec};
 use crate::store::entry::{KernelMetadata, Metadata, Supplement};
 use crate::worker::Compilation;
-use crate::{BuildLog, Context, Device, Error, Mode, Query, Reason, ReasonKind, Result};
+use crate::{BuildLog, Context, Device, Error, Mode, Query, Result};
 
 pub(crate) struct Compiled {
     pub handle: ProgramHandle,
@@ -24,8 +24,10 @@ pub(crate) struct Compiled {
     pub logs: Vec<String>,
     /// Per device.
     pub answers: Result<Vec<Answers>>,
-    /// Why the key may not stand for what was compiled.
-    pub doubt: Option<Reason>,
+    /// Why the request's inputs may not be those that were compiled.
+    pub doubt: Option<&'static str>,
+    /// An option that another layer has added. It may come from anywhere, and name any header.
+    pub added_option: Option<String>,
     /// As the driver was given them.
     pub options: String,
     /// Whether it is a link of loaded objects, and so may answer otherwise than a source build.
@@ -101,20 +103,19 @@ impl Site<'_> {
         })
     }
 
-    /// Checks that nothing which the key covers has changed since it was made.
-    pub fn check_unchanged(&self, scope: &Scope<'_>) -> Result<(), Reason> {
+    /// Which of the things that the key covers has changed since it was made.
+    pub fn change(&self, scope: &Scope<'_>) -> Option<&'static str> {
         let (request, settings) = (scope.request, &scope.shared.settings);
         let mut targets = request.targets[self.targets.clone()].iter();
-        let change = if !request.has_same_files(settings) {
-            "a header changed during the compile"
+        if !request.has_same_files(settings) {
+            Some("a header changed during the compile")
         } else if self.monitor.has_seen_change() {
-            "a file or folder changed during the compile"
+            Some("a file or folder changed during the compile")
         } else if !targets.all(|target| target.identity.is_unchanged(&settings.key_variables)) {
-            "the driver's settings changed while this process ran"
+            Some("the driver's settings changed while this process ran")
         } else {
-            return Ok(());
-        };
-        Err(Reason::new(ReasonKind::Uncacheable, change))
+            None
+        }
     }
 }
 
@@ -135,23 +136,28 @@ impl Compiled {
             Ok(names) => handle.answers(names, site.devices),
             Err(error) => Err(error.clone()),
         };
-        let doubt =
-            answers.as_ref().ok().and_then(|all| check_options(scope.request, options, all).err());
+        let added_option =
+            answers.as_ref().ok().and_then(|all| added_option(scope.request, options, all));
         Self {
             handle,
             kernel_names: kernel_names.unwrap_or_default(),
             time: started.elapsed(),
             logs,
             answers,
-            doubt,
+            doubt: None,
+            added_option,
             options: options.to_owned(),
             has_loaded_parts: false,
         }
     }
 
     pub(super) fn summary(&self) -> Compilation {
-        let (kernels, doubt) = (self.kernel_names.len(), self.doubt.clone().map(Into::into));
-        Compilation { time: self.time, kernels, doubt }
+        Compilation {
+            time: self.time,
+            kernels: self.kernel_names.len(),
+            doubt: self.doubt.map(str::to_owned),
+            added_option: self.added_option.clone(),
+        }
     }
 
     /// What to store with the binary of a program that was compiled for `target` alone.
@@ -174,8 +180,7 @@ impl Compiled {
     }
 }
 
-/// A layer that adds options may take them from anywhere, and they may name any header.
-fn check_options(request: &Prepared, given: &str, answers: &[Answers]) -> Result<(), Reason> {
+fn added_option(request: &Prepared, given: &str, answers: &[Answers]) -> Option<String> {
     let identity = &request.targets[0].identity;
     let reported = answers.first().and_then(|answers| answers.program.text(Query::BuildOptions));
     let is_known = |word: &&str| {
@@ -183,12 +188,7 @@ fn check_options(request: &Prepared, given: &str, answers: &[Answers]) -> Result
             || identity.implied.options.iter().any(|implied| implied.contains(word))
     };
     let reported = reported.filter(|_| !identity.layers().is_empty()).unwrap_or_default();
-    reported.split_ascii_whitespace().find(|word| !is_known(word)).map_or(Ok(()), |word| {
-        Err(Reason::new(
-            ReasonKind::Uncacheable,
-            format!("an OpenCL layer added the option {word}"),
-        ))
-    })
+    reported.split_ascii_whitespace().find(|word| !is_known(word)).map(str::to_owned)
 }
 
 /// The little of a kernel's answers that every hit reads.

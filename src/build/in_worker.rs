@@ -17,7 +17,7 @@ use crate::query::Differences;
 use crate::store::Entry;
 use crate::sync::lock;
 use crate::worker::{self, CompileJob, Event, Job, Reply, SaveError, SentEntry, Task, announce};
-use crate::{Context, Error, Reason, ReasonKind};
+use crate::{Context, Error};
 
 /// What one job leaves for the next.
 enum Held {
@@ -116,11 +116,10 @@ fn compile_job(job: &Job, task: &CompileJob, context: Context) -> Reply {
         Err(_) => return Reply::Failed,
     };
     if request.inputs.stamp != task.stamp {
-        let text = "a header changed since the request";
-        compiled.doubt = Some(Reason::new(ReasonKind::Uncacheable, text));
+        compiled.doubt = Some("a header changed since the request");
     }
     let reply = Reply::Compiled(compiled.summary());
-    if task.saves {
+    if task.saves && compiled.doubt.is_none() {
         *lock(&HELD) =
             Some(Held::Program(Box::new(Unsaved { shared, request, compiled, harvest })));
     }
@@ -141,7 +140,7 @@ fn save_job(Unsaved { shared, request, compiled, harvest }: Unsaved, keys: Crash
         let image = image.or_else(|| harvest.image(entry.binary()));
         *lock(&HELD) = Some(Held::MachineCode(entry.checksum, Assembled { image, differences }));
     }
-    if request.spec.is_object && compiled.doubt.is_none() {
+    if request.spec.is_object && compiled.added_option.is_none() {
         link::keep(&scope, compiled);
     }
     Ok((entry, Some(differences)))

@@ -11,17 +11,19 @@ use std::{process, thread};
 use super::pocl::{Folder, LaunchCode, Libraries};
 use super::scope::Scope;
 use super::shared::Shared;
-use crate::crash::{CrashKeys, CrashLog};
+use crate::crash::{CrashKeys, CrashLog, Step};
 use crate::exit::on_exit;
 use crate::store::frame::disk_size;
 use crate::store::{Bucket, CacheDir, Entry};
-use crate::sync::{PerProcess, lock};
+use crate::sync::{PerProcess, lock, poll};
 use crate::{Mode, cl, os};
 
 /// Kernels outlive their program, so its folder is still watched, for this many programs.
 const MAX_RELEASED: usize = 256;
 /// The waits between two looks grow from the first of these to the second.
 const WAITS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
+/// How long to wait for another thread that is adding the same code.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 static WATCHLIST: PerProcess<Mutex<Watchlist>> = PerProcess::new();
 
@@ -123,7 +125,8 @@ impl Watched {
         if self.owner != process::id() {
             return;
         }
-        let mut code = lock(&self.code);
+        // An exit from a signal handler can find it held by the very thread that was interrupted.
+        let Some(mut code) = poll(PATIENCE, || self.code.try_lock().ok()) else { return };
         // An application may remove a temporary cache as it ends, and it must stay removed.
         if let Some(new) = code.take_new()
             && let Some(dir) = self.shared.dir().ok().filter(|dir| dir.exists())
@@ -138,7 +141,10 @@ impl Watched {
         // The turn keeps other processes from adding their code at the same time.
         let (writer, key) = (dir.writer(), self.keys.key);
         let history = CrashLog::new(Some(dir), &self.shared.memory, Mode::On).history(self.keys);
-        history.ok().filter(|history| !history.own.has_failures())?;
+        let own = history.ok()?.own;
+        if own.last_failure(Step::Load).or(own.last_failure(Step::Check)).is_some() {
+            return None;
+        }
         let mut candidates =
             dir.inspect_entry(key).ok()?.into_iter().chain(self.shared.prebuilt(key));
         let old = candidates.find(Entry::has_full_key)?;

@@ -157,7 +157,7 @@ fn save_object(
 ) -> bool {
     let target = site.targets.start;
     let is_allowed = |history| scope.rules.may_save(target, &history, scope.place).is_ok();
-    if site.check_unchanged(scope).is_err() || !scope.history(keys).is_ok_and(is_allowed) {
+    if site.change(scope).is_some() || !scope.history(keys).is_ok_and(is_allowed) {
         return false;
     }
     let metadata = scope.request.targets[target].metadata(part, inputs, object.compile_time);

@@ -94,7 +94,8 @@ impl Prepared {
                 _ => target.uncacheable_reason(&spec, &inputs),
             },
             // A link compiles its parts anew.
-            hands_over: !(spec.is_object || target.loses_constants(&spec) || has_better_cache),
+            hands_over: target.is_checkable(&inputs)
+                && !(spec.is_object || target.loses_constants(&spec) || has_better_cache),
         };
         let waits_for_save = request.waits_for_save || mode == Mode::Rebuild;
         let rules = Rules {
@@ -166,6 +167,11 @@ impl Target {
 
     fn derived(&self, inputs: &Inputs, kind: BinaryKind) -> (BinaryKind, CrashKeys) {
         (kind, self.keys(inputs.digest, kind))
+    }
+
+    /// Whether a worker can tell that it has the same files and the same device as we have.
+    fn is_checkable(&self, inputs: &Inputs) -> bool {
+        !inputs.is_incomplete && self.identity.uncacheable_reason.is_none()
     }
 
     /// Mesa's rusticl saves a module as it was given, with each constant's default.

@@ -37,6 +37,8 @@ pub(crate) enum Change {
     Oversize(u64),
     /// The compile took this time, which is too short to be worth saving.
     ShortCompile(Duration),
+    /// The option that another layer added to the compile, or none.
+    AddedOption(Option<String>),
     SavePutOff,
     /// A save has passed this budget.
     SaveGivenUp(Duration),
@@ -81,6 +83,7 @@ impl CrashHistory {
             Change::Oversize(size) => self.own.oversize = size,
             Change::SavePutOff => self.own.saves_put_off = self.own.saves_put_off.saturating_add(1),
             Change::ShortCompile(time) => self.own.short_compile = Some(time),
+            Change::AddedOption(ref option) => self.own.added_option.clone_from(option),
             Change::SaveGivenUp(budget) => {
                 self.own.slow_saves.give_up(&mut self.driver.slow_saves, budget)
             }

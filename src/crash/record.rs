@@ -89,6 +89,9 @@ pub(crate) struct Record {
     /// For a driver, that its binaries have a format which a quick save cannot handle.
     #[serde(deserialize_with = "appended")]
     pub has_unknown_format: bool,
+    /// An option that another layer added to the last compile, so that none is made for a save.
+    #[serde(deserialize_with = "appended")]
+    pub added_option: Option<String>,
 }
 
 /// What people call the program and the device that a record is about.
@@ -219,6 +222,7 @@ impl Record {
         self.steps.iter().any(|failures| !failures.latest.is_empty())
             || self.has_failed_probe()
             || self.slow_saves.has_any()
+            || self.added_option.is_some()
     }
 
     pub fn has_verdict(&self, now: u64) -> bool {
@@ -230,7 +234,7 @@ impl Record {
     }
 
     pub fn forget_failures(&mut self) {
-        (self.steps, self.slow_saves) = Default::default();
+        (self.steps, self.slow_saves, self.added_option) = Default::default();
         self.is_native_code_sound.take_if(|is_sound| !*is_sound);
     }
 

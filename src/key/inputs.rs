@@ -31,6 +31,8 @@ pub(crate) struct Inputs {
     pub may_include: bool,
     /// Why the program cannot be cached.
     pub uncacheable_reason: Option<String>,
+    /// Whether the compiler may read what `stamp` does not cover, such as a pipe.
+    pub is_incomplete: bool,
     /// Those of a link's parts.
     pub parts: Vec<Inputs>,
 }
@@ -86,7 +88,6 @@ impl Inputs {
                     }));
                     walk.stamp.field(part.stamp.0);
                     walk.paths.extend_from_slice(&part.paths);
-                    why_incomplete = why_incomplete.or_else(|| part.uncacheable_reason.clone());
                     parts.push(part);
                 }
             }
@@ -104,6 +105,9 @@ impl Inputs {
         let headers = (!walk.facts.is_empty()).then(|| facts::digest(&walk.facts));
         facts.append(&mut walk.facts);
         let digest = facts::digest(&facts);
+        let is_incomplete = why_incomplete.is_some() || parts.iter().any(|part| part.is_incomplete);
+        let why_incomplete =
+            parts.iter().find_map(|part| part.uncacheable_reason.clone()).or(why_incomplete);
         let may_include =
             headers.is_some() || why_incomplete.is_some() || walk.uncacheable_reason.is_some();
         // The caller's word lifts a doubt, but cannot make up for files that we have not read.
@@ -116,6 +120,7 @@ impl Inputs {
             paths: walk.paths,
             may_include,
             uncacheable_reason: why_incomplete.or(doubt),
+            is_incomplete,
             parts,
         })
     }
@@ -140,6 +145,7 @@ impl Inputs {
                 _ => false,
             },
             uncacheable_reason: None,
+            is_incomplete: true,
             parts,
         }
     }

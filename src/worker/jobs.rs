@@ -9,7 +9,6 @@ use crate::config::Settings;
 use crate::crash::{CrashKeys, Step};
 use crate::digest::Digest;
 use crate::query::Differences;
-use crate::reason::SentReason;
 use crate::spec::ProgramSpec;
 
 #[derive(Serialize, Deserialize)]
@@ -93,8 +92,10 @@ pub(crate) struct SentEntry {
 pub(crate) struct Compilation {
     pub time: Duration,
     pub kernels: usize,
-    /// Why the key may not stand for what was compiled.
-    pub doubt: Option<SentReason>,
+    /// Why the request's inputs may not be those that were compiled. No save follows then.
+    pub doubt: Option<String>,
+    /// An option that another layer has added, for which the key does not stand.
+    pub added_option: Option<String>,
 }
 
 /// Why there is no binary.
@@ -113,8 +114,6 @@ pub(crate) enum SaveError {
 pub(crate) enum Event {
     /// Sent several times a second, so that a worker which is stopped can be told from a slow one.
     Heartbeat,
-    /// The job has begun, with the search for its devices.
-    Begun,
     Step(Step, CrashKeys),
     /// The step has passed this time limit, and the worker ends itself.
     TimedOut(Duration),

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, process, thread};
 
 use serde::Serialize;
 use tempfile::TempDir;
@@ -24,6 +24,8 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long to wait for what is sure to happen at once, unless another process holds it up.
 const MOMENT: Duration = Duration::from_millis(200);
 const LAST_WORDS: usize = 2000;
+/// The room that a private driver cache needs. On a full disk, PoCL fails to compile.
+const PRIVATE_CACHE_SIZE: u64 = 64 << 20;
 
 /// Dropping it ends the worker.
 pub(super) struct Process {
@@ -48,7 +50,8 @@ impl Process {
         // Without a folder, the worker can still do all but save quickly and keep machine code.
         let temporary = env::temp_dir();
         let parents = [Some(&*temporary), spare_folder].into_iter().flatten();
-        let mut parents = parents.filter(|_| launch.has_private_cache);
+        let has_room = |folder| os::free_space(folder).is_none_or(|free| free > PRIVATE_CACHE_SIZE);
+        let mut parents = parents.filter(|parent| launch.has_private_cache && has_room(parent));
         let scratch = parents.find_map(|parent| scratch_in(parent, None).ok());
         let mut environment = launch.environment.clone();
         if let Some(scratch) = &scratch {
@@ -60,7 +63,8 @@ impl Process {
         let (child, pipes) =
             os::spawn_worker(&launch.invocation, protocol::ARGUMENT, &environment)?;
         inherited.extend(os::inheritable_files());
-        let setup = Setup { inherited, scratch: scratch.as_ref().map(|dir| dir.path().into()) };
+        let scratch_path = scratch.as_ref().map(|dir| dir.path().into());
+        let setup = Setup { application: process::id(), inherited, scratch: scratch_path };
 
         let [input, replies, errors] = pipes.map(OwnFile::new);
         let state = Arc::new(Mutex::new(State { child, output: Output::default(), status: None }));

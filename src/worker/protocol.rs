@@ -19,6 +19,8 @@ const MAX_CHATTER: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Setup {
+    /// The application's process id.
+    pub application: u32,
     /// The application's descriptors that the worker may have inherited.
     pub inherited: Vec<OpenFile>,
     /// A folder that the worker removes when it ends.
@@ -66,11 +68,11 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::Request;
     use crate::config::Settings;
     use crate::crash::{CrashKeys, Step};
     use crate::digest::Digest;
     use crate::worker::jobs::*;
-    use crate::{Reason, ReasonKind, Request};
 
     /// An application and its worker may come from different releases. If this fails, raise
     /// `PROTOCOL_VERSION`, so that they refuse each other.
@@ -79,7 +81,7 @@ mod tests {
         let mut bytes = Vec::new();
         greet(&mut bytes, 300).unwrap();
         assert_eq!(bytes, b"\nopencl-cache worker 5.1 300\n");
-        bytes.extend(encode(&Setup { inherited: vec![(3, 4)], scratch: None }));
+        bytes.extend(encode(&Setup { application: 2, inherited: vec![(3, 4)], scratch: None }));
 
         let keys = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
         let time = Duration::from_millis(1500);
@@ -106,9 +108,9 @@ mod tests {
             }));
         }
 
-        let doubt = Some(Reason::new(ReasonKind::Uncacheable, "changed").into());
+        let doubt = Some("changed".to_owned());
         let replies = [
-            Reply::Compiled(Compilation { time, kernels: 2, doubt }),
+            Reply::Compiled(Compilation { time, kernels: 2, doubt, added_option: None }),
             Reply::Made(Ok((entry(), Some(Default::default())))),
             Reply::Made(Err(SaveError::Refused(Step::Save, "no".to_owned()))),
             Reply::Made(Err(SaveError::UnknownFormat)),
@@ -120,7 +122,6 @@ mod tests {
         ];
         let events = [
             Event::Heartbeat,
-            Event::Begun,
             Event::Step(Step::Save, keys),
             Event::TimedOut(time),
             Event::OverBudget,
@@ -129,6 +130,6 @@ mod tests {
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "76a9da9919051caa");
+        assert_eq!(Digest::of(bytes).short(), "3a7d05b39e53b578");
     }
 }

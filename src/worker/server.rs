@@ -69,12 +69,13 @@ pub(crate) fn serve(work: impl Fn(&Job) -> Reply + Sync) -> ! {
     while let Ok(job) = jobs.recv_timeout(patience) {
         let limit = TimeLimit::new(job.settings.timeout);
         *lock(&server.deadline) = Some(Deadline::new(limit, job.allowance));
-        announce(Event::Begun);
         let reply = with_stack(job.stack_size, || os::watch_for_exit(announce_exit, || work(&job)));
         *lock(&server.deadline) = None;
         // An application that is suspended now still wants its save afterwards.
         patience = match (&job.task, &reply) {
-            (Task::Compile(task), Reply::Compiled(_)) if task.saves => Duration::MAX,
+            (Task::Compile(task), Reply::Compiled(done)) if task.saves && done.doubt.is_none() => {
+                Duration::MAX
+            }
             _ => IDLE_LIMIT,
         };
         announce(Event::Done(reply));
@@ -88,7 +89,7 @@ fn connect() -> io::Result<(&'static Server, Receiver<Job>)> {
     let (requests, replies) = os::take_streams()?;
     protocol::greet(&replies, process_id())?;
     let mut requests = BufReader::new(requests);
-    let Setup { inherited, scratch } = protocol::read(&mut requests)?;
+    let Setup { application, inherited, scratch } = protocol::read(&mut requests)?;
     let server = SERVER.get_or_init(|| Server {
         replies: Mutex::new(replies),
         scratch: scratch.map(Into::into),
@@ -98,7 +99,7 @@ fn connect() -> io::Result<(&'static Server, Receiver<Job>)> {
 
     let (sender, jobs) = mpsc::channel();
     thread::Builder::new().spawn(move || read_jobs(requests, &sender))?;
-    thread::Builder::new().spawn(move || keep_time(server))?;
+    thread::Builder::new().spawn(move || keep_time(server, application))?;
     Ok((server, jobs))
 }
 
@@ -111,9 +112,15 @@ fn read_jobs(mut requests: impl Read, jobs: &Sender<Job>) {
 }
 
 /// The worker keeps its own time, because only it can see whether it is using the processor.
-fn keep_time(server: &Server) {
+fn keep_time(server: &Server, application: u32) {
+    // A child that the application has forked keeps our pipe open. From inside a sandbox, the
+    // application may be out of sight.
+    let is_in_sight = os::process_exists(application);
     loop {
         thread::sleep(TICK);
+        if is_in_sight && !os::process_exists(application) {
+            leave();
+        }
         let tick = lock(&server.deadline).as_mut().map(|deadline| deadline.tick(os::cpu_time));
         match tick {
             None => {}

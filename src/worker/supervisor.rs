@@ -15,19 +15,11 @@ const MAX_SILENCE: Duration = Duration::from_secs(60);
 type CurrentStep = Option<(Step, CrashKeys)>;
 
 pub(crate) struct Supervisor {
-    state: State,
-    /// The worker's [process id](crate::crash::process_id).
-    process: u64,
+    /// The worker's [process id](crate::crash::process_id), once it has greeted.
+    process: Option<u64>,
+    step: CurrentStep,
     silence: Duration,
     max_silence: Duration,
-}
-
-#[derive(Clone, Copy)]
-enum State {
-    Starting,
-    Idle,
-    Working(CurrentStep),
-    Dead,
 }
 
 pub(crate) enum Input {
@@ -72,49 +64,47 @@ impl Death {
 impl Supervisor {
     pub fn new(limit: TimeLimit) -> Self {
         let max_silence = limit.duration().clamp(MIN_SILENCE, MAX_SILENCE);
-        Self { state: State::Starting, process: 0, silence: Duration::ZERO, max_silence }
+        Self { process: None, step: None, silence: Duration::ZERO, max_silence }
     }
 
     /// Takes what has happened after a wait of `waited`.
     pub fn advance(&mut self, waited: Duration, input: Input) -> Option<News> {
-        use State::{Dead, Idle, Starting, Working};
-
         // A wait of more than a tick means that the application was suspended.
         let waited = waited.min(TICK);
         let is_silent = matches!(input, Input::Nothing);
         self.silence = if is_silent { self.silence + waited } else { Duration::ZERO };
 
-        let (state, news) = match (self.state, input) {
-            (Starting, Input::Greeting(Ok(process))) => {
-                self.process = process;
-                (Idle, Some(News::Ready))
+        match input {
+            Input::Greeting(Ok(process)) => {
+                self.process = Some(process);
+                Some(News::Ready)
             }
-            (Starting, Input::Greeting(Err(problem))) => (Dead, Some(News::Unavailable(problem))),
-            (_, Input::Exit(exit)) => (Dead, Some(self.ended(exit))),
-            _ if self.silence > self.max_silence => (Dead, Some(self.fell_silent())),
-            (_, Input::Event(Event::TimedOut(limit))) => {
+            Input::Greeting(Err(problem)) => Some(News::Unavailable(problem)),
+            Input::Exit(exit) => Some(self.ended(exit)),
+            Input::Nothing => (self.silence > self.max_silence).then(|| self.fell_silent()),
+            Input::Event(Event::TimedOut(limit)) => {
                 let detail = format!("did not finish within the time limit of {limit:?}");
-                (Dead, Some(self.died(Some(Evidence::Timeout(limit)), detail)))
+                Some(self.died(Some(Evidence::Timeout(limit)), detail))
             }
-            (_, Input::Event(Event::OverBudget)) => (Dead, Some(News::OverBudget)),
-            (_, Input::Event(Event::Done(reply))) => (Idle, Some(News::Replied(reply))),
-
-            (Idle, Input::Event(Event::Begun)) => (Working(None), None),
-            (Working(_), Input::Event(Event::Step(step, keys))) => {
-                (Working(Some((step, keys))), None)
+            Input::Event(Event::OverBudget) => Some(News::OverBudget),
+            Input::Event(Event::Done(reply)) => {
+                self.step = None;
+                Some(News::Replied(reply))
             }
-            (state, _) => (state, None),
-        };
-        self.state = state;
-        news
+            Input::Event(Event::Step(step, keys)) => {
+                self.step = Some((step, keys));
+                None
+            }
+            Input::Event(Event::Heartbeat | Event::Exiting) => None,
+        }
     }
 
     fn ended(&self, exit: Option<(Ending, String)>) -> News {
-        match (self.state, exit) {
+        match (self.process, exit) {
             (_, Some((Ending::Killed, status))) => {
                 self.died(None, format!("was killed from outside ({status})"))
             }
-            (State::Starting, _) => {
+            (None, _) => {
                 News::Unavailable("did not greet; does it call opencl_cache::init()?".to_owned())
             }
             (_, Some((Ending::Crashed, status))) => {
@@ -131,20 +121,16 @@ impl Supervisor {
 
     fn fell_silent(&self) -> News {
         let limit = self.max_silence;
-        match self.state {
-            State::Starting => News::Unavailable(format!(
+        match self.process {
+            None => News::Unavailable(format!(
                 "did not greet within {limit:?}; does it call opencl_cache::init() first?"
             )),
             // A hanging driver does not stop the heartbeat, so somebody has stopped the process.
-            _ => self.died(None, format!("was stopped for more than {limit:?}")),
+            Some(_) => self.died(None, format!("was stopped for more than {limit:?}")),
         }
     }
 
     fn died(&self, evidence: Option<Evidence>, detail: String) -> News {
-        let step = match self.state {
-            State::Working(step) => step,
-            State::Starting | State::Idle | State::Dead => None,
-        };
-        News::Died(Death { step, evidence, process: self.process, detail })
+        News::Died(Death { step: self.step, evidence, process: self.process.unwrap_or(0), detail })
     }
 }

@@ -66,6 +66,34 @@ fn with_a_worker_what_cannot_be_stored_is_compiled_once() {
 }
 
 #[test]
+fn a_worker_that_sees_other_files_does_not_hand_its_binary_over() {
+    let sandbox = Sandbox::on(Driver::Intel);
+    sandbox.write("v.h", "#define V 42\n");
+    for (header, redirection) in [("/dev/fd/5", "5< v.h"), ("/dev/stdin", "")] {
+        sandbox.write("k.cl", format!("#include \"{header}\"\n{}", kernel_of_optional("V")));
+        let start = format!("cat v.h | \"$0\" \"$@\" {redirection}");
+        let run = sandbox.start_through(&["sh", "-c", &start], "k.cl --worker").finish();
+        assert_built(&run.report(), "source", 42);
+    }
+}
+
+#[test]
+fn a_program_to_which_a_layer_adds_options_gets_a_worker_only_once() {
+    let mut sandbox = Sandbox::new();
+    let appending = sandbox.c_layer("appending", include_str!("support/appending_layer.c"));
+    let layers = std::env::join_paths([library("fixture_layer"), appending]).unwrap();
+    sandbox.set("OPENCL_LAYERS", layers).write("k.cl", kernel("V"));
+    sandbox.write("more-options", "-DV=42");
+    for _ in 0..3 {
+        sandbox.calls();
+        let report = sandbox.app("k.cl --worker");
+        assert_built(&report, "source", 42);
+        assert_says(&report["saved"], "layer added the option -DV=42");
+    }
+    assert_eq!((sandbox.calls().count("open"), sandbox.entries().len()), (1, 0));
+}
+
+#[test]
 fn on_pocl_what_cannot_be_stored_goes_on_using_its_own_cache() {
     let sandbox = Sandbox::new();
     sandbox.write("k.cl", format!("constant char built[] = __DATE__;\n{}", kernel(42)));

@@ -31,9 +31,10 @@ pub(super) fn for_saving<'a>(binary: &'a [u8], options: &str) -> Cow<'a, [u8]> {
 
 /// The binary to load, of a stored one.
 pub(super) fn for_loading<'a>(binary: &'a [u8], options: &str) -> Cow<'a, [u8]> {
-    let mut binary = match Archive::parse(binary).filter(|archive| !has_own_folder(archive)) {
+    let mut binary = match Archive::parse(binary) {
+        Some(archive) if has_own_folder(&archive) => Cow::Borrowed(binary),
         Some(archive) => Cow::Owned(with_own_folder(archive, options).encode()),
-        None => Cow::Borrowed(binary),
+        None => in_folder_of_its_hash(binary),
     };
     // With its cache off, PoCL deletes a program's folder when the program is released, so each load
     // needs a folder that no other program or process uses.
@@ -59,6 +60,17 @@ fn with_own_folder<'a>(mut archive: Archive<'a>, options: &str) -> Archive<'a> {
     let hash = xxh3_128_with_seed(archive.bitcode(), xxh3_64(options.as_bytes()));
     archive.rename_folder(&format!("{OWN_FOLDER}{hash:032x}"));
     archive
+}
+
+/// For a format that we cannot read, as long as it has one of PoCL's folder names in the usual place.
+fn in_folder_of_its_hash(binary: &[u8]) -> Cow<'_, [u8]> {
+    let is_name = |name: &[u8]| name[..35].iter().all(|byte| matches!(byte, b'A'..=b'P' | b'/'));
+    let mut binary = Cow::Borrowed(binary);
+    if binary.starts_with(MAGIC) && binary.get(FOLDER_NAME).is_some_and(is_name) {
+        let name = format!("{OWN_FOLDER}{:032x}", xxh3_128_with_seed(&binary, 0));
+        binary.to_mut()[FOLDER_NAME][..name.len()].copy_from_slice(name.as_bytes());
+    }
+    binary
 }
 
 fn has_own_folder(archive: &Archive<'_>) -> bool {

@@ -43,11 +43,12 @@ impl Attempts {
         }
         self.compile_death = Some(death.clone());
         match evidence {
-            // The driver's own cache may be what is broken, and a new `-D` bypasses it.
+            // The driver's own cache may be what is broken, and a new `-D` bypasses it. A private one
+            // may have run out of room.
             Some(Evidence::Crash | Evidence::Unclear)
                 if order.cache_buster != Some(fresh_cache_buster) =>
             {
-                order.cache_buster = Some(fresh_cache_buster);
+                (order.cache_buster, order.has_private_cache) = (Some(fresh_cache_buster), false);
                 Next::Retry
             }
             Some(_) => Next::RefuseCompile(death.clone()),

@@ -134,6 +134,7 @@ impl Rules {
         if self.mode == Mode::ReadOnly {
             return Err(Reason::new(ReasonKind::Setting, "the cache is read-only"));
         }
+        refuse_added_option(history.own.added_option.as_deref().filter(|_| self.heeds_verdicts()))?;
         self.may_take_binary(history, place)?;
         if let Some(time) = history.own.short_compile {
             self.is_worth_saving(time)?;
@@ -234,4 +235,9 @@ pub(super) fn death_reason(death: &Death) -> Reason {
         _ => "the worker",
     };
     Reason::new(ReasonKind::Crashed, format!("{culprit} {}", death.detail))
+}
+
+pub(super) fn refuse_added_option(option: Option<&str>) -> Result<(), Reason> {
+    let Some(option) = option else { return Ok(()) };
+    Err(Reason::new(ReasonKind::Uncacheable, format!("an OpenCL layer added the option {option}")))
 }

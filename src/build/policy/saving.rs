@@ -1,7 +1,7 @@
 //! From a compile, here or in a worker, to an entry: its binary is taken, and stored if that is allowed.
 
 use super::actions::{Action, Hit, Made, NotMade};
-use super::rules::death_reason;
+use super::rules::{death_reason, refuse_added_option};
 use super::state::Build;
 use super::target::{QuickSave, Round, TargetState};
 use crate::crash::{Change, CrashKeys, Evidence, Place, Proof, Step};
@@ -12,14 +12,17 @@ use crate::{Reason, ReasonKind, SaveStatus};
 
 pub(super) fn save(build: &mut Build<'_>, index: usize, compilation: Compilation) {
     let (rules, place, compile_time) = (build.rules, build.risk_taker, compilation.time);
-    let storing = build.targets[index].storing.clone();
-    build.targets[index].storing =
-        storing.and_then(|()| is_to_be_stored(build, index, compilation));
-
+    let (doubt, storing) = (compilation.doubt.clone(), build.targets[index].storing.clone());
+    let storing = match &doubt {
+        Some(doubt) => Err(Reason::new(ReasonKind::Uncacheable, doubt)),
+        None => storing.and_then(|()| is_to_be_stored(build, index, compilation)),
+    };
     let target = &mut build.targets[index];
-    if let (Err(reason), Place::Application) = (target.storing.clone(), place) {
+    target.storing = storing.clone();
+    // A worker's binary is taken even so, unless the worker may have seen other files than we do.
+    if let (Err(reason), true) = (storing, place == Place::Application || doubt.is_some()) {
         target.give_up(reason);
-        build.has_program = rules.has_lone_device;
+        build.has_program = place == Place::Application && rules.has_lone_device;
         return;
     }
     let budget = rules.has_save_budget.then(|| target.history.own.slow_saves.budget(compile_time));
@@ -31,10 +34,11 @@ pub(super) fn save(build: &mut Build<'_>, index: usize, compilation: Compilation
 fn is_to_be_stored(
     build: &mut Build<'_>,
     index: usize,
-    Compilation { time, kernels, doubt }: Compilation,
+    Compilation { time, kernels, added_option, .. }: Compilation,
 ) -> Result<(), Reason> {
     let (rules, keys) = (build.rules, build.rules.targets[index].keys);
-    doubt.map_or(Ok(()), |doubt| Err(Reason::from(doubt)))?;
+    build.record(keys, Change::AddedOption(added_option.clone()));
+    refuse_added_option(added_option.as_deref())?;
     rules.is_worth_saving(time).inspect_err(|_| build.record(keys, Change::ShortCompile(time)))?;
     if build.risk_taker == Place::Worker {
         return Ok(());

@@ -14,7 +14,7 @@ use crate::worker::{
 };
 
 pub const COMPILATION: Compilation =
-    Compilation { time: Duration::from_secs(1), kernels: 1, doubt: None };
+    Compilation { time: Duration::from_secs(1), kernels: 1, doubt: None, added_option: None };
 
 pub struct Worker {
     limit: TimeLimit,
@@ -55,7 +55,6 @@ impl Worker {
         task: impl FnOnce(&mut Self) -> Result<Reply, Dies>,
     ) -> News {
         self.allowance = allowance;
-        self.announce(Event::Begun);
         if let Ok(reply) = task(self) {
             self.announce(Event::Done(reply));
         }

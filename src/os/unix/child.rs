@@ -30,6 +30,8 @@ pub(crate) struct Child {
     /// `Some` once the first process has gone.
     first_status: Option<ExitStatus>,
     has_greeted: bool,
+    /// Once none of the group is our child, its id may be given to another group.
+    is_reaped: bool,
 }
 
 /// Returns the worker, and its input, output and error output.
@@ -53,7 +55,10 @@ pub(crate) fn spawn_worker(
     command.stdin(their_input).stdout(their_output).stderr(their_errors).process_group(0);
     let group = Pid::from_child(&command.spawn()?);
     let pipes: [OwnedFd; 3] = [input.into(), output.into(), errors.into()];
-    Ok((Child { group, first_status: None, has_greeted: false }, pipes.map(File::from)))
+    Ok((
+        Child { group, first_status: None, has_greeted: false, is_reaped: false },
+        pipes.map(File::from),
+    ))
 }
 
 impl Child {
@@ -90,7 +95,7 @@ impl Child {
     /// Returns whether none of the group is our child any more. The go-between becomes that if we are
     /// a container's first process, which adopts every orphan.
     pub fn reap(&mut self) -> bool {
-        loop {
+        while !self.is_reaped {
             match waitpgid(self.group, WaitOptions::NOHANG) {
                 Ok(Some((process, status))) if process == self.group => {
                     self.first_status = Some(ExitStatus::from_raw(status.as_raw()));
@@ -100,10 +105,11 @@ impl Child {
                 Err(_) => {
                     // The application has reaped it, or ignores `SIGCHLD`.
                     self.first_status.get_or_insert(ExitStatus::from_raw(1 << 8));
-                    return true;
+                    self.is_reaped = true;
                 }
             }
         }
+        true
     }
 }
 

@@ -7,6 +7,8 @@ use std::path::{self, Path};
 use std::process::ExitStatus;
 use std::{env, io};
 
+use rustix::process::{Pid, test_kill_process};
+
 use crate::os::{Ending, Invocation, OpenFile};
 
 /// Whether the environment comes from someone with fewer rights than the process has.
@@ -122,6 +124,10 @@ fn inheritable_file(number: i32) -> Option<OpenFile> {
         (libc::fcntl(number, libc::F_GETFD) == 0 && libc::fstat(number, &raw mut status) == 0)
             .then_some((number, (status.st_dev as u128) << 64 | status.st_ino as u128))
     }
+}
+
+pub(crate) fn process_exists(id: u32) -> bool {
+    Pid::from_raw(id as i32).is_some_and(|process| test_kill_process(process).is_ok())
 }
 
 /// Ends a worker without the driver's exit handlers, which may wait for a call that hangs.

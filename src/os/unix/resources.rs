@@ -1,4 +1,4 @@
-//! Memory, stack and processor time.
+//! Memory, disk space, stack and processor time.
 
 use std::fs;
 use std::path::Path;
@@ -63,4 +63,10 @@ pub(crate) fn uptime() -> Duration {
     return Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
     #[cfg(not(target_os = "linux"))]
     Duration::ZERO
+}
+
+/// The bytes that may still be written into a folder, if its file system says.
+pub(crate) fn free_space(folder: &Path) -> Option<u64> {
+    let disk = rustix::fs::statvfs(folder).ok().filter(|disk| disk.f_blocks > 0)?;
+    Some(disk.f_bavail.saturating_mul(disk.f_frsize))
 }

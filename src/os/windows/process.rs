@@ -31,6 +31,11 @@ pub(crate) fn own_invocation() -> io::Result<Invocation> {
     Ok(Invocation { executable: env::current_exe()?, arguments: Vec::new() })
 }
 
+/// Nothing forks here, so a worker's pipe closes with the application.
+pub(crate) fn process_exists(_: u32) -> bool {
+    true
+}
+
 /// A worker inherits no handles but its own three.
 pub(crate) fn inheritable_files() -> Vec<OpenFile> {
     Vec::new()

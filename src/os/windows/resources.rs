@@ -36,3 +36,8 @@ pub(crate) fn cpu_time() -> Duration {
 pub(crate) fn uptime() -> Duration {
     Duration::ZERO
 }
+
+/// No driver here fails for want of room in a private cache.
+pub(crate) fn free_space(_: &std::path::Path) -> Option<u64> {
+    None
+}

@@ -55,6 +55,18 @@ fn a_worker_goes_with_an_application_that_is_killed_and_writes_nothing() {
 }
 
 #[test]
+fn a_worker_goes_with_the_application_although_a_forked_child_holds_its_pipe() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    sandbox.set("FAULT", "compile:hang").set("FAULT_FOR", "-DV=2").write("k.cl", kernel("V"));
+    let mut app = Running::start(&mut sandbox.command(TOOL, "run ./plain fork-server k.cl"));
+    let compilers = || sandbox.peek_calls().processes("compile");
+    let worker = wait_for("the second compile", || compilers().get(1).copied());
+    signal(app.id(), libc::SIGKILL);
+    wait_until("the worker to leave", || app.has_ended() && !is_running(worker));
+    wait_until("only the child to be left", || sandbox.processes().len() == 1);
+}
+
+#[test]
 fn eight_threads_have_no_more_workers_than_cores() {
     let sandbox = with_plain_program(Driver::Intel);
     sandbox.write("k.cl", kernel("V"));

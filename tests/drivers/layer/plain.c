@@ -144,6 +144,10 @@ int main(int count, char **words) {
         if (!fork()) do_job((void *)2), exit(0);
         wait(NULL);
         do_job((void *)3);
+    } else if (!strcmp(task, "fork-server")) {
+        do_job((void *)1);
+        if (!fork()) getchar(), _exit(0);
+        do_job((void *)2);
     } else if (!strcmp(task, "jobs-at-once")) {
         for (size_t n = 0; n < 8; n++) pthread_create(threads + n, NULL, do_job, (void *)n);
         for (size_t n = 0; n < 8; n++) pthread_join(threads[n], NULL);

@@ -51,6 +51,9 @@ fn a_format_that_is_not_known_gets_the_usual_save() {
         assert_ran(&run_afresh(&mut sandbox, 1, &arguments), false, value);
         assert_ran(&run_afresh(&mut sandbox, 1, &arguments), true, value);
         assert_eq!(sandbox.calls().count("compile"), compiles);
+        let files = files_under(&sandbox.path("pocl"));
+        let bitcode: Vec<_> = files.iter().filter(|file| file.ends_with("program.bc")).collect();
+        assert!(bitcode.len() == 1 && bitcode[0].starts_with(sandbox.path("pocl/oc")), "{files:?}");
     }
     for entry in sandbox.entries() {
         let entry = fs::read(entry).unwrap();
@@ -61,13 +64,21 @@ fn a_format_that_is_not_known_gets_the_usual_save() {
 
 #[test]
 fn a_temporary_folder_that_cannot_be_used_or_executed_does_not_slow_the_save() {
-    for options in ["noexec", "ro"] {
+    for options in ["noexec", "ro", "size=16k"] {
         let sandbox = with_plain_program(Driver::Pocl);
         let mount = format!("mount -t tmpfs -o {options} none \"$TMPDIR\"");
         let mut command = sandbox.with_mounts(&mount, TOOL.as_ref());
         assert!(Running::start(command.args(["build", "k.cl"])).finish().status.success());
         assert_eq!(generic_libraries(&fs::read(&sandbox.entries()[0]).unwrap()), 0, "{options}");
     }
+}
+
+#[test]
+fn a_compile_that_crashes_with_the_private_cache_is_tried_with_the_users_own() {
+    let mut sandbox = Sandbox::new();
+    let crash = "case $POCL_CACHE_DIR in $TMPDIR/*) export FAULT=compile:abort; esac";
+    assert_built(&sandbox.before_each_worker(crash).app("k.cl"), "source", 42);
+    assert_built(&sandbox.app("k.cl"), "disk", 42);
 }
 
 #[test]
