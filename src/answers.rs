@@ -34,6 +34,13 @@ impl Answers {
         postcard::from_bytes(bytes).ok()
     }
 
+    /// Takes an option that we have added out of the driver's account of the options.
+    pub fn remove_option(&mut self, option: &str) {
+        if let Some(Ok(options)) = self.program.0.get_mut(&Query::BuildOptions.number()) {
+            *options = String::from_utf8_lossy(options).replacen(option, "", 1).into_bytes();
+        }
+    }
+
     /// Adds the queries that `loaded`, which has the same kernels in the same order, answers
     /// otherwise.
     pub fn compare(&self, loaded: &Self, differences: &mut Differences) {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::files::absolute;
 use crate::mode::parse_switch;
 use crate::os::{self, Invocation};
+use crate::store::limit::DEFAULT_LIMIT;
 use crate::store::{CacheDir, Prebuilt};
 use crate::{Error, Mode};
 
@@ -25,7 +26,7 @@ pub(crate) struct Settings {
     pub mode: Mode,
     /// `OPENCL_CACHE_MODE=off`, which no code overrides.
     pub is_forced_off: bool,
-    pub max_size: u64,
+    pub max_size: Option<u64>,
     pub timeout: Option<Duration>,
     pub keeps_native_code: bool,
     pub min_compile_time: Duration,
@@ -62,7 +63,7 @@ impl Default for Settings {
             allows_shared_dir: false,
             mode: Mode::On,
             is_forced_off: false,
-            max_size: 1 << 30,
+            max_size: None,
             timeout: None,
             worker: None,
             requires_worker: false,
@@ -101,8 +102,7 @@ impl Settings {
                 .map(Into::into),
             mode: mode.unwrap_or_default(),
             is_forced_off: mode == Some(Mode::Off),
-            max_size: parsed("OPENCL_CACHE_MAX_SIZE", "a size such as 500M or 2 GiB", parse_size)
-                .unwrap_or(defaults.max_size),
+            max_size: parsed("OPENCL_CACHE_MAX_SIZE", "a size such as 500M or 2 GiB", parse_size),
             timeout: seconds("OPENCL_CACHE_TIMEOUT"),
             worker: variable("OPENCL_CACHE_WORKER").map(|path| executable(&with_home(path.into()))),
             prebuilt: prebuilt.map(|path| Prebuilt::Path(absolute(&with_home(path)))).collect(),
@@ -125,6 +125,10 @@ impl Settings {
             true => CacheDir::open_read_only(root, namespace, self.allows_shared_dir),
             false => CacheDir::open(root, namespace, self.max_size, self.allows_shared_dir),
         }
+    }
+
+    pub fn max_entry_size(&self) -> u64 {
+        self.max_size.unwrap_or(DEFAULT_LIMIT)
     }
 
     /// The mode of a request that asks for `wanted`, or for none.

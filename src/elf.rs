@@ -18,6 +18,8 @@ const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
 const DT_STRSZ: u64 = 10;
 const DT_SYMENT: u64 = 11;
+const DT_RPATH: u64 = 15;
+const DT_RUNPATH: u64 = 29;
 const SYMBOL: u64 = 24;
 
 pub(crate) struct Section {
@@ -43,8 +45,16 @@ pub(crate) fn sections(file: &[u8]) -> Option<Vec<Section>> {
     table.chunks(SECTION_HEADER).map(section).collect()
 }
 
-/// The names of the libraries that a library links to. `None` if it is no ELF file.
-pub(crate) fn needed(mut file: &File) -> Option<Vec<String>> {
+/// The libraries that a library links to, and the lists of folders that it names to look for them in.
+#[derive(Default)]
+pub(crate) struct Links {
+    pub needed: Vec<String>,
+    pub rpath: String,
+    pub runpath: String,
+}
+
+/// `None` if it is no ELF file.
+pub(crate) fn links(mut file: &File) -> Option<Links> {
     let mut read = |start: u64, length: u64| {
         let mut bytes = Vec::with_capacity(length as usize);
         file.seek(SeekFrom::Start(start))
@@ -71,11 +81,13 @@ pub(crate) fn needed(mut file: &File) -> Option<Vec<String>> {
         (within < number(segment, 32..40)?).then_some(())?;
         within.checked_add(number(segment, 8..16)?)
     })?;
-    let name = |offset| {
-        let bytes = read(strings.checked_add(offset)?, 256)?;
+    let mut text = |offset| {
+        let bytes = read(strings.checked_add(offset)?, 4096)?;
         Some(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?).into_owned())
     };
-    values(DT_NEEDED).map(name).collect()
+    let [rpath, runpath] = [DT_RPATH, DT_RUNPATH]
+        .map(|tag| values(tag).next().and_then(&mut text).unwrap_or_default());
+    Some(Links { needed: values(DT_NEEDED).map(text).collect::<Option<_>>()?, rpath, runpath })
 }
 
 /// A library that exports `symbols`, and has no code. It is for the processor of the library that
@@ -135,7 +147,8 @@ mod tests {
     #[test]
     fn our_own_executable_is_read_and_a_part_of_it_is_not() {
         let path = std::env::current_exe().unwrap();
-        assert!(needed(&File::open(&path).unwrap()).unwrap().contains(&"libc.so.6".to_owned()));
+        let needed = links(&File::open(&path).unwrap()).unwrap().needed;
+        assert!(needed.contains(&"libc.so.6".to_owned()));
 
         let bytes = std::fs::read(path).unwrap();
         assert!(sections(&bytes).unwrap().iter().any(|section| section.is_code));

@@ -3,7 +3,7 @@
 
 use std::ffi::c_void;
 
-use crate::{cl, os, worker};
+use crate::{cl, environment, os, worker};
 
 /// A query to `clGetProgramInfo` with which an application's own copy of this crate asks the layer
 /// to leave that program alone. It is sent if a library exports the function `opencl_cache_layer`.
@@ -18,6 +18,7 @@ pub const PASS_THROUGH: u32 = cl::PASS_THROUGH;
 /// # Safety
 /// `table` must be the start of a `cl_icd_dispatch`, as the loader gives it to `clInitLayer`.
 pub unsafe fn call_through(table: &[*const c_void]) {
+    environment::note_at_load();
     os::keep_loaded(call_through as *const _);
     table.first().into_iter().for_each(|&function| os::keep_loaded(function));
     // SAFETY: the caller vouches for the table.

@@ -58,8 +58,6 @@
 //!
 //! # Pitfalls
 //!
-//! - Intel's CPU runtime loses argument names in its binaries, and `ocl` then stops checking the
-//!   types of arguments. See [`Request::needs_argument_names`].
 //! - The cache cannot guard against a crash while devices are listed or a kernel is launched.
 //! - A cached binary is native code, so whoever can write to the cache's folder can run code in the
 //!   application. See [`Builder::allow_shared_dir`].
@@ -86,6 +84,7 @@ mod config;
 mod crash;
 mod digest;
 mod elf;
+mod environment;
 mod error;
 mod exit;
 mod files;

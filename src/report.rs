@@ -123,12 +123,6 @@ impl Report {
         self.compile_time.saturating_sub(self.elapsed)
     }
 
-    /// Whether a source build has argument names that this program lacks. See
-    /// [`Request::needs_argument_names`](crate::Request::needs_argument_names).
-    pub fn lost_argument_names(&self) -> bool {
-        self.differences.loses_argument_names
-    }
-
     /// The queries that this program's raw handle, or a kernel of it, answers otherwise than a
     /// source build. [`Program::info`](crate::Program::info) has the source build's answers, and
     /// [`Request::needs_exact_answers`](crate::Request::needs_exact_answers) insists on them.
@@ -184,7 +178,7 @@ impl fmt::Display for Report {
         if self.is_native_code {
             f.write_str(", as machine code")?;
         }
-        if self.lost_argument_names() {
+        if self.differences.loses_argument_names {
             f.write_str(", without argument names")?;
         }
         let is_by_choice = self.reason().is_some_and(|why| why.kind() == ReasonKind::Setting);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
@@ -68,4 +68,13 @@ impl ProgramSpec {
     pub fn label(&self) -> &str {
         self.name.as_deref().unwrap_or("a program")
     }
+}
+
+/// How the second name ends of a header in memory that a file in the working directory would hide.
+pub(crate) const SECOND_NAME: &str = ".in-memory";
+
+/// Whether two names of headers differ at most in a `./`.
+pub(crate) fn is_same_name(first: &str, second: &str) -> bool {
+    let parts = |name| Path::new(name).components().filter(|part| *part != Component::CurDir);
+    parts(first).eq(parts(second))
 }

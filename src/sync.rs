@@ -25,6 +25,12 @@ impl<T: Default> PerProcess<T> {
     }
 }
 
+impl<T: Default> Default for PerProcess<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 /// Remembers a success but not an error, so that the next call tries again.
 pub(crate) fn get_or_try_init<T, E>(
     cell: &OnceLock<T>,

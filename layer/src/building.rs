@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::Path;
 use std::sync::Arc;
-use std::{mem, ptr};
+use std::{mem, ptr, thread};
 
 use cl3::device::CL_DEVICE_PARENT_DEVICE;
 use cl3::error_codes::{
@@ -106,6 +106,7 @@ pub unsafe fn build(
     if matches!(before.state, State::Building) {
         return CL_INVALID_OPERATION;
     }
+    let _claim = Claim(program);
     // SAFETY: the registry holds a reference to the program, and the rest is the application's.
     unsafe {
         let (state, status) = match through_cache(program, &before, arguments, headers) {
@@ -127,6 +128,17 @@ pub unsafe fn build(
         registry::set_state(program, state);
         arguments.notify(program);
         status
+    }
+}
+
+/// Frees a program that a panic would leave in the state of being built.
+struct Claim(Handle);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if thread::panicking() && matches!(registry::state(self.0), Some(State::Building)) {
+            registry::set_state(self.0, State::Real);
+        }
     }
 }
 
@@ -166,7 +178,13 @@ unsafe fn through_cache(
             _ => Request::source(source_of(program)),
         };
         let context = handles(ask!(clGetProgramInfo(program, CL_PROGRAM_CONTEXT))).pop();
-        Twin::build(&Context::from_raw(context.ok_or("it has no context")?), request, call)
+        let twin =
+            Twin::build(&Context::from_raw(context.ok_or("it has no context")?), request, call)?;
+        // Only the real program can stand for the other devices, and it could not be built later.
+        if twin.call.devices.len() < available.len() && !twin.program.is_up_to_date() {
+            return Err("it cannot be cached, and is not built for all of its devices".into());
+        }
+        Ok(twin)
     }
 }
 
@@ -179,7 +197,10 @@ unsafe fn step_aside(program: Handle, before: Record, next: impl FnOnce() -> i32
     };
     // SAFETY: the twin stands for this program, and the name ends in a NUL.
     unsafe {
-        twin.build_real(program);
+        if twin.as_built(program) != program && before.kernels > 0 {
+            registry::set_state(program, before.state.clone());
+            return CL_INVALID_OPERATION;
+        }
         // The driver must see that there are kernels.
         let name = twin.program.kernel_names().first().filter(|_| before.kernels > 0);
         let name = name.and_then(|name| CString::new(name.as_str()).ok());
@@ -243,4 +264,27 @@ pub unsafe fn text(string: *const c_char) -> Option<String> {
     // SAFETY: the caller vouches for the string.
     let string = if string.is_null() { c"" } else { unsafe { CStr::from_ptr(string) } };
     string.to_str().ok().map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+
+    #[test]
+    fn a_program_can_be_built_again_after_a_panic() {
+        let program = registry::add_program(ptr::without_provenance_mut(8), Kind::Source);
+        let build_and_panic = || {
+            registry::set_state(program, State::Building);
+            let _claim = Claim(program);
+            panic!("in the cache");
+        };
+        assert!(catch_unwind(AssertUnwindSafe(build_and_panic)).is_err());
+
+        let (devices, options, data) = (ptr::null(), ptr::null(), ptr::null_mut());
+        let arguments = Arguments { device_count: 0, devices, options, notify: None, data };
+        // SAFETY: there is no driver beneath, so the handle is never used.
+        assert_eq!(unsafe { build(program, arguments, None, || CL_SUCCESS) }, CL_SUCCESS);
+    }
 }

@@ -14,8 +14,8 @@ use crate::registry;
 /// Each of these takes a device or a queue, then the program, then a name, and then what is listed.
 macro_rules! wrappers {
     ($($function:ident($($argument:ident: $type:ty),*);)*) => {
-        /// What to give the application in place of the driver's `function` of that name.
-        pub unsafe fn wrap(name: *const c_char, function: Handle) -> Handle {
+        /// The wrapper for the function of this name.
+        pub fn named(name: &CStr) -> Option<Handle> {
             $(
                 #[allow(non_snake_case)]
                 unsafe extern "system" fn $function(owner: Handle, program: Handle, name: *const c_char, $($argument: $type),*) -> i32 {
@@ -30,12 +30,11 @@ macro_rules! wrappers {
                             .map_or(CL_INVALID_PROGRAM, |function| function(owner, program, name, $($argument),*))
                     }
                 }
-                // SAFETY: the driver has just read the name, and found a function for it.
-                if !function.is_null() && unsafe { CStr::from_ptr(name) }.to_bytes() == stringify!($function).as_bytes() {
-                    return $function as Handle;
+                if name.to_bytes() == stringify!($function).as_bytes() {
+                    return Some($function as Handle);
                 }
             )*
-            function
+            None
         }
     };
 }

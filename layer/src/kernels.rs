@@ -152,7 +152,7 @@ fn executable_twin(program: Handle) -> Option<Arc<Twin>> {
     let twin = registry::twin(program)?;
     if twin.part.is_some() {
         // SAFETY: the twin stands for this program.
-        unsafe { twin.build_real(program) };
+        unsafe { twin.as_built(program) };
         return None;
     }
     Some(twin)

@@ -19,7 +19,7 @@ mod settings;
 mod twin;
 
 use std::ffi::c_void;
-use std::{mem, ptr, slice};
+use std::{mem, panic, ptr, slice};
 
 use cl3::error_codes::{CL_INVALID_VALUE, CL_SUCCESS};
 use cl3::layer::cl_icd_dispatch;
@@ -74,8 +74,13 @@ pub unsafe extern "system" fn clInitLayer(
         let mut table: cl_icd_dispatch = mem::zeroed();
         ptr::copy_nonoverlapping(beneath, (&raw mut table).cast(), length);
         let beneath = slice::from_raw_parts(beneath, length);
-        if !opencl_cache::layer::is_in_worker() && settings::start() {
-            driver::BENEATH.get_or_init(|| table);
+        if !opencl_cache::layer::is_in_worker()
+            && panic::catch_unwind(settings::start).unwrap_or(false)
+        {
+            if driver::BENEATH.set(table).is_ok() {
+                #[cfg(unix)]
+                registry::prepare_for_forks();
+            }
             opencl_cache::layer::call_through(beneath);
             hooks::install(&mut table);
         }

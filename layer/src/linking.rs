@@ -41,7 +41,9 @@ pub unsafe fn link(
                 let objects: Vec<_> = objects
                     .iter()
                     .zip(&twins)
-                    .map(|(&object, twin)| for_the_driver(object, twin.as_deref()))
+                    .map(|(&object, twin)| {
+                        twin.as_ref().map_or(object, |twin| twin.as_built(object))
+                    })
                     .collect();
                 let Arguments { device_count, devices, options, notify, data } = arguments;
                 return Some(next!(clLinkProgram(
@@ -86,29 +88,13 @@ unsafe fn through_cache(
     }
     let parts =
         twins.iter().map(|twin| twin.part.clone().filter(|_| twin.call.devices == call.devices));
-    let linked = Twin::build(
-        &context,
-        Request::link(parts.collect::<Option<Vec<_>>>().ok_or(FOREIGN)?),
-        call,
-    );
-    // The link has read the headers anew, and must be of the objects as they were compiled.
-    if twins.iter().all(|twin| twin.program.is_up_to_date()) {
-        linked
-    } else {
-        Err("a header may have changed between compile and link".into())
-    }
-}
-
-/// The program to link in place of one of the application's.
-unsafe fn for_the_driver(program: Handle, twin: Option<&Twin>) -> Handle {
-    match twin {
-        Some(twin) if twin.program.is_up_to_date() => {
-            // SAFETY: the twin stands for this program.
-            unsafe { twin.build_real(program) };
-            program
-        }
-        // It cannot be compiled again as it was.
-        Some(twin) => twin.program.as_raw(),
-        None => program,
-    }
+    let request = Request::link(parts.collect::<Option<Vec<_>>>().ok_or(FOREIGN)?);
+    // The link reads headers and settings anew, and must be of the objects as they were compiled.
+    let check = || match twins.iter().all(|twin| twin.program.is_up_to_date()) {
+        true => Ok(()),
+        false => Err(Failure::from("an input may have changed between compile and link")),
+    };
+    check()?;
+    let linked = Twin::build(&context, request, call);
+    check().and(linked)
 }

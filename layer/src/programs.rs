@@ -75,14 +75,20 @@ pub unsafe fn info(
             let twin = registry::twin(program)?;
             let stored = || twin.info(0)?.raw(known(&OF_PROGRAM, query)?)?.ok();
             // SAFETY: the twin stands for this program.
-            stored()
-                .map(|answer| reply.bytes(answer))
-                .or_else(|| unsafe { ask_real(program, &twin) })
+            let ask_driver = || ask(unsafe { twin.as_built(program) });
+            Some(stored().map_or_else(ask_driver, |answer| reply.bytes(answer)))
         }
     }
 }
 
-pub fn build_info(program: Handle, device: Handle, query: u32, reply: Reply) -> Option<i32> {
+/// `ask` passes the query on, to any program.
+pub fn build_info(
+    program: Handle,
+    device: Handle,
+    query: u32,
+    reply: Reply,
+    ask: impl Fn(Handle) -> i32,
+) -> Option<i32> {
     let status = |status: i32| Some(reply.bytes(&status.to_ne_bytes()));
     match (registry::state(program)?, query) {
         (State::Building, CL_PROGRAM_BUILD_STATUS) => status(CL_BUILD_IN_PROGRESS),
@@ -105,11 +111,13 @@ pub fn build_info(program: Handle, device: Handle, query: u32, reply: Reply) -> 
                 CL_PROGRAM_BUILD_LOG => Some(reply.text(twin.info(place)?.build_log().as_bytes())),
                 _ => Some(reply.bytes(twin.info(place)?.raw(known(&OF_BUILD, query)?)?.ok()?)),
             };
-            // SAFETY: the twin stands for this program.
-            twin.call
-                .place_of(device)
-                .and_then(stored)
-                .or_else(|| unsafe { ask_real(program, &twin) })
+            let place = twin.call.place_of(device);
+            place.and_then(stored).or_else(|| {
+                // SAFETY: the twin stands for this program.
+                let built = unsafe { twin.as_built(program) };
+                // A loaded twin does not know the program's other devices.
+                place.map(|_| ask(built))
+            })
         }
     }
 }
@@ -117,14 +125,6 @@ pub fn build_info(program: Handle, device: Handle, query: u32, reply: Reply) -> 
 /// The one of `queries` that has this number.
 pub fn known(queries: &[Query], number: u32) -> Option<Query> {
     queries.iter().copied().find(|query| query.number() == number)
-}
-
-/// Lets a query go on to the real program, which must be built for that. This is for the unusual
-/// ones, to which no answer or only an error is stored.
-unsafe fn ask_real(program: Handle, twin: &Twin) -> Option<i32> {
-    // SAFETY: the caller vouches that the twin stands for this program.
-    unsafe { twin.build_real(program) };
-    None
 }
 
 /// Leaves out of a context's reference count what the twins have added.
@@ -172,8 +172,7 @@ fn has_fatal_binaries(twin: &Twin) -> bool {
         if matches!(reason.kind(), ReasonKind::Crashed | ReasonKind::Verdict))
 }
 
-/// Answers a query for the binaries or their sizes. They are listed by device, so the twin must have
-/// the program's. PoCL gives none for an object that it has loaded.
+/// Answers a query for the binaries or their sizes, which are listed by the program's devices.
 unsafe fn binaries(
     program: Handle,
     twin: &Twin,
@@ -186,19 +185,24 @@ unsafe fn binaries(
     unsafe {
         let devices = |handle| handles(ask!(clGetProgramInfo(handle, CL_PROGRAM_DEVICES)));
         let listed = devices(program);
-        if twin.part.is_none() && devices(twin.program.as_raw()) == listed {
-            match twin.binaries(&listed) {
-                Some(all) if query == CL_PROGRAM_BINARIES => return reply.buffers(&all),
-                Some(all) => {
-                    let sizes: Vec<_> = all.iter().map(|one| one.len().to_ne_bytes()).collect();
-                    return reply.bytes(sizes.as_flattened());
-                }
-                // Applications expect PTX.
-                None if twin.program.report().is_native_code() => {}
-                None => return ask(twin.program.as_raw()),
-            }
+        let has_same_devices = devices(twin.program.as_raw()) == listed;
+        // Drivers differ in what they say of devices that a program was not built for.
+        let is_for_all = has_same_devices && listed.len() == twin.call.devices.len();
+        if !is_for_all && twin.as_built(program) == program {
+            return ask(program);
         }
-        twin.build_real(program);
+        match twin.binaries(&listed) {
+            Some(all) if query == CL_PROGRAM_BINARIES => reply.buffers(&all),
+            Some(all) => {
+                let sizes: Vec<_> = all.iter().map(|one| one.len().to_ne_bytes()).collect();
+                reply.bytes(sizes.as_flattened())
+            }
+            // Applications expect PTX.
+            None if twin.program.report().is_native_code() && is_for_all => {
+                ask(twin.as_built(program))
+            }
+            None if has_same_devices => ask(twin.program.as_raw()),
+            None => CL_OUT_OF_RESOURCES,
+        }
     }
-    ask(program)
 }

@@ -67,6 +67,28 @@ fn registry() -> MutexGuard<'static, Registry> {
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Has every fork wait for the lock, which another thread could otherwise leave locked in the child.
+#[cfg(unix)]
+pub fn prepare_for_forks() {
+    use std::cell::Cell;
+
+    unsafe extern "C" {
+        safe fn pthread_atfork(
+            before: extern "C" fn(),
+            parent: extern "C" fn(),
+            child: extern "C" fn(),
+        ) -> i32;
+    }
+    thread_local!(static HELD: Cell<Option<MutexGuard<'static, Registry>>> = const { Cell::new(None) });
+    extern "C" fn take() {
+        let _ = HELD.try_with(|held| held.set(Some(registry())));
+    }
+    extern "C" fn give_up() {
+        let _ = HELD.try_with(Cell::take);
+    }
+    pthread_atfork(take, give_up, give_up);
+}
+
 /// Takes over the one reference to a new program, and returns it.
 pub fn add_program(program: Handle, kind: Kind) -> Handle {
     if !program.is_null() {

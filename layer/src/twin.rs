@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 
 use opencl_cache::{Context, Device, Error, Program, ProgramInfo, Query, Request};
 
@@ -29,7 +29,8 @@ pub struct Twin {
     differing: Vec<Query>,
     /// Per device. It is decoded when first needed, which many applications never do.
     info: OnceLock<Vec<Option<ProgramInfo>>>,
-    real_build: Once,
+    /// Whether the real program has been built from the same inputs, once that has been tried.
+    real_build: OnceLock<bool>,
     /// Per device. They are kept, so that the sizes and the bytes are those of the same binaries.
     binaries: OnceLock<Option<Vec<Vec<u8>>>>,
 }
@@ -90,14 +91,15 @@ impl Twin {
         };
         settings::report(&label(&program, part.is_some()), program.report());
         let differing = program.report().differing_queries();
-        let (info, real_build, binaries) = (OnceLock::new(), Once::new(), OnceLock::new());
+        let (info, real_build, binaries) = Default::default();
         Ok(Self { program, call, part, differing, info, real_build, binaries })
     }
 
-    /// The stored binary of each of `devices`, if they all have one.
+    /// The stored binary of each of `devices`, which is empty for one that it was not built for.
     pub fn binaries(&self, devices: &[Handle]) -> Option<Vec<&[u8]>> {
         let all = self.binaries.get_or_init(|| self.program.stored_binaries()).as_ref()?;
-        devices.iter().map(|&device| Some(&all.get(self.call.place_of(device)?)?[..])).collect()
+        let binary = |&device: &Handle| Some(&all.get(self.call.place_of(device)?)?[..]);
+        Some(devices.iter().map(|device| binary(device).unwrap_or_default()).collect())
     }
 
     /// What a source build says on the device that has this place in the call.
@@ -112,22 +114,32 @@ impl Twin {
         self.differing.iter().copied()
     }
 
-    /// Makes the application's call after all, once, so that the driver can answer. A link has no
-    /// real program, and is left as it is.
+    /// The program that can answer for the application's: that itself, after the application's call
+    /// has been made after all, or else the twin. A compile from inputs that may have changed since
+    /// would give another program, and a link has no real one.
     ///
     /// # Safety
     /// `real` must be the application's program that this twin stands for.
-    pub unsafe fn build_real(&self, real: Handle) {
-        if real == self.program.as_raw() {
-            return;
-        }
+    pub unsafe fn as_built(&self, real: Handle) -> Handle {
+        let build = || {
+            if real == self.program.as_raw() || !self.program.is_up_to_date() {
+                return false;
+            }
+            // SAFETY: the caller vouches for the program.
+            unsafe { self.make_call(real) };
+            self.program.is_up_to_date()
+        };
+        if *self.real_build.get_or_init(build) { real } else { self.program.as_raw() }
+    }
+
+    unsafe fn make_call(&self, real: Handle) {
         let devices: Vec<_> = self.call.devices.iter().map(Device::as_raw).collect();
         let (count, devices) = (devices.len() as u32, devices.as_ptr());
         let options = self.call.options.as_deref().map(c_string);
         let options = options.as_deref().map_or(ptr::null(), CStr::as_ptr);
         let (context, none) = (self.program.context().as_raw(), ptr::null_mut());
         // SAFETY: the handles are valid, the strings end in a NUL, and each list has its count.
-        self.real_build.call_once(|| unsafe {
+        unsafe {
             let Some(headers) = &self.call.headers else {
                 let _: i32 = next!(clBuildProgram(real, count, devices, options, None, none));
                 return;
@@ -154,7 +166,7 @@ impl Twin {
                 none
             ));
             programs.into_iter().for_each(|header| _ = next!(clReleaseProgram(header)));
-        });
+        }
     }
 }
 

@@ -30,6 +30,8 @@ pub(crate) struct Loaded {
     pub differences: Differences,
     /// Each target's stored answers, still encoded. Empty where there are none.
     pub answers: Vec<Vec<u8>>,
+    /// Each device's binary, if it is an object. PoCL gives none for an object that it has loaded.
+    pub objects: Vec<Vec<u8>>,
     /// Whether this process has created each kernel once, which is part of the load.
     pub has_created_kernels: bool,
 }

@@ -9,6 +9,7 @@ use super::scope::Scope;
 use super::staging::Stage;
 use crate::Result;
 use crate::spec::Code;
+use crate::sync::PerProcess;
 use crate::worker::{compiler_stack, with_stack};
 
 /// With `is_alone`, no other thread compiles meanwhile.
@@ -17,9 +18,12 @@ pub(super) fn in_application(
     site: Site<'_>,
     is_alone: bool,
 ) -> Result<Compiled> {
-    static COMPILING: RwLock<()> = RwLock::new(());
-    let _alone = is_alone.then(|| COMPILING.write());
-    let _together = (!is_alone).then(|| COMPILING.read());
+    static COMPILING: PerProcess<RwLock<()>> = PerProcess::new();
+    let _alone = is_alone.then(|| COMPILING.get().write());
+    let _together = (!is_alone).then(|| COMPILING.get().read());
+    for target in &scope.request.targets {
+        target.identity.note_compile();
+    }
     if scope.rules.has_worker {
         // The worker's success speaks for this compile only if it has as large a stack.
         with_stack(compiler_stack(), || compile(scope, site))

@@ -185,7 +185,7 @@ fn added_option(request: &Prepared, given: &str, answers: &[Answers]) -> Option<
     let reported = answers.first().and_then(|answers| answers.program.text(Query::BuildOptions));
     let is_known = |word: &&str| {
         given.contains(word)
-            || identity.implied.options.iter().any(|implied| implied.contains(word))
+            || identity.implied.options.iter().any(|(_, implied)| implied.contains(word))
     };
     let reported = reported.filter(|_| !identity.layers().is_empty()).unwrap_or_default();
     reported.split_ascii_whitespace().find(|word| !is_known(word)).map(str::to_owned)

@@ -168,7 +168,8 @@ impl<'a> Executor<'a> {
         let (entry, proof) = made?;
         let earlier = self.found[target].as_ref().filter(|_| kind != BinaryKind::Executable);
         let origin = earlier.map_or(Origin::Source, |earlier| earlier.hit.origin);
-        Ok((self.found[target].insert(Found::new(entry, kind, origin)).hit, proof))
+        let found = Found::new(self.scope.request, entry, kind, origin);
+        Ok((self.found[target].insert(found).hit, proof))
     }
 
     fn store(&self, target: usize) -> Result<(), Reason> {
@@ -193,6 +194,7 @@ impl<'a> Executor<'a> {
             let is_object = request.spec.is_object;
             let handle = load::load(&request.context, &entries, binaries, is_object)?;
             let supplements = found.iter().map(|found| &found.entry.metadata.supplement);
+            let objects = entries.iter().filter(|_| is_object);
             Ok(Loaded {
                 differences: known
                     .map_or_else(|| load::examine(&handle, &entries, is_object), Ok)?,
@@ -201,6 +203,7 @@ impl<'a> Executor<'a> {
                 kernel_names: load::kernel_names(&found[0].entry),
                 keys: keys.to_vec(),
                 answers: supplements.map(|supplement| supplement.answers.clone()).collect(),
+                objects: objects.map(|(_, entry)| entry.binary().to_vec()).collect(),
                 has_created_kernels: known.is_none(),
             })
         };

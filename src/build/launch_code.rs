@@ -11,7 +11,7 @@ use std::{process, thread};
 use super::pocl::{Folder, LaunchCode, Libraries};
 use super::scope::Scope;
 use super::shared::Shared;
-use crate::crash::{CrashKeys, CrashLog, Step};
+use crate::crash::{CrashKeys, CrashLog};
 use crate::exit::on_exit;
 use crate::store::frame::disk_size;
 use crate::store::{Bucket, CacheDir, Entry};
@@ -141,15 +141,14 @@ impl Watched {
         // The turn keeps other processes from adding their code at the same time.
         let (writer, key) = (dir.writer(), self.keys.key);
         let history = CrashLog::new(Some(dir), &self.shared.memory, Mode::On).history(self.keys);
-        let own = history.ok()?.own;
-        if own.last_failure(Step::Load).or(own.last_failure(Step::Check)).is_some() {
+        if history.ok()?.has_condemned_entry() {
             return None;
         }
         let mut candidates =
             dir.inspect_entry(key).ok()?.into_iter().chain(self.shared.prebuilt(key));
         let old = candidates.find(Entry::has_full_key)?;
         let entry = old.extend(&code.add(new, old.binary(), old.options())?).ok()?;
-        if disk_size(entry.bytes().len() as u64) > self.shared.settings.max_size {
+        if disk_size(entry.bytes().len() as u64) > self.shared.settings.max_entry_size() {
             return None;
         }
         let stored = writer.put(Bucket::Entries, key, entry.bytes());

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::compiled::{Compiled, Site};
+use super::migration::Former;
 use super::policy::Objects;
 use super::scope::Scope;
 use super::staging::{Stage, c_options};
@@ -18,7 +19,7 @@ use crate::key::{BinaryKind, Inputs};
 use crate::query::Differences;
 use crate::spec::ProgramSpec;
 use crate::store::entry::Metadata;
-use crate::sync::lock;
+use crate::sync::{PerProcess, lock};
 use crate::worker::SaveError;
 use crate::{Context, Mode, Result};
 
@@ -32,19 +33,20 @@ struct Object {
 }
 
 /// The objects that this worker has compiled as requests of their own, the latest first.
-static KEPT: Mutex<VecDeque<(CrashKeys, Context, Object)>> = Mutex::new(VecDeque::new());
+static KEPT: PerProcess<Mutex<VecDeque<Kept>>> = PerProcess::new();
+type Kept = (CrashKeys, Context, Object);
 const MAX_KEPT: usize = 64;
 
 /// Keeps an object that has just been saved, so that the link which follows need not compile it.
 pub(super) fn keep(scope: &Scope<'_>, Compiled { handle, logs, time, .. }: Compiled) {
     let object = Object { handle, logs, compile_time: time, loaded: None };
-    let mut kept = lock(&KEPT);
+    let mut kept = lock(KEPT.get());
     kept.push_front((scope.rules.targets[0].keys, scope.request.context.clone(), object));
     kept.truncate(MAX_KEPT);
 }
 
 fn take_kept(site: Site<'_>, keys: CrashKeys) -> Option<Object> {
-    let mut kept = lock(&KEPT);
+    let mut kept = lock(KEPT.get());
     let place = kept
         .iter()
         .position(|(own, context, _)| *own == keys && context.as_raw() == site.context.as_raw())?;
@@ -77,11 +79,17 @@ pub(super) fn link(scope: &Scope<'_>, site: Site<'_>) -> Result<Compiled> {
 fn link_objects(scope: &Scope<'_>, site: Site<'_>, objects: &[Object]) -> Result<Compiled> {
     let (started, spec) = (Instant::now(), &scope.request.spec);
     let handles: Vec<_> = objects.iter().map(|object| &object.handle).collect();
-    let handle =
-        ProgramHandle::link(site.context, site.devices, &c_options(&spec.options), &handles)
-            .map_err(|(error, handle)| site.build_error(error, handle.as_ref(), spec))?;
+    let added = scope.request.inputs.link_option.map(|option| format!(" {option}"));
+    let options = spec.options.clone() + added.as_deref().unwrap_or_default();
+    let handle = ProgramHandle::link(site.context, site.devices, &c_options(&options), &handles)
+        .map_err(|(error, handle)| site.build_error(error, handle.as_ref(), spec))?;
 
-    let mut compiled = Compiled::examine(scope, site, handle, &spec.options, started);
+    let mut compiled = Compiled::examine(scope, site, handle, &options, started);
+    if let (Some(added), Ok(all)) = (added, &mut compiled.answers) {
+        for answers in all {
+            answers.remove_option(&added);
+        }
+    }
     compiled.has_loaded_parts = objects.iter().any(|object| object.loaded.is_some());
     for (object, part) in objects.iter().zip(spec.parts()).rev() {
         compiled.time = compiled.time.saturating_add(object.compile_time);
@@ -99,7 +107,7 @@ fn object(
 ) -> Result<Object> {
     let target = &scope.request.targets[site.targets.start];
     let keys = target.keys(inputs.digest, BinaryKind::Object);
-    let is_cacheable = target.uncacheable_reason(part, inputs).is_none();
+    let is_cacheable = target.uncacheable_reason(part, inputs, BinaryKind::Object).is_none();
     if is_cacheable && let Some(object) = take_kept(site, keys) {
         return Ok(object);
     }
@@ -116,7 +124,7 @@ fn object(
         return compile_object(scope, site, part, inputs);
     }
     if scope.rules.mode != Mode::Rebuild
-        && let Some(object) = load_object(scope, site, part, keys)
+        && let Some(object) = load_object(scope, site, (part, inputs), keys)
     {
         return Ok(object);
     }
@@ -124,8 +132,8 @@ fn object(
     let is_saved = site.objects == Objects::LoadAndSave
         && save_object(scope, site, (part, inputs), keys, &object);
     // A worker links what the application will load, and so proves it.
-    let reloaded =
-        (is_saved && scope.place == Place::Worker).then(|| load_object(scope, site, part, keys));
+    let reloaded = (is_saved && scope.place == Place::Worker)
+        .then(|| load_object(scope, site, (part, inputs), keys));
     Ok(reloaded.flatten().unwrap_or(object))
 }
 
@@ -176,17 +184,18 @@ fn save_object(
 fn load_object(
     scope: &Scope<'_>,
     site: Site<'_>,
-    part: &ProgramSpec,
+    (part, inputs): (&ProgramSpec, &Inputs),
     keys: CrashKeys,
 ) -> Option<Object> {
     let history = scope.history(keys).ok()?;
     scope.rules.permit(&history, Step::Load, scope.place).ok()?;
-    let entry = scope.dir.as_ref().ok()?.use_entry(keys.key).ok()??;
+    let target = &scope.request.targets[site.targets.start];
+    let former = || Former::of(scope, target, inputs, BinaryKind::Object)?.in_folder();
+    let entry = scope.dir.as_ref().ok()?.use_entry(keys.key).ok()?.or_else(former)?;
     let is_proven = history.own.proof_of(entry.checksum).is_some();
-    let attested = scope.request.targets[site.targets.start].identity.attested();
     if (site.objects == Objects::LoadProven && !is_proven)
         || !entry.has_full_key()
-        || entry.foreign_part(&attested).is_some()
+        || target.identity.foreign_part(&entry).is_some()
     {
         return None;
     }

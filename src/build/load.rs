@@ -10,7 +10,7 @@ use crate::cl::ProgramHandle;
 use crate::query::Differences;
 use crate::store::Entry;
 use crate::store::entry::KernelMetadata;
-use crate::{Context, Device};
+use crate::{Context, Device, key};
 
 /// What to give the driver for each entry, in one load.
 pub(super) fn binaries<'a>(entries: &[(&Device, &'a Entry)]) -> Vec<Cow<'a, [u8]>> {
@@ -30,7 +30,7 @@ pub(super) fn load(
     if is_object {
         return Ok(handle);
     }
-    handle.build(&devices_of(entries), &c_options(load_options(entries))).map_err(failed)?;
+    handle.build(&devices_of(entries), &c_options(&load_options(entries))).map_err(failed)?;
 
     // rusticl lists them in another order each time.
     let mut names = handle.kernel_names().map_err(failed)?;
@@ -104,10 +104,15 @@ fn compare(
     Ok(())
 }
 
-/// OpenCL defines a load only with the very options that built the binary, or with none.
-fn load_options<'a>(entries: &[(&Device, &'a Entry)]) -> &'a str {
+/// OpenCL defines a load only with the very options that built the binary, or with none. A driver
+/// may need one more.
+fn load_options(entries: &[(&Device, &Entry)]) -> String {
     let mut each = entries.iter().map(|(_, entry)| entry.options());
-    each.next().filter(|first| each.all(|other| other == *first)).unwrap_or_default()
+    let own = each.next().filter(|first| each.all(|other| other == *first)).unwrap_or_default();
+    match entries.first().and_then(|(device, _)| key::load_option(device)) {
+        Some(added) => format!("{own} {added}"),
+        None => own.to_owned(),
+    }
 }
 
 fn devices_of(entries: &[(&Device, &Entry)]) -> Vec<Device> {

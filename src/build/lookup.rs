@@ -1,6 +1,10 @@
 //! Finding an entry: in the folder, in the prebuilt sources, and in the remote store.
 
+use std::cell::LazyCell;
+
+use super::migration::Former;
 use super::policy::{Hit, Lookup, Miss, Search, Sources};
+use super::prepared::Prepared;
 use super::scope::Scope;
 use super::{miss, save};
 use crate::crash::CrashKeys;
@@ -14,8 +18,11 @@ pub(super) struct Found {
 }
 
 impl Found {
-    pub fn new(entry: Entry, kind: BinaryKind, origin: Origin) -> Self {
-        let (checksum, compile_time) = (entry.checksum, entry.metadata.compile_time);
+    pub fn new(request: &Prepared, entry: Entry, kind: BinaryKind, origin: Origin) -> Self {
+        // The proof of a load without the driver's added option says nothing of one with it.
+        let adds_option = !request.spec.is_object && request.targets[0].identity.has_load_option();
+        let checksum = entry.checksum.wrapping_add(adds_option.into());
+        let compile_time = entry.metadata.compile_time;
         let hit = Hit { kind, origin, checksum, compile_time, size: entry.bytes().len() as u64 };
         Self { hit, entry }
     }
@@ -28,19 +35,31 @@ pub(super) fn look_up(
     found: &mut Option<Found>,
 ) -> Result<Lookup, Reason> {
     let keys = scope.rules.targets[search.target].keys_of(search.kind);
-    let history = scope.history(keys)?;
+    let former = LazyCell::new(|| former(scope, search));
+    let mut history = scope.history(keys)?;
+    if history.is_new()
+        && let Some(former) = &*former
+    {
+        former.carry_failures();
+        history = scope.history(keys)?;
+    }
     let (local, mut miss) = match local_entry(scope, search, keys) {
         Ok(entry) => (entry, None),
         Err(miss) => (None, Some(miss)),
     };
-    let prebuilt =
-        (search.sources == Sources::FolderAndPrebuilt).then(|| scope.shared.prebuilt(keys.key));
-    *found = (local.into_iter().map(|entry| (entry, Origin::Disk)))
-        .chain(prebuilt.into_iter().flatten().map(|entry| (entry, Origin::Prebuilt)))
-        .find_map(|(entry, origin)| {
-            let accepted = accept(scope, search, entry, origin);
-            accepted.map_err(|reason| miss = miss.take().or(reason.map(Miss::Absent))).ok()
-        });
+    let mut take = |entry, origin| {
+        let accepted = accept(scope, search, entry, origin);
+        accepted.map_err(|reason| miss = miss.take().or(reason.map(Miss::Absent))).ok()
+    };
+    *found = local.and_then(|entry| take(entry, Origin::Disk));
+    if found.is_none() && search.sources == Sources::FolderAndPrebuilt {
+        *found = (former.as_ref().and_then(|former| take(former.in_folder()?, Origin::Disk)))
+            .or_else(|| {
+                let older = former.iter().flat_map(Former::in_prebuilt);
+                let mut entries = scope.shared.prebuilt(keys.key).chain(older);
+                entries.find_map(|entry| take(entry, Origin::Prebuilt))
+            });
+    }
 
     let needs_explaining = search.explains && search.sources != Sources::None && found.is_none();
     let miss = match miss {
@@ -56,12 +75,19 @@ pub(super) fn look_up(
 
 pub(super) fn fetch(scope: &Scope<'_>, search: &Search, keeps: bool) -> Option<Found> {
     let keys = scope.rules.targets[search.target].keys_of(search.kind);
-    let found = accept(scope, search, scope.shared.fetch(keys.key)?, Origin::Remote).ok()?;
+    let entry = scope.shared.fetch(keys.key).or_else(|| former(scope, search)?.in_remote())?;
+    let found = accept(scope, search, entry, Origin::Remote).ok()?;
     if keeps {
         // It is served from memory either way, and trouble with the folder is warned of.
         let _ = save::store(scope, &found.entry);
     }
     Some(found)
+}
+
+fn former<'a>(scope: &'a Scope<'a>, search: &Search) -> Option<Former<'a>> {
+    let request = scope.request;
+    let kind = if request.spec.is_object { BinaryKind::Object } else { search.kind };
+    Former::of(scope, &request.targets[search.target], &request.inputs, kind)
 }
 
 /// The error says why the entry does not serve, unless the policy knows that already.
@@ -75,8 +101,7 @@ fn accept(
         let text = "its entry is from version 0.1.0, whose keys lack some inputs";
         return Err(Some(Reason::new(ReasonKind::NotCached, text)));
     }
-    let attested = scope.request.targets[search.target].identity.attested();
-    if let Some(part) = entry.foreign_part(&attested) {
+    if let Some(part) = scope.request.targets[search.target].identity.foreign_part(&entry) {
         return Err(Some(Reason::new(
             ReasonKind::DriverChanged,
             format!("driver changed: {part} differs"),
@@ -88,10 +113,11 @@ fn accept(
             "its entry lacks a source build's answers",
         )));
     }
-    if search.skip.contains(&entry.checksum) {
+    let found = Found::new(scope.request, entry, search.kind, origin);
+    if search.skip.contains(&found.hit.checksum) {
         return Err(None);
     }
-    Ok(Found::new(entry, search.kind, origin))
+    Ok(found)
 }
 
 fn local_entry(scope: &Scope<'_>, search: &Search, keys: CrashKeys) -> Result<Option<Entry>, Miss> {

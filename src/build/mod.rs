@@ -21,6 +21,7 @@ mod launch_code;
 mod link;
 mod load;
 mod lookup;
+mod migration;
 mod miss;
 mod monitor;
 mod nvidia;

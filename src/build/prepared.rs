@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use super::monitor::Monitor;
-use super::pocl;
 use super::policy::{Rules, TargetRules};
 use super::shared::Shared;
 use crate::config::Settings;
 use crate::crash::{CrashKeys, process_id};
 use crate::digest::Digest;
-use crate::key::{self, BinaryKind, Description, Identity, Inputs};
+use crate::key::{self, BinaryKind, Description, Identity, Inputs, pocl, uneven_groups};
 use crate::random::random;
 use crate::spec::ProgramSpec;
 use crate::store::entry::{Metadata, Supplement};
@@ -25,6 +24,9 @@ pub(crate) struct RequestSettings {
     pub timeout: Option<Duration>,
     pub waits_for_save: bool,
     pub has_check: bool,
+    /// The program is for `ocl`, which checks the types of arguments only if it can ask for them.
+    pub is_for_ocl: bool,
+    pub may_lose_argument_types: bool,
 }
 
 pub(crate) struct Prepared {
@@ -36,6 +38,8 @@ pub(crate) struct Prepared {
     /// Never empty, and in the same order as those in `rules`.
     pub targets: Vec<Target>,
     pub rules: Rules,
+    #[cfg(feature = "ocl-0_19")]
+    pub may_lose_argument_types: bool,
 }
 
 /// Equal devices, which share a key.
@@ -91,7 +95,7 @@ impl Prepared {
             device_count: devices.iter().filter(|(_, target)| *target == index).count(),
             uncacheable_reason: match mode {
                 Mode::Off => Some(cache_is_off()),
-                _ => target.uncacheable_reason(&spec, &inputs),
+                _ => target.uncacheable_reason(&spec, &inputs, kind),
             },
             // A link compiles its parts anew.
             hands_over: target.is_checkable(&inputs)
@@ -111,17 +115,27 @@ impl Prepared {
             has_save_budget: !waits_for_save,
             may_put_off_save: !waits_for_save && !Shared::uploads(settings),
             has_check: request.has_check,
-            needs_argument_names: spec.needs_argument_names,
+            needs_argument_names: spec.needs_argument_names
+                || (request.is_for_ocl && !request.may_lose_argument_types),
             needs_exact_answers: spec.needs_exact_answers,
             saves_slowly: vendor.saves_slowly,
             has_quick_save: vendor.saves_slowly && cfg!(target_os = "linux"),
             min_compile_time: settings.min_compile_time,
-            max_size: settings.max_size,
+            max_size: settings.max_entry_size(),
             file_size_limit: os::file_size_limit(),
             process: process_id(),
             fresh_cache_buster: random(),
         };
-        Ok(Self { spec, inputs, context, devices, targets, rules })
+        Ok(Self {
+            spec,
+            inputs,
+            context,
+            devices,
+            targets,
+            rules,
+            #[cfg(feature = "ocl-0_19")]
+            may_lose_argument_types: request.may_lose_argument_types,
+        })
     }
 
     /// The rules for getting the binaries that a source build of this request would give.
@@ -142,6 +156,14 @@ impl Prepared {
                 .is_ok_and(|now| now.stamp == self.inputs.stamp)
     }
 
+    /// Whether the files and the driver's settings are still those that the keys stand for.
+    pub fn has_same_inputs(&self, settings: &Settings) -> bool {
+        let is_unchanged = |target: &Target| target.identity.is_unchanged(&settings.key_variables);
+        !self.inputs.is_incomplete
+            && self.has_same_files(settings)
+            && self.targets.iter().all(is_unchanged)
+    }
+
     /// Begins to watch every file that the keys stand for.
     pub(super) fn monitor(&self) -> Monitor {
         let drivers = self.targets.iter().flat_map(|target| &target.identity.paths);
@@ -156,13 +178,8 @@ impl Prepared {
 }
 
 impl Target {
-    /// Each kind of binary has its own driver record: a driver that cannot load objects may still
-    /// load programs.
     pub fn keys(&self, inputs: Digest, kind: BinaryKind) -> CrashKeys {
-        CrashKeys {
-            key: key::key(inputs, self.identity.digest, kind),
-            driver: key::key(Digest([0; 32]), self.identity.digest, kind),
-        }
+        keys(inputs, self.identity.digest, kind)
     }
 
     fn derived(&self, inputs: &Inputs, kind: BinaryKind) -> (BinaryKind, CrashKeys) {
@@ -176,7 +193,8 @@ impl Target {
 
     /// Mesa's rusticl saves a module as it was given, with each constant's default.
     fn loses_constants(&self, spec: &ProgramSpec) -> bool {
-        spec.has_constants() && !self.identity.vendor().keeps_constants
+        spec.has_constants()
+            && !(self.identity.vendor().keeps_constants)(self.identity.driver_version())
     }
 
     /// An entry's description, without kernels and log.
@@ -195,19 +213,36 @@ impl Target {
             supplement: Supplement {
                 attested: self.identity.attested(),
                 inputs: description.for_entry(),
+                builtins: self.identity.builtins(),
                 ..Supplement::default()
             },
             ..Metadata::default()
         }
     }
 
-    pub fn uncacheable_reason(&self, spec: &ProgramSpec, inputs: &Inputs) -> Option<Reason> {
-        let constants = (self.loses_constants(spec))
-            .then_some("this driver's binaries may lose specialization constants");
+    pub fn uncacheable_reason(
+        &self,
+        spec: &ProgramSpec,
+        inputs: &Inputs,
+        kind: BinaryKind,
+    ) -> Option<Reason> {
+        let loses_groups = kind == BinaryKind::Object
+            && self.identity.vendor().forgets_uneven_groups
+            && uneven_groups::are_allowed(&spec.options);
+        let loss = (self.loses_constants(spec))
+            .then_some("this driver's binaries may lose specialization constants")
+            .or(loses_groups.then_some("this driver's stored objects refuse uneven work-groups"));
         let reason =
             inputs.uncacheable_reason.as_deref().or(self.identity.uncacheable_reason.as_deref());
-        reason.or(constants).map(|reason| Reason::new(ReasonKind::Uncacheable, reason))
+        reason.or(loss).map(|reason| Reason::new(ReasonKind::Uncacheable, reason))
     }
+}
+
+/// Each kind of binary has its own driver record: a driver that cannot load objects may still load
+/// programs.
+pub(super) fn keys(inputs: Digest, identity: Digest, kind: BinaryKind) -> CrashKeys {
+    let [key, driver] = [inputs, Digest([0; 32])].map(|inputs| key::key(inputs, identity, kind));
+    CrashKeys { key, driver }
 }
 
 pub(super) fn cache_is_off() -> Reason {

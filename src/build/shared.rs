@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::crash::Memory;
 use crate::digest::Key;
 use crate::store::{CacheDir, Entry};
-use crate::sync::{get_or_try_init, lock};
+use crate::sync::{PerProcess, get_or_try_init, lock};
 use crate::{Reason, ReasonKind, Result};
 
 pub(crate) struct Shared {
@@ -20,9 +20,9 @@ pub(crate) struct Shared {
     /// Empty until the folder could be opened, so that a passing error does not last.
     dir: OnceLock<Arc<CacheDir>>,
     #[cfg(feature = "remote")]
-    remote: OnceLock<Option<crate::store::remote::Remote>>,
+    remote: PerProcess<OnceLock<Option<crate::store::remote::Remote>>>,
     has_warned_of_storage: AtomicBool,
-    prebuilt_warned_of: Mutex<HashSet<usize>>,
+    prebuilt_warned_of: PerProcess<Mutex<HashSet<usize>>>,
 }
 
 impl Shared {
@@ -34,9 +34,9 @@ impl Shared {
             read_only: OnceLock::new(),
             dir: OnceLock::new(),
             #[cfg(feature = "remote")]
-            remote: OnceLock::new(),
+            remote: PerProcess::new(),
             has_warned_of_storage: AtomicBool::new(false),
-            prebuilt_warned_of: Mutex::default(),
+            prebuilt_warned_of: PerProcess::new(),
         }
     }
 
@@ -65,7 +65,7 @@ impl Shared {
         let Settings { prebuilt, namespace, allows_shared_dir, .. } = &self.settings;
         prebuilt.iter().enumerate().filter_map(move |(index, source)| {
             source.find(key, namespace.as_deref(), *allows_shared_dir).unwrap_or_else(|error| {
-                if lock(&self.prebuilt_warned_of).insert(index) {
+                if lock(self.prebuilt_warned_of.get()).insert(index) {
                     log::warn!("a prebuilt cache is passed over: {error}");
                 }
                 None
@@ -79,7 +79,7 @@ impl Shared {
     pub fn remote(&self) -> Option<&crate::store::remote::Remote> {
         let open =
             || crate::store::remote::Remote::new(&self.settings.remote, self.dir().ok().cloned());
-        self.remote.get_or_init(open).as_ref()
+        self.remote.get().get_or_init(open).as_ref()
     }
 
     pub fn fetch(&self, key: Key) -> Option<Entry> {

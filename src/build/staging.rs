@@ -9,10 +9,9 @@ use std::path::{Component, Path, PathBuf};
 use std::{env, fs, io};
 
 use crate::error::AtPath;
-use crate::files::{read_file, write_file};
+use crate::files::write_file;
 use crate::key::Inputs;
-use crate::limits::MAX_FILE;
-use crate::spec::ProgramSpec;
+use crate::spec::{ProgramSpec, SECOND_NAME};
 use crate::store::{CacheDir, Scratch, scratch_in};
 use crate::{Error, Result, os};
 
@@ -31,6 +30,15 @@ impl Stage {
         cache_buster: Option<u64>,
         cache: Option<&CacheDir>,
     ) -> Result<Self> {
+        let is_hidden = |name: &&String| spec.headers.contains_key(&format!("{name}{SECOND_NAME}"));
+        if let Some(name) =
+            spec.headers.keys().filter(is_hidden).find(|name| inputs.looks_for(name))
+        {
+            return Err(Error::invalid(format!(
+                "another {name} in the working directory hides the header in memory from a macro, \
+                 an option or a file that includes it; rename one of the two"
+            )));
+        }
         let mut folders: Vec<PathBuf> = spec.home().into_iter().map(Into::into).collect();
         let has_headers = stages_headers(spec);
         let leading = folders.len() + usize::from(has_headers);
@@ -120,11 +128,6 @@ fn populate(stage: &Path, spec: &ProgramSpec, folders: &[PathBuf]) -> io::Result
         root.extend(std::iter::repeat_n("in", spec.headers.keys().map(climbs).max().unwrap_or(0)));
         fs::create_dir_all(&root)?;
         for (name, text) in &spec.headers {
-            if read_file(Path::new(name), MAX_FILE).is_ok_and(|found| found != *text) {
-                log::warn!(
-                    "drivers prefer {name} in the working directory to the header in memory"
-                );
-            }
             let path = root.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&root))?;
             // As with `A.h` and `a.h`, where letter case does not count.

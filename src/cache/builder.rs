@@ -8,7 +8,7 @@ use crate::build::Shared;
 use crate::config::{Settings, executable};
 use crate::files::absolute;
 use crate::store::Prebuilt;
-use crate::{Mode, ProgramCache};
+use crate::{Mode, ProgramCache, environment};
 
 /// Configures a [`ProgramCache`].
 ///
@@ -39,6 +39,7 @@ impl ProgramCache {
 
     /// Starts from the same settings as [`new`](Self::new), and lets you change them.
     pub fn builder() -> Builder {
+        environment::note();
         let mut settings = Settings::from_environment();
         settings.worker = settings.worker.or_else(own_invocation);
         Builder { settings }
@@ -82,17 +83,18 @@ impl Builder {
     }
 
     /// Sets the folder's size limit in bytes, as `OPENCL_CACHE_MAX_SIZE` does. Past the limit, the
-    /// least recently used entries are removed. The default is 1 GiB.
+    /// least recently used entries are removed. The default is 1 GiB, or a higher limit that the folder
+    /// was last written with. The limit of a [shared folder](Self::allow_shared_dir) is lowered only by
+    /// [`ProgramCache::prune`].
     pub fn max_size(mut self, bytes: u64) -> Self {
-        self.settings.max_size = bytes;
+        self.settings.max_size = Some(bytes);
         self
     }
 
     /// Sets how long a worker may spend on one compile, save or load, as `OPENCL_CACHE_TIMEOUT`
     /// does. Time spent suspended does not count.
     ///
-    /// By default the limit is ten minutes, but a compile that is still using the processor is
-    /// never cut short.
+    /// By default the limit is ten minutes, but a compile that may still be at work is never cut short.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.settings.timeout = Some(limit);
         self

@@ -1,7 +1,7 @@
 use std::sync::OnceLock;
 
 use crate::os::{self, Invocation};
-use crate::{build, worker};
+use crate::{build, environment, worker};
 
 static OWN_INVOCATION: OnceLock<Invocation> = OnceLock::new();
 
@@ -10,7 +10,8 @@ static OWN_INVOCATION: OnceLock<Invocation> = OnceLock::new();
 /// application lives on.
 ///
 /// Call it first in `main`. In a worker this function never returns, and whatever comes before it
-/// runs there too. It does nothing in a shared library or in a set-uid process.
+/// runs there too. It does nothing in a shared library or in a set-uid process. A worker serves only
+/// a process of its own user.
 ///
 /// A library has no `main`. It can turn on the feature `auto-init`, which makes this call before
 /// `main`, or it can name a [worker](crate::Builder::worker).
@@ -29,6 +30,7 @@ pub fn init() {
     if worker::is_started_as_worker() {
         worker::serve(build::run_job);
     }
+    environment::note();
     if let Ok(invocation) = os::own_invocation() {
         OWN_INVOCATION.get_or_init(|| invocation);
     }

@@ -30,7 +30,7 @@ impl ProgramCache {
             dir: dir.root().to_owned(),
             entries,
             size,
-            max_size: self.shared.settings.max_size,
+            max_size: dir.limit(),
             verdicts,
             hits,
             misses,
@@ -108,7 +108,8 @@ impl ProgramCache {
     /// The folder cannot be used.
     pub fn prune(&self, max_age: Option<Duration>) -> Result<Removed> {
         let cutoff = max_age.and_then(|age| SystemTime::now().checked_sub(age));
-        let removed = self.shared.dir()?.writer().evict(self.shared.settings.max_size, cutoff);
+        let dir = self.shared.dir()?;
+        let removed = dir.writer().evict(dir.limit_for_pruning(), cutoff);
         self.crash_log()?.sweep();
         Ok(removed)
     }
@@ -148,6 +149,7 @@ impl ProgramCache {
     }
 
     fn crash_log(&self) -> Result<CrashLog<'_>> {
-        Ok(CrashLog::new(Some(self.shared.dir()?), &self.shared.memory, Mode::On))
+        let mode = if self.mode() == Mode::ReadOnly { Mode::ReadOnly } else { Mode::On };
+        Ok(CrashLog::new(Some(self.shared.dir()?), &self.shared.memory, mode))
     }
 }

@@ -127,13 +127,10 @@ impl Program {
         Ok(ProgramInfo::new(answers?, self.report().devices[index].build_log.clone()))
     }
 
-    /// Whether the headers and declared dependencies are as they were when the program was built.
-    /// It is false where that cannot be known.
+    /// Whether the headers, the declared dependencies and the driver's settings are as they were when
+    /// the program was built. It is false where that cannot be known.
     pub fn is_up_to_date(&self) -> bool {
-        let Inner { shared, request, .. } = &*self.0;
-        request.rules.mode != Mode::Off
-            && request.inputs.uncacheable_reason.is_none()
-            && request.has_same_files(&shared.settings)
+        self.0.request.inputs.uncacheable_reason.is_none() && self.has_same_inputs()
     }
 
     /// Saves the program now if it has no entry, however long that takes. On PoCL it also adds the
@@ -165,7 +162,10 @@ impl Program {
     /// loaded. It is for the layer, and compiles nothing.
     #[doc(hidden)]
     pub fn stored_binaries(&self) -> Option<Vec<Vec<u8>>> {
-        let Body::Loaded(_) = self.current().built.body else { return None };
+        let Body::Loaded(loaded) = &self.current().built.body else { return None };
+        if self.0.request.spec.is_object {
+            return Some(loaded.objects.clone());
+        }
         let rules = self.0.request.rules_for_binaries();
         let executor = Executor::new(Scope { rules: &rules, ..self.scope() }, None, Instant::now());
         build::binaries(Build::new(&rules), executor).ok()
@@ -226,13 +226,36 @@ impl Program {
             if is_first { self.scope().watch(Step::Load, &loaded.keys, create) } else { create() };
         if let (Err(error), true) = (&kernel, is_first) {
             let reason = self.scope().refuse(Step::Load, &loaded.keys, &format!("failed: {error}"));
-            if !usage.is_handed_out {
+            if !usage.is_handed_out && self.has_same_inputs() {
                 let replacement = self.rebuild(reason)?;
                 return self.0.replacement.get_or_init(|| replacement).kernel(name);
             }
         }
         usage.is_handed_out = true;
         kernel
+    }
+
+    /// Puts a source build in the place of a program that may lack the types of its arguments.
+    #[cfg(feature = "ocl-0_19")]
+    pub(crate) fn restore_argument_types(&self) {
+        let usage = lock(&self.0.usage);
+        let may_lack_them = match &self.current().built.body {
+            Body::Compiled(compiled) => compiled.has_loaded_parts,
+            Body::Loaded(loaded) => loaded.differences.loses_argument_names,
+        };
+        if !may_lack_them || self.0.request.may_lose_argument_types {
+            return;
+        }
+        let reason = Reason::new(ReasonKind::ArgumentNames, "ocl needs the types of its arguments");
+        let can_be_replaced = !usage.is_handed_out && self.has_same_inputs();
+        match can_be_replaced.then(|| self.rebuild(reason)) {
+            Some(Ok(replacement)) => drop(self.0.replacement.set(replacement)),
+            _ => log::warn!("{}: ocl may not check its arguments", self.0.request.spec.label()),
+        }
+    }
+
+    fn has_same_inputs(&self) -> bool {
+        self.0.request.has_same_inputs(&self.0.shared.settings)
     }
 
     fn save_target(&self, index: usize) -> SaveStatus {
@@ -247,7 +270,7 @@ impl Program {
             return SaveStatus::Saved;
         }
         if !self.is_up_to_date() {
-            return Reason::new(ReasonKind::Uncacheable, "a header changed since the build").into();
+            return Reason::new(ReasonKind::Uncacheable, "an input changed since the build").into();
         }
         let mode = if request.rules.mode == Mode::ReadOnly { Mode::ReadOnly } else { Mode::On };
         build::save_now(shared, request.targets[index].device.clone(), request.spec.clone(), mode)

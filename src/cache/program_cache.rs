@@ -7,8 +7,10 @@ use super::program::Program;
 use crate::build::{self, Build, Executor, Prepared, Scope, Shared};
 use crate::digest::Key;
 use crate::spec::ProgramSpec;
-use crate::sync::lock;
+use crate::sync::{PerProcess, lock};
 use crate::{Context, Device, DeviceReport, Mode, Reason, Request, Result, SaveStatus};
+
+type Unsaved = BTreeMap<Key, (Device, ProgramSpec)>;
 
 /// Builds OpenCL programs, and keeps their binaries for the next start.
 ///
@@ -17,7 +19,7 @@ use crate::{Context, Device, DeviceReport, Mode, Reason, Request, Result, SaveSt
 pub struct ProgramCache {
     pub(super) shared: Arc<Shared>,
     /// The programs whose slow saves have been put off, by their keys.
-    pub(super) unsaved: Arc<Mutex<BTreeMap<Key, (Device, ProgramSpec)>>>,
+    pub(super) unsaved: Arc<PerProcess<Mutex<Unsaved>>>,
 }
 
 impl ProgramCache {
@@ -67,7 +69,7 @@ impl ProgramCache {
         }
         for &target in &built.put_off {
             let put_off = (request.targets[target].device.clone(), request.spec.clone());
-            lock(&self.unsaved).insert(request.rules.targets[target].keys.key, put_off);
+            lock(self.unsaved.get()).insert(request.rules.targets[target].keys.key, put_off);
         }
         Ok(program(built))
     }
@@ -114,7 +116,7 @@ impl ProgramCache {
     /// An application that has a worker does not need this. Its builds have saved their programs when
     /// they return, and the launches' code is added by itself.
     pub fn flush(&self) {
-        let unsaved = std::mem::take(&mut *lock(&self.unsaved));
+        let unsaved = std::mem::take(&mut *lock(self.unsaved.get()));
         for (device, spec) in unsaved.into_values() {
             let label = spec.label().to_owned();
             if let SaveStatus::NotSaved { reason } =

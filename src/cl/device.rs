@@ -20,8 +20,8 @@ use cl3::platform::{
 
 use super::call::Reply;
 use super::codes::NO_LIBRARY;
-use crate::sync::lock;
-use crate::{Error, Result};
+use crate::sync::{PerProcess, lock};
+use crate::{Error, Result, environment};
 
 /// More platforms or devices than this are ignored.
 const MAX_LISTED: u32 = 1024;
@@ -48,6 +48,7 @@ impl Platform {
     /// # Errors
     /// [`Error::NoDevice`] says that there is none, and what to install.
     pub fn all() -> Result<Vec<Self>> {
+        environment::note();
         // SAFETY: `list` passes a buffer of the length that it names.
         let listed = list(|room, ids, count| unsafe { call!(clGetPlatformIDs(room, ids, count)) });
         let cause = match listed {
@@ -144,9 +145,11 @@ pub(crate) struct DeviceDescription {
     pub replies: Vec<Vec<u8>>,
     pub platform: String,
     pub platform_version: String,
-    /// Intel's number for the design of a GPU.
+    /// Intel's number for the design of a chip.
     pub chip: Option<Vec<u8>>,
     pub is_cpu: bool,
+    /// Whether it takes the option `-x spir`.
+    pub takes_spir: bool,
     pub driver_addresses: Vec<usize>,
 }
 
@@ -274,6 +277,7 @@ impl Device {
         }
         let has_chip = extensions.text().contains("cl_intel_device_attribute_query");
         let chip = has_chip.then(|| self.info(CL_DEVICE_IP_VERSION_INTEL).ok()).flatten();
+        let takes_spir = extensions.text().split(' ').any(|name| name == "cl_khr_spir");
         replies.push(extensions.bytes);
 
         let types = self.info(CL_DEVICE_TYPE)?.words().next().unwrap_or(0) as u64;
@@ -283,6 +287,7 @@ impl Device {
             platform_version: platform.info(CL_PLATFORM_VERSION)?.text(),
             chip: chip.map(|reply| reply.bytes),
             is_cpu: types & CL_DEVICE_TYPE_CPU != 0,
+            takes_spir,
             driver_addresses: platform.driver_addresses(),
         })
     }
@@ -328,8 +333,8 @@ fn none_offered(platforms: &[Platform]) -> Error {
 
 fn list(ask: impl Fn(u32, *mut *mut c_void, *mut u32) -> Result<()>) -> Result<Vec<*mut c_void>> {
     // Drivers set themselves up in the first of these calls, and not all do so thread-safely.
-    static LISTING: Mutex<()> = Mutex::new(());
-    let _alone = lock(&LISTING);
+    static LISTING: PerProcess<Mutex<()>> = PerProcess::new();
+    let _alone = lock(LISTING.get());
 
     let mut count = 0;
     ask(0, ptr::null_mut(), &raw mut count)?;

@@ -57,6 +57,16 @@ impl CrashHistory {
         Self { keys, own: Record::default(), driver: Record::default(), now: 0 }
     }
 
+    /// Whether nothing is on record of this program.
+    pub fn is_new(&self) -> bool {
+        self.own == Record::default()
+    }
+
+    /// Whether the program's last load or check has failed.
+    pub fn has_condemned_entry(&self) -> bool {
+        self.own.last_failure(Step::Load).or(self.own.last_failure(Step::Check)).is_some()
+    }
+
     /// The verdict that forbids `step` in `place` to a request with this time limit.
     pub fn verdict(&self, step: Step, place: Place, limit: Duration) -> Option<&Verdict> {
         let find = |(record, step)| Record::verdict(record, step, place, limit, self.now);

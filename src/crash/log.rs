@@ -1,22 +1,22 @@
 //! Reads and writes the records in the cache's folder, and counts the deaths that canaries show.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
 use super::canary::{Canary, Marker};
 use super::history::{Change, CrashHistory, CrashKeys};
 use super::record::{Failure, Record, Step};
 use crate::digest::Key;
 use crate::store::{Bucket, CacheDir, Slot, Slots, Writer};
-use crate::sync::lock;
+use crate::sync::{PerProcess, lock};
 use crate::{Mode, Result, clock};
 
 /// What a cache knows beyond its folder.
 #[derive(Default)]
 pub(crate) struct Memory {
     /// The records that the folder could not take.
-    records: Mutex<HashMap<Key, Record>>,
+    records: PerProcess<Mutex<HashMap<Key, Record>>>,
     canary_failed: AtomicBool,
 }
 
@@ -67,7 +67,7 @@ impl<'a> CrashLog<'a> {
                         .and_then(|time| time.elapsed().ok())
                         .is_some_and(|age| age < marker.step.first_term())
                 };
-                let writer = self.dir.map(CacheDir::writer);
+                let writer = self.writer();
                 let is_counted = self.is_counted_with_another(&marker, &slot)
                     || (self.write(writer.as_ref(), marker.keys, &death))
                         .is_ok_and(|left| left.is_empty());
@@ -122,9 +122,19 @@ impl<'a> CrashLog<'a> {
         if self.is_read_only() {
             return;
         }
-        match self.write(self.dir.map(CacheDir::writer).as_ref(), keys, change) {
-            Ok(unwritten) => lock(&self.memory.records).extend(unwritten),
+        match self.write(self.writer().as_ref(), keys, change) {
+            Ok(unwritten) => self.remembered().extend(unwritten),
             Err(error) => log::debug!("a record is left as it is: {error}"),
+        }
+    }
+
+    /// Gives a key that has no record the failures of another, until its own record is written.
+    pub fn inherit(&self, from: Key, to: Key) {
+        if let Ok(record) = self.read(from)
+            && record.has_failures()
+            && self.read(to).is_ok_and(|own| own == Record::default())
+        {
+            self.remembered().insert(to, record);
         }
     }
 
@@ -140,14 +150,14 @@ impl<'a> CrashLog<'a> {
         self.slots().for_each(|slot| _ = Marker::erase(&slot));
         let Some(dir) = self.dir else { return Ok(0) };
         let mut keys: Vec<_> = dir.list(Bucket::Records).map(|file| file.key).collect();
-        keys.extend(lock(&self.memory.records).keys());
+        keys.extend(self.remembered().keys());
         let mut forgotten = 0;
         for key in keys {
-            let writer = dir.writer();
+            let writer = dir.writer().removing_nothing();
             let mut record = self.read(key)?;
             if record.has_failures() {
                 record.forget_failures();
-                lock(&self.memory.records).remove(&key);
+                self.remembered().remove(&key);
                 // With no room to write the record, deleting it forgets the failures too.
                 if writer.put_value(Bucket::Records, key, &record).is_err() {
                     dir.remove(Bucket::Records, key);
@@ -179,11 +189,11 @@ impl<'a> CrashLog<'a> {
         for (key, old, new) in
             [(keys.driver, before.driver, after.driver), (keys.key, before.own, after.own)]
         {
-            if new == old && !lock(&self.memory.records).contains_key(&key) {
+            if new == old && !self.remembered().contains_key(&key) {
                 continue;
             }
             match writer.map(|writer| writer.put_value(Bucket::Records, key, &new)) {
-                Some(Ok(())) => drop(lock(&self.memory.records).remove(&key)),
+                Some(Ok(())) => drop(self.remembered().remove(&key)),
                 _ => unwritten.push((key, new)),
             }
         }
@@ -196,11 +206,20 @@ impl<'a> CrashLog<'a> {
     }
 
     fn read(&self, key: Key) -> Result<Record> {
-        let remembered = lock(&self.memory.records).get(&key).cloned();
+        let remembered = self.remembered().get(&key).cloned();
         match (remembered, self.dir) {
             (None, Some(dir)) => Ok(dir.read(Bucket::Records, key)?.unwrap_or_default()),
             (remembered, _) => Ok(remembered.unwrap_or_default()),
         }
+    }
+
+    fn remembered(&self) -> MutexGuard<'_, HashMap<Key, Record>> {
+        lock(self.memory.records.get())
+    }
+
+    fn writer(&self) -> Option<Writer<'a>> {
+        let writer = self.dir?.writer();
+        Some(if self.mode == Mode::ReadOnly { writer.removing_nothing() } else { writer })
     }
 
     fn is_read_only(&self) -> bool {

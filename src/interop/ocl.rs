@@ -1,7 +1,5 @@
 //! Conversions to and from `ocl` 0.19, whose handles we trust as it does.
 
-use std::sync::Once;
-
 use crate::{Context, Device, Error, Program, Request};
 
 /// This needs the feature `ocl-0_19`.
@@ -34,18 +32,13 @@ impl From<ocl::Device> for Device {
     }
 }
 
+/// `ocl` checks the types of arguments only if it can ask for them. So a program whose binary has lost
+/// them is built from source here, unless its request [allows that](Request::may_lose_argument_types).
+///
 /// This needs the feature `ocl-0_19`.
 impl From<Program> for ocl::core::Program {
     fn from(program: Program) -> Self {
-        static WARNING: Once = Once::new();
-        if program.report().lost_argument_names() {
-            WARNING.call_once(|| {
-                log::warn!(
-                    "this driver's binaries lose argument types, so ocl no longer checks them; \
-                     Request::needs_argument_names keeps the checks"
-                );
-            });
-        }
+        program.restore_argument_types();
         // SAFETY: `program` keeps the handle valid until `ocl` has taken its own reference.
         unsafe { Self::from_raw_copied_ptr(program.as_raw()) }
     }
@@ -108,6 +101,15 @@ impl From<Error> for ocl::Error {
 }
 
 impl Request {
+    /// Gives up `ocl`'s checks of the types of arguments on a driver whose binaries lose the types.
+    /// Without this, a program for `ocl` is built from source on such a driver.
+    ///
+    /// This needs the feature `ocl-0_19`.
+    pub fn may_lose_argument_types(mut self) -> Self {
+        self.settings.may_lose_argument_types = true;
+        self
+    }
+
     /// Makes the request for what `builder.build(context)` would build, with the same source,
     /// options and devices.
     ///
@@ -137,8 +139,9 @@ impl Request {
             return Err("the ProgramBuilder has no source; for IL use Request::il".into());
         }
         let sources = builder.get_src_strings()?;
-        let request = Self::sources(sources.iter().map(|source| source.as_bytes()))
+        let mut request = Self::sources(sources.iter().map(|source| source.as_bytes()))
             .options(builder.get_compiler_options()?.to_string_lossy());
+        request.settings.is_for_ocl = true;
 
         let Some(specifier) = builder.get_device_spec() else { return Ok(request) };
         let platform = context.into().devices()?[0].platform()?;

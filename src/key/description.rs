@@ -65,11 +65,15 @@ impl Description {
         postcard::from_bytes(&entry.supplement.inputs).ok()
     }
 
-    /// Entries travel to other machines, so they do not get the values of variables.
-    pub fn for_entry(mut self) -> Vec<u8> {
-        let variables = self.0.iter_mut().filter(|fact| fact.topic == Topic::Variable);
-        variables.for_each(|fact| fact.value.clear());
-        postcard::to_stdvec(&self).unwrap_or_default()
+    pub fn for_entry(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).unwrap_or_default()
+    }
+
+    /// Version 0.2.0 stored the values of variables, which may be secrets.
+    pub(super) fn forget_values(&mut self) {
+        for fact in self.0.iter_mut().filter(|fact| fact.topic == Topic::Variable) {
+            fact.value.clear();
+        }
     }
 
     /// The options as the request gave them.

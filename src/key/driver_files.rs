@@ -1,8 +1,10 @@
 //! The driver behind its version strings: its libraries, and the layers above it.
 
+use std::env;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use super::builtins::Builtins;
 use super::facts::{Fact, Topic};
 use super::fingerprint::{content, file_name, fingerprint, unless_absent};
 use super::vendors::{
@@ -27,17 +29,29 @@ pub(super) struct DriverFiles {
     pub optional_configuration: Vec<PathBuf>,
     /// The OpenCL layers in this process but our own, in the order in which they were loaded.
     pub layers: Vec<PathBuf>,
+    pub builtins: Builtins,
+    companions: Option<&'static Companions>,
 }
 
 impl DriverFiles {
     /// An error means that the driver cannot be known, at least for now.
-    pub fn find(addresses: &[usize], vendor: &Vendor) -> Result<Self> {
+    pub fn find(addresses: &[usize], vendor: &Vendor, platform: &str) -> Result<Self> {
         let is_bystander = |name: &[u8]| matches_any(BYSTANDERS, name);
         let libraries = os::driver_libraries(addresses, is_bystander).unwrap_or_default();
         let not_found = || Error::unavailable(os::why_no_driver());
         let driver = &libraries.first().ok_or_else(not_found)?.path;
 
-        let mut files = Self { library: driver.clone(), ..Self::default() };
+        let names = [&file_name(driver), platform].map(|name| name.as_bytes().to_vec());
+        let is_named =
+            |known: &&Companions| names.iter().any(|own| Names::of(known.driver).has(own));
+        let companions = COMPANIONS.iter().find(is_named);
+        let mut files = Self { library: driver.clone(), companions, ..Self::default() };
+        if let Some(Companions { builtins, builtins_owner, .. }) = companions
+            && let Some(owner) = (libraries.iter().map(|library| &library.path))
+                .find(|path| matches_any(builtins_owner, file_name(path).as_bytes()))
+        {
+            files.builtins = Builtins::find(owner, builtins)?;
+        }
         for library in &libraries {
             let digest = fingerprint(&library.path, &library.loaded_head).at(&library.path)?;
             files.facts.push(Fact::new(Topic::DriverFile, file_name(&library.path), digest));
@@ -65,7 +79,7 @@ impl DriverFiles {
 
     /// The files with which the driver translates SPIR-V, where they are not its own.
     pub fn translator(&self) -> Result<Vec<Fact>> {
-        let start = self.companions().map_or("", |companions| companions.translator);
+        let start = self.companions.map_or("", |companions| companions.translator);
         let Some((folder, start)) = start.rsplit_once('/') else { return Ok(Vec::new()) };
         let folder = self.library.with_file_name(folder);
         let (mut facts, mut programs) = (Vec::new(), Vec::new());
@@ -79,15 +93,10 @@ impl DriverFiles {
         Ok([facts, self.dependencies(programs)?].concat())
     }
 
-    fn companions(&self) -> Option<&'static Companions> {
-        let driver_name = file_name(&self.library);
-        COMPANIONS.iter().find(|known| Names::of(known.driver).has(driver_name.as_bytes()))
-    }
-
     /// Returns the paths of the libraries among them.
     fn add_companions(&mut self) -> Result<Vec<PathBuf>> {
         let mut found = Vec::new();
-        let Some(companions) = self.companions() else {
+        let Some(companions) = self.companions else {
             return Ok(found);
         };
         for name in companions.keyed.split_ascii_whitespace() {
@@ -107,6 +116,16 @@ impl DriverFiles {
                 self.attested.extend(library_fact(&name, &path)?);
             }
         }
+        if !companions.program.is_empty() {
+            let name = format!("{}{}", companions.program, env::consts::EXE_SUFFIX);
+            let folders: Vec<_> =
+                env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+            let on_path =
+                folders.iter().map(|folder| folder.join(&name)).find(|path| path.is_file());
+            for path in [self.library.with_file_name(&name)].into_iter().chain(on_path) {
+                self.attested.extend(library_fact(&name, &path)?);
+            }
+        }
         self.optional_configuration
             .extend(companions.local.split_ascii_whitespace().map(Into::into));
         Ok(found)
@@ -117,7 +136,7 @@ impl DriverFiles {
     fn dependencies(&self, mut libraries: Vec<PathBuf>) -> Result<Vec<Fact>> {
         let mut found = Vec::new();
         while let Some(library) = libraries.pop() {
-            for name in elf::needed(&File::open(&library).at(&library)?).unwrap_or_default() {
+            for name in elf::links(&File::open(&library).at(&library)?).unwrap_or_default().needed {
                 let is_bystander = [BYSTANDERS, INDIRECT_BYSTANDERS]
                     .iter()
                     .any(|list| matches_any(list, name.as_bytes()));
@@ -155,7 +174,18 @@ fn find_companion(driver: &Path, name: &str) -> Result<Option<PathBuf>> {
     }
     // A driver that is reached through a link looks beside its real file.
     let beside_real_file = driver.canonicalize().at(driver)?.with_file_name(name);
-    let in_system = os::library_folders().into_iter().map(|folder| folder.join(name));
-    let mut candidates = [beside_real_file].into_iter().chain(in_system);
-    candidates.find_map(|path| find(path).transpose()).transpose()
+    if let Some(found) = find(beside_real_file)? {
+        return Ok(Some(found));
+    }
+    let links = |path: &Path| File::open(path).ok().and_then(|file| elf::links(&file));
+    let folders = |path: &Path, list: fn(elf::Links) -> String| {
+        let origin = path.parent().unwrap_or(path).to_string_lossy();
+        let list = links(path).map(list).unwrap_or_default();
+        let list = list.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
+        env::split_paths(&list).filter(|folder| folder.is_absolute()).collect::<Vec<_>>()
+    };
+    let executable = env::current_exe().unwrap_or_default();
+    let rpath = [driver, &executable].map(|path| folders(path, |links| links.rpath)).concat();
+    let paths = os::library_paths(name, rpath, folders(driver, |links| links.runpath));
+    paths.into_iter().find_map(|path| find(path).transpose()).transpose()
 }

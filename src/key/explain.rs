@@ -51,6 +51,9 @@ impl Stored for History {
 impl History {
     pub fn add(&mut self, key: Key, build: Description) {
         self.0.retain(|(earlier, _)| *earlier != key);
+        for (_, earlier) in &mut self.0 {
+            earlier.forget_values();
+        }
         self.0.insert(0, (key, build));
         self.0.truncate(BUILDS_KEPT);
     }
@@ -77,6 +80,8 @@ impl Changes {
         let digests =
             |facts: &[&Fact]| facts.iter().map(|fact| fact.digest).collect::<BTreeSet<_>>();
         sides.retain(|_, [old, new]| digests(old) != digests(new));
+        // Not every description has the chip.
+        sides.retain(|(topic, _), both| *topic != Topic::Device || !both.iter().any(Vec::is_empty));
 
         let has = |wanted| sides.keys().any(|(topic, _)| *topic == wanted);
         let circumstances = old.circumstances().zip(new.circumstances());
@@ -239,11 +244,12 @@ impl Comparison {
                 (_, None) => (DriverChanged, format!("the layer {name} is no longer in use")),
                 _ => (DriverChanged, format!("the layer {name} changed")),
             },
-            // An entry does not hold a variable's value.
-            Topic::Variable if from.is_empty() => {
-                (DriverChanged, format!("{name} changed to {to}"))
-            }
-            Topic::DriverVersion | Topic::Device | Topic::Variable => {
+            Topic::Variable => match (old, new) {
+                (None, _) => (DriverChanged, format!("{name} is now set")),
+                (_, None) => (DriverChanged, format!("{name} is no longer set")),
+                _ => (DriverChanged, format!("{name} changed")),
+            },
+            Topic::DriverVersion | Topic::Device => {
                 (DriverChanged, format!("{name} changed: {from} to {to}"))
             }
         };
@@ -313,6 +319,21 @@ mod tests {
         assert_eq!(explain(build("-DTILE=16", "3.1")), "options changed: -w removed");
         assert_eq!(explain(build("-w -DTILE=16", "7.1")), "driver changed: 3.1 to 7.1");
         assert!(history.has(build("-DOTHER", "5.0").0));
+    }
+
+    #[test]
+    fn a_stored_value_of_a_variable_is_neither_shown_nor_stored_again() {
+        let with = |value: &str| {
+            let fact = Fact::new(Topic::Variable, "VOLCANO_KEY", Digest::of(value)).showing(value);
+            Description(vec![fact])
+        };
+        let mut history = History(vec![(Digest([1; 32]), with("secret"))]);
+        let explain = |build| history.nearest(&build).unwrap().reason().to_string();
+        assert_eq!(explain(with("")), "VOLCANO_KEY changed");
+        assert_eq!(explain(Description(Vec::new())), "VOLCANO_KEY is no longer set");
+
+        history.add(Digest([2; 32]), with(""));
+        assert!(history.0.iter().all(|(_, build)| build.0[0].value.is_empty()));
     }
 
     #[test]

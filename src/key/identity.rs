@@ -1,54 +1,40 @@
 //! What makes two devices, on one machine or two, produce and accept the same binary.
 
+use std::cell::LazyCell;
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::Ordering;
 
+use super::driver::Driver;
 use super::driver_files::DriverFiles;
 use super::facts::{self, Fact, Topic};
 use super::fingerprint::{file_name, named_content};
 use super::inputs::Implied;
-use super::variables::{Rule, Variables, possible_paths, settings_in};
+use super::variables::{Rule, possible_paths, settings_in};
 use super::vendors::{Names, Vendor};
 use crate::digest::{Digest, Hasher};
-use crate::error::AtPath;
+use crate::environment::{self, Variables};
 use crate::files::{means_absent, read_file};
 use crate::limits::MAX_FILE;
-use crate::sync::{get_or_try_init, lock};
+use crate::store::Entry;
 use crate::{Device, Error, Result};
 
 pub(crate) struct Identity {
     pub digest: Digest,
-    driver: Arc<Driver>,
+    driver: &'static Driver,
     pub facts: Vec<Fact>,
     pub implied: Implied,
     /// The paths of its configuration, and of the files that variables may name.
     pub paths: Vec<PathBuf>,
     /// Why the driver cannot be known for certain.
     pub uncacheable_reason: Option<String>,
-    /// Those that count by the driver's rule, without the caller's.
-    own_variables: Variables,
+    /// Its settings are not the first that the driver may have read.
+    has_other_settings: bool,
+    /// The variables that are named after the driver, and are left out as credentials.
+    pub credentials: Vec<String>,
+    builtins_stamp: Digest,
     translator: Vec<Fact>,
-}
-
-/// The part that cannot change while the process runs.
-struct Driver {
-    device: Device,
-    name: String,
-    version: String,
-    platform: String,
-    vendor: &'static Vendor,
-    facts: [Fact; 2],
-    /// Tells apart chips that have one name.
-    chip: Option<Fact>,
-    addresses: Vec<usize>,
-    /// Empty until they could be read, so that a passing error does not last.
-    files: OnceLock<DriverFiles>,
-    /// Its variables as we first saw them.
-    first_variables: OnceLock<Variables>,
-    /// The configuration file that was read last, with its digest and settings. It is read for
-    /// every program, and comparing is quicker than hashing.
-    configuration: Mutex<Option<(Vec<u8>, Digest, Variables)>>,
 }
 
 impl Identity {
@@ -57,22 +43,17 @@ impl Identity {
         let driver = Driver::of(device)?;
         let mut identity = Self {
             digest: Digest([0; 32]),
-            facts: driver.facts.to_vec(),
-            implied: Implied {
-                options: Vec::new(),
-                folders: driver.vendor.implied_folders(),
-                headers: driver.vendor.implied_headers,
-                compiles_stray_words: driver.vendor.compiles_stray_words,
-            },
+            driver,
+            facts: driver.facts.clone(),
+            implied: Implied::of(driver.vendor),
             paths: Vec::new(),
             uncacheable_reason: None,
-            own_variables: Vec::new(),
+            has_other_settings: false,
+            credentials: Vec::new(),
+            builtins_stamp: Digest([0; 32]),
             translator: Vec::new(),
-            driver: Arc::clone(&driver),
         };
-        let files =
-            get_or_try_init(&driver.files, || DriverFiles::find(&driver.addresses, driver.vendor));
-        let completed = files.and_then(|files| identity.complete(files, extra_variables));
+        let completed = driver.find_files().and_then(|all| identity.complete(all, extra_variables));
         identity.uncacheable_reason = completed.err().map(|error| error.to_string());
         identity.digest = facts::digest(&identity.facts);
         Ok(identity)
@@ -80,7 +61,7 @@ impl Identity {
 
     /// Adds the parts of the driver that only IL goes through.
     pub fn include_translator(&mut self) {
-        match self.driver.files.get().map(DriverFiles::translator).transpose() {
+        match self.files().map(DriverFiles::translator).transpose() {
             Ok(facts) => self.translator = facts.unwrap_or_default(),
             Err(error) => self.uncacheable_reason = Some(error.to_string()),
         }
@@ -95,11 +76,11 @@ impl Identity {
     }
 
     pub fn driver_library(&self) -> Option<&Path> {
-        Some(&self.driver.files.get()?.library)
+        Some(&self.files()?.library)
     }
 
     pub fn layers(&self) -> &[PathBuf] {
-        self.driver.files.get().map_or(&[], |files| &files.layers)
+        self.files().map_or(&[], |files| &files.layers)
     }
 
     /// Stands for the driver's libraries and configuration files, whichever its device.
@@ -108,14 +89,23 @@ impl Identity {
         facts::digest(&files.cloned().collect::<Vec<_>>())
     }
 
+    pub fn digest_without_chip(&self) -> Digest {
+        let chip = self.driver.chip.as_ref().map(|chip| chip.digest);
+        let others = self.facts.iter().filter(|fact| Some(fact.digest) != chip);
+        facts::digest(&others.cloned().collect::<Vec<_>>())
+    }
+
+    pub fn has_load_option(&self) -> bool {
+        self.driver.load_option.is_some()
+    }
+
     pub fn vendor(&self) -> &'static Vendor {
         self.driver.vendor
     }
 
-    /// The parts of the driver that are not in the key. An entry names them instead, and serves
-    /// only a driver that has the same.
+    /// The parts of the driver that an entry names. It serves only a driver that has the same.
     pub fn attested(&self) -> Vec<(String, Digest)> {
-        let files = self.driver.files.get().into_iter().flat_map(|files| &files.attested);
+        let files = self.files().into_iter().flat_map(|files| &files.attested);
         files
             .chain(&self.translator)
             .chain(&self.driver.chip)
@@ -123,179 +113,177 @@ impl Identity {
             .collect()
     }
 
-    /// Whether what this process has just compiled is what the identity stands for. Drivers read
-    /// a variable once, so after a change they may follow the old value or the new.
+    /// The stamp and the digest of the driver's own headers and built-in functions, for an entry.
+    pub fn builtins(&self) -> Option<[Digest; 2]> {
+        let digest = self.files()?.builtins.digest();
+        Some([self.builtins_stamp, digest.unwrap_or(self.builtins_stamp)])
+    }
+
+    /// A part of the driver that is not in the key, and in which the maker of `entry` differed.
+    pub fn foreign_part(&self, entry: &Entry) -> Option<String> {
+        if let Some(part) = entry.foreign_part(&self.attested()) {
+            return Some(part.to_owned());
+        }
+        let builtins = &self.files()?.builtins;
+        let are_same = entry.metadata.supplement.builtins.map_or_else(
+            || builtins.seem_untouched(),
+            |[stamp, digest]| stamp == self.builtins_stamp || builtins.digest() == Some(digest),
+        );
+        (!are_same).then(|| "one of its own headers or built-in functions".to_owned())
+    }
+
+    /// Whether a compile in this process would now give what the identity stands for.
     pub fn is_unchanged(&self, extra_variables: &[String]) -> bool {
-        self.driver.first_variables.get() == Some(&self.own_variables)
-            && Self::of(&self.driver.device, extra_variables)
-                .is_ok_and(|now| now.digest == self.digest)
+        let is_same = |now: Self| now.digest == self.digest && !now.has_other_settings;
+        !self.has_other_settings
+            && Self::of(&self.driver.device, extra_variables).is_ok_and(is_same)
+    }
+
+    /// Notes that this process compiles now, at which the driver may read its settings for good.
+    pub fn note_compile(&self) {
+        self.driver.has_met_other_settings.fetch_or(self.has_other_settings, Ordering::Relaxed);
+    }
+
+    fn files(&self) -> Option<&'static DriverFiles> {
+        self.driver.files.get()
     }
 
     /// Adds the driver's files, its configuration and its variables, as they are now.
     fn complete(&mut self, files: &DriverFiles, extra_variables: &[String]) -> Result<()> {
         let names = [self.driver.platform.as_str(), &file_name(&files.library)];
-        let rule = Rule::new(self.driver.vendor, &names, !files.layers.is_empty());
+        let layers: Vec<_> = files.layers.iter().map(|layer| file_name(layer)).collect();
+        let rule = Rule::new(self.driver.vendor, &names, &layers);
         let extra = Names(extra_variables.iter().map(String::as_str).collect());
-        let mut variables: Variables = env::vars_os()
-            .filter(|(name, value)| rule.counts(name, value) || extra.has(name.as_encoded_bytes()))
-            .collect();
-        variables.sort();
-        self.own_variables =
-            variables.iter().filter(|(name, value)| rule.counts(name, value)).cloned().collect();
-        self.driver.first_variables.get_or_init(|| self.own_variables.clone());
+        let (mut own, mut keyed) = (Variables::new(), Variables::new());
+        for (name, value) in env::vars_os() {
+            if rule.counts(&name, &value) {
+                own.push((name, value));
+            } else if extra.has(name.as_encoded_bytes()) {
+                keyed.push((name, value));
+            } else if rule.is_named_after_unknown_code(&name) {
+                self.credentials.push(name.to_string_lossy().into_owned());
+            }
+        }
+        own.sort();
+        keyed.extend_from_slice(&own);
+        keyed.sort();
 
-        let (configuration, settings) = self.read_configuration(files)?;
+        let (mut configuration, mut settings) = (Vec::new(), own.clone());
+        for path in &files.configuration {
+            let digest = self.read_configuration(path, &mut settings)?.unwrap_or(Digest([0; 32]));
+            configuration.push(Fact::new(Topic::DriverFile, file_name(path), digest));
+        }
+        let mut read_once = Vec::new();
+        for path in &files.optional_configuration {
+            let digest = self.read_configuration(path, &mut settings)?;
+            read_once.extend(digest.map(|own| Fact::new(Topic::DriverFile, file_name(path), own)));
+        }
+        configuration.extend_from_slice(&read_once);
         self.facts =
-            identity_facts(&[&files.facts[..], &self.facts].concat(), &configuration, &variables);
-        for (name, value) in self.own_variables.iter().chain(&settings) {
+            identity_facts(&[&files.facts[..], &self.facts].concat(), &configuration, &keyed);
+
+        let named = self.follow_settings(&rule, &settings)?;
+        self.facts.extend_from_slice(&named);
+        self.builtins_stamp = files.builtins.stamp();
+        let read_once = facts::digest(&[read_once, named].concat());
+        let read_once = Hasher::default().field(read_once.0).field(self.builtins_stamp.0).finish();
+        self.check_settings(&rule, &own, read_once)
+    }
+
+    /// Takes the options that settings hold, and returns the facts of the files that they name. No
+    /// fact or message has any part of a value, which may be a secret.
+    fn follow_settings(&mut self, rule: &Rule, settings: &Variables) -> Result<Vec<Fact>> {
+        let mut facts = Vec::new();
+        for (name, value) in settings {
+            let label = name.to_string_lossy();
             if rule.holds_options(name, value) {
-                self.implied.options.push(value.to_string_lossy().into_owned());
+                self.implied.options.push((label.into(), value.to_string_lossy().into()));
                 continue;
             }
             for path in possible_paths(name, value) {
-                let digest = named_content(&path).at(&path)?;
-                self.facts.extend(
-                    digest.map(|digest| Fact::new(Topic::DriverFile, file_name(&path), digest)),
-                );
+                let label = format!("what {label} names");
+                let digest = named_content(&path)
+                    .map_err(|error| Error::unavailable(format!("{label}: {error}")))?;
+                facts.extend(digest.map(|digest| Fact::new(Topic::DriverFile, label, digest)));
                 self.paths.push(path);
             }
         }
         if self.driver.vendor.searches_system_folders {
-            self.implied.options.push("-I/usr/local/include -I/usr/include".to_owned());
+            self.implied
+                .options
+                .push((String::new(), "-I/usr/local/include -I/usr/include".into()));
         }
-        Ok(())
+        Ok(facts)
     }
 
-    /// The facts of the configuration files, and the settings in them.
-    fn read_configuration(&mut self, files: &DriverFiles) -> Result<(Vec<Fact>, Variables)> {
-        let (mut facts, mut settings) = (Vec::new(), Vec::new());
-        for path in files.configuration.iter().chain(&files.optional_configuration) {
-            self.paths.push(path.clone());
-            let digest = match read_file(path, MAX_FILE) {
-                Ok(bytes) => {
-                    let mut seen = lock(&self.driver.configuration);
-                    seen.take_if(|(known, ..)| *known != bytes);
-                    let (_, digest, found) = seen.get_or_insert_with(|| {
-                        (bytes.clone(), Digest::of(&bytes), settings_in(&bytes))
-                    });
-                    settings.extend_from_slice(found);
-                    *digest
-                }
-                Err(Error::Io { path, cause }) if !means_absent(&cause) => {
-                    return Err(Error::Io { path, cause });
-                }
-                Err(_) if files.optional_configuration.contains(path) => continue,
-                Err(_) => Digest([0; 32]),
-            };
-            facts.push(Fact::new(Topic::DriverFile, file_name(path), digest));
+    /// Fails if the driver may follow other settings than the present ones. It reads some only once, so
+    /// after a change it may follow the old or the new, and a worker would follow the new.
+    fn check_settings(&mut self, rule: &Rule, variables: &Variables, files: Digest) -> Result<()> {
+        let first = self.driver.first_variables.get_or_init(|| {
+            let mut first = environment::before_drivers();
+            first.retain(|(name, value)| rule.counts(name, value));
+            first
+        });
+        let is_kept =
+            |variable: &&(OsString, _)| first.contains(variable) && variables.contains(variable);
+        let changed = match first.iter().chain(variables).find(|variable| !is_kept(variable)) {
+            Some((name, _)) => Some(name.to_string_lossy()),
+            None if *self.driver.first_files.get_or_init(|| files) != files => {
+                Some("one of the driver's files".into())
+            }
+            None if self.driver.has_met_other_settings.load(Ordering::Relaxed) => {
+                Some("one of the driver's settings".into())
+            }
+            None => None,
+        };
+        if let Some(changed) = changed {
+            self.has_other_settings = true;
+            return Err(Error::unavailable(format!("{changed} changed inside this process")));
         }
-        Ok((facts, settings))
-    }
-}
-
-impl Driver {
-    fn of(device: &Device) -> Result<Arc<Self>> {
-        static KNOWN: Mutex<Vec<Arc<Driver>>> = Mutex::new(Vec::new());
-
-        // A sub-device runs its root's code, and only a root's handle is never reused.
-        let root = device.lineage().last().unwrap_or_else(|| device.clone());
-        let mut known = lock(&KNOWN);
-        if let Some(driver) = known.iter().find(|driver| driver.device == root) {
-            return Ok(Arc::clone(driver));
+        let mut forbidding = self.driver.vendor.forbidding_variables.split_ascii_whitespace();
+        match forbidding.find(|name| env::var_os(name).is_some_and(|value| value != "0")) {
+            Some(name) => {
+                Err(Error::unavailable(format!("{name} makes the driver read other files")))
+            }
+            None => Ok(()),
         }
-        let driver = Arc::new(Self::examine(root)?);
-        known.push(Arc::clone(&driver));
-        Ok(driver)
     }
 
-    fn examine(device: Device) -> Result<Self> {
-        let description = device.describe()?;
-        let (name, version) = (device.name(), device.driver_version());
-
-        // Intel's targets for SSE4, AVX2 and AVX-512 share one device name.
-        let instruction_sets = description.is_cpu.then(instruction_sets);
-        let system = (env::consts::OS, env::consts::ARCH);
-        let digest = device_digest(system, &description.replies, instruction_sets.as_deref());
-        Ok(Self {
-            facts: device_facts(&name, &version, digest),
-            chip: description
-                .chip
-                .map(|chip| Fact::new(Topic::Device, "the chip", Digest::of(chip))),
-            vendor: Vendor::of(&format!(
-                "{} {}",
-                description.platform, description.platform_version
-            )),
-            platform: description.platform,
-            addresses: description.driver_addresses,
-            files: OnceLock::new(),
-            first_variables: OnceLock::new(),
-            configuration: Mutex::new(None),
-            device,
-            name,
-            version,
-        })
+    /// The digest of a configuration file, if there is one. Its settings are added to `settings`.
+    fn read_configuration(
+        &mut self,
+        path: &Path,
+        settings: &mut Variables,
+    ) -> Result<Option<Digest>> {
+        self.paths.push(path.to_owned());
+        let bytes = match read_file(path, MAX_FILE) {
+            Ok(bytes) => bytes,
+            Err(Error::Io { path, cause }) if !means_absent(&cause) => {
+                return Err(Error::Io { path, cause });
+            }
+            Err(_) => return Ok(None),
+        };
+        let parse = || (bytes.clone(), Digest::of(&bytes), settings_in(&bytes));
+        let (first, other) = (self.driver.configuration.get_or_init(parse), LazyCell::new(parse));
+        let (_, digest, found) = if first.0 == bytes { first } else { &*other };
+        settings.extend_from_slice(found);
+        Ok(Some(*digest))
     }
-}
-
-fn device_digest(
-    (os, architecture): (&str, &str),
-    replies: &[Vec<u8>],
-    instruction_sets: Option<&[u8]>,
-) -> Digest {
-    let mut hasher = Hasher::default();
-    hasher.field(os).field(architecture).field(1_u16.to_ne_bytes());
-    for field in replies.iter().map(Vec::as_slice).chain(instruction_sets) {
-        hasher.field(field);
-    }
-    hasher.finish()
-}
-
-fn device_facts(name: &str, version: &str, digest: Digest) -> [Fact; 2] {
-    [
-        Fact::new(Topic::DriverVersion, "driver", Digest::of(version)).showing(version),
-        Fact::new(Topic::Device, "device", digest).showing(name),
-    ]
 }
 
 fn identity_facts(driver: &[Fact], configuration: &[Fact], variables: &Variables) -> Vec<Fact> {
+    // Only the digest is kept: a variable that merely matches a pattern may hold a secret.
     let variables = variables.iter().map(|(name, value)| {
-        let digest = Hasher::default()
-            .field(name.as_encoded_bytes())
-            .field(value.as_encoded_bytes())
-            .finish();
-        Fact::new(Topic::Variable, name.to_string_lossy(), digest).showing(value.to_string_lossy())
+        let mut hasher = Hasher::default();
+        hasher.field(name.as_encoded_bytes()).field(value.as_encoded_bytes());
+        Fact::new(Topic::Variable, name.to_string_lossy(), hasher.finish())
     });
     driver.iter().chain(configuration).cloned().chain(variables).collect()
 }
 
-/// One byte per instruction set that a compiler may use unasked.
-fn instruction_sets() -> Vec<u8> {
-    #[cfg(target_arch = "x86_64")]
-    macro_rules! detect {
-        ($($name:tt)*) => { vec![$(u8::from(std::arch::is_x86_feature_detected!($name))),*] };
-    }
-    #[cfg(target_arch = "x86_64")]
-    return detect!(
-        "sse3" "ssse3" "sse4.1" "sse4.2" "sse4a" "popcnt" "lzcnt" "bmi1" "bmi2" "movbe" "adx" "f16c"
-        "fma" "avx" "avx2" "avxvnni" "gfni" "avx512f" "avx512cd" "avx512bw" "avx512dq" "avx512vl"
-        "avx512ifma" "avx512vbmi" "avx512vbmi2" "avx512vnni" "avx512bitalg" "avx512vpopcntdq"
-        "avx512bf16" "avx512fp16"
-    );
-
-    #[cfg(target_arch = "aarch64")]
-    macro_rules! detect {
-        ($($name:tt)*) => { vec![$(u8::from(std::arch::is_aarch64_feature_detected!($name))),*] };
-    }
-    #[cfg(target_arch = "aarch64")]
-    return detect!("neon" "fp16" "fhm" "rdm" "lse" "rcpc" "dotprod" "fcma" "bf16" "i8mm" "sve" "sve2");
-
-    // Elsewhere the device's name has to do: PoCL puts the processor's model in it.
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-    Vec::new()
-}
-
 #[cfg(test)]
 mod tests {
+    use super::super::driver::{device_digest, device_facts};
     use super::*;
 
     /// Users' entries are filed under this. If it changes, all of theirs become misses.

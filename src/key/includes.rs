@@ -13,6 +13,7 @@ use std::rc::Rc;
 
 use super::facts::{Copies, Fact, Topic};
 use super::macros::{Macros, Unresolved};
+use super::pieces::Pieces;
 use super::scan::{Branches, Scan};
 use crate::digest::{Digest, Hasher};
 use crate::error::AtPath;
@@ -41,6 +42,10 @@ pub(super) struct Walk {
     /// Folders that a driver may search unasked, after all others. They count only where they
     /// have a file that no other folder leads to.
     pub last_folders: Vec<PathBuf>,
+    /// The driver's own folder for the source. A worker has another, so no header may come from it.
+    pub source_folder: Option<PathBuf>,
+    /// The macros that only this driver defines.
+    pub macros: &'static str,
     branches: Branches,
     /// Every path that was tried or read.
     pub paths: Vec<PathBuf>,
@@ -52,6 +57,7 @@ pub(super) struct Walk {
     pub changes_version: bool,
     pub uncacheable_reason: Option<String>,
 
+    pieces: Pieces,
     layout: Hasher,
     /// One file can be reached through several folders, and then includes from each.
     headers: HashMap<(FileId, FileId), usize>,
@@ -106,7 +112,7 @@ impl Walk {
     /// Follows every include. A header can define a macro that names another, so this repeats
     /// until nothing is new.
     pub fn follow(&mut self) -> Result<()> {
-        let mut macros = Macros::default();
+        let mut macros = None;
         if !self.named.is_empty() || !self.computed.is_empty() {
             self.paths.extend_from_slice(&self.last_folders);
             self.last_folders
@@ -120,6 +126,7 @@ impl Walk {
             if self.computed.is_empty() {
                 break;
             }
+            let macros = macros.get_or_insert_with(|| Macros::for_driver(self.macros));
             for define in self.defines.drain(..) {
                 if macros.define(&define) {
                     resolved = 0;
@@ -155,6 +162,9 @@ impl Walk {
             if self.named.is_empty() {
                 break;
             }
+        }
+        if self.pieces.may_make_a_word() {
+            self.uncacheable_reason = Some("## may join a word such as __TIME__".to_owned());
         }
         if !self.searches.is_empty() {
             self.facts.push(Fact::new(Topic::Layout, "", self.layout.finish()));
@@ -231,6 +241,7 @@ impl Walk {
         if let Some(what) = scan.uncacheable_reason {
             self.uncacheable_reason = Some(format!("{name} uses {what}"));
         }
+        self.pieces.merge(scan.pieces);
         self.defines.append(&mut scan.defines);
     }
 
@@ -246,6 +257,15 @@ impl Walk {
 
         let relative = os::header_path(&search.1);
         let own_folder = includer.folder.as_ref().map(|(folder, _)| folder);
+        if let (Some(folder), None, true) =
+            (&self.source_folder, own_folder, relative.is_relative())
+        {
+            let path = folder.join(&relative);
+            if path.metadata().is_ok_and(|found| !found.is_dir()) {
+                return Err(Error::invalid(format!("the driver would include {}", path.display())));
+            }
+            self.paths.push(path);
+        }
         let candidates: Vec<_> = own_folder
             .into_iter()
             .chain(&self.folders)

@@ -6,11 +6,13 @@ use super::facts::{self, Fact, Topic};
 use super::includes::Walk;
 use super::options::Options;
 use super::scan::{Branches, Scan};
+use super::uneven_groups;
+use super::vendors::Vendor;
 use crate::digest::{Digest, Hasher};
 use crate::error::AtPath;
 use crate::files::{absolute, check_size};
 use crate::limits::{MAX_FILE, MAX_HEADERS};
-use crate::spec::{Code, ProgramSpec};
+use crate::spec::{Code, ProgramSpec, is_same_name};
 use crate::{Error, Result};
 
 /// Clang looks for its own headers in `include`, if the driver does not say where they are. On
@@ -33,6 +35,8 @@ pub(crate) struct Inputs {
     pub uncacheable_reason: Option<String>,
     /// Whether the compiler may read what `stamp` does not cover, such as a pipe.
     pub is_incomplete: bool,
+    /// What a link must add to its options for its binary to be right.
+    pub link_option: Option<&'static str>,
     /// Those of a link's parts.
     pub parts: Vec<Inputs>,
 }
@@ -40,12 +44,41 @@ pub(crate) struct Inputs {
 /// What a driver adds to every build of its own accord.
 #[derive(Default)]
 pub(crate) struct Implied {
-    pub options: Vec<String>,
+    /// Each list of options, after the name of the variable that holds it.
+    pub options: Vec<(String, String)>,
     /// Further include folders, which count only where they have a header.
     pub folders: Vec<PathBuf>,
     /// Headers of its own that it looks for in the program's folders first.
     pub headers: &'static [&'static str],
     pub compiles_stray_words: bool,
+    pub source_folder: Option<PathBuf>,
+    pub macros: &'static str,
+    pub forgets_uneven_groups: bool,
+}
+
+impl Implied {
+    /// Without the options of its variables.
+    pub(super) fn of(vendor: &Vendor) -> Self {
+        Self {
+            options: Vec::new(),
+            folders: vendor.implied_folders(),
+            headers: vendor.implied_headers,
+            compiles_stray_words: vendor.compiles_stray_words,
+            source_folder: (vendor.source_folder)(),
+            macros: vendor.macros,
+            forgets_uneven_groups: vendor.forgets_uneven_groups,
+        }
+    }
+
+    /// What to call an option in a message. A variable's value may be a secret.
+    fn describe(&self, option: &str) -> String {
+        let holds_it =
+            |value: &String| Options::of([value.as_str()]).unknown.as_deref() == Some(option);
+        match self.options.iter().find(|(_, value)| holds_it(value)) {
+            Some((variable, _)) => format!("an option in {variable}"),
+            None => format!("the option {option}"),
+        }
+    }
 }
 
 impl Inputs {
@@ -60,8 +93,13 @@ impl Inputs {
             spec.is_object
                 .then(|| Fact::new(Topic::Parameter, "the kind of build", Digest::of("object"))),
         );
-        let options =
-            Options::of(implied.options.iter().chain([&spec.options]).map(String::as_str));
+        let link_option =
+            uneven_groups::link_option(spec).filter(|_| implied.forgets_uneven_groups);
+        facts.extend(link_option.map(|option| {
+            Fact::new(Topic::Parameter, "the rule for uneven work-groups", Digest::of(option))
+        }));
+        let lists = implied.options.iter().map(|(_, options)| options).chain([&spec.options]);
+        let options = Options::of(lists.map(String::as_str));
         let (mut walk, mut parts, mut why_incomplete) = (Walk::default(), Vec::new(), None);
         match &spec.code {
             Code::Source(source) => {
@@ -94,7 +132,7 @@ impl Inputs {
         }
         if let Some(option) = options.unknown {
             walk.uncacheable_reason =
-                Some(format!("the option {option} is not known, and may read files"));
+                Some(format!("{} is not known, and may read files", implied.describe(&option)));
         }
         for dependency in spec.dependencies.iter().map(Path::new) {
             dependency.metadata().at(dependency)?;
@@ -121,6 +159,7 @@ impl Inputs {
             may_include,
             uncacheable_reason: why_incomplete.or(doubt),
             is_incomplete,
+            link_option,
             parts,
         })
     }
@@ -146,8 +185,16 @@ impl Inputs {
             },
             uncacheable_reason: None,
             is_incomplete: true,
+            link_option: None,
             parts,
         }
+    }
+
+    /// Whether an include looks for a file of this name.
+    pub fn looks_for(&self, name: &str) -> bool {
+        // The fact of a header in memory has no value yet.
+        let mut searches = self.facts.iter().filter(|fact| !fact.value.is_empty());
+        searches.any(|fact| fact.topic == Topic::Header && is_same_name(&fact.name, name))
     }
 
     /// The same for builds that are versions of one program: by name, or else by source.
@@ -205,6 +252,7 @@ fn follow_includes(
     let others = other.folders.iter().map(PathBuf::from).chain(implied.folders.iter().cloned());
     let mut walk = Walk::new(folders, others.collect(), branches);
     walk.last_folders = LAST_FOLDERS.iter().map(PathBuf::from).collect();
+    (walk.source_folder, walk.macros) = (implied.source_folder.clone(), implied.macros);
     let scan = |text: &[u8]| Scan::of(text, branches);
 
     // One at a time, so that a comment left open in one hides no other.

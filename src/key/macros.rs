@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use super::predefined::{is_reserved, may_be_predefined};
 use super::tokens::{header_name, literal_length, number_length, split_word};
+use super::vendors::Names;
 use crate::limits::{MAX_DEPTH, MAX_EXPANSION, MAX_TOTAL_EXPANSION};
 
 const MAX_COMBINATIONS: usize = 1024;
@@ -23,6 +24,8 @@ pub(crate) enum Unresolved {
 #[derive(Default)]
 pub(crate) struct Macros {
     definitions: HashMap<Vec<u8>, Vec<Unparsed>>,
+    /// Those that only this driver defines.
+    drivers_own: Names<'static>,
     seen: HashSet<Vec<u8>>,
     tokens_spent: usize,
     /// Why the names that were resolved may not be all.
@@ -51,6 +54,10 @@ struct Token {
 }
 
 impl Macros {
+    pub fn for_driver(its_macros: &'static str) -> Self {
+        Self { drivers_own: Names::of(its_macros), ..Self::default() }
+    }
+
     /// Adds what follows a `#define`. Returns whether that is new.
     pub fn define(&mut self, line: &[u8]) -> bool {
         if !self.seen.insert(line.to_vec()) {
@@ -70,6 +77,7 @@ impl Macros {
         for _ in 0..MAX_COMBINATIONS {
             let mut expansion = Expansion {
                 definitions: &self.definitions,
+                drivers_own: &self.drivers_own,
                 choices: &mut choices,
                 doubt: &mut self.doubt,
                 active: Vec::new(),
@@ -132,6 +140,7 @@ enum Pending {
 
 struct Expansion<'a> {
     definitions: &'a HashMap<Vec<u8>, Vec<Unparsed>>,
+    drivers_own: &'a Names<'static>,
     choices: &'a mut Vec<Choice>,
     doubt: &'a mut Option<String>,
     /// The macros being expanded, innermost last.
@@ -192,7 +201,8 @@ impl<'a> Expansion<'a> {
         // A definition of the program's own may be a fallback. None is one for a macro with parameters.
         let takes_arguments =
             |all: &Vec<Unparsed>| all.iter().all(|one| one.after_name.starts_with(b"("));
-        if may_be_predefined(name) && !definitions.is_some_and(takes_arguments) {
+        let may_be_defined = may_be_predefined(name) || self.drivers_own.has(name);
+        if may_be_defined && !definitions.is_some_and(takes_arguments) {
             *self.doubt = Some(drivers_own());
         } else if **name == *b"\\" {
             *self.doubt = Some("it has a backslash".to_owned());

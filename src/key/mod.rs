@@ -1,7 +1,9 @@
 //! Everything that decides a binary, and the key made of it.
 
+mod builtins;
 mod conditions;
 mod description;
+mod driver;
 mod driver_files;
 mod explain;
 mod facts;
@@ -11,14 +13,18 @@ mod includes;
 mod inputs;
 pub(crate) mod macros;
 pub(crate) mod options;
+mod pieces;
+pub(crate) mod pocl;
 mod predefined;
 pub(crate) mod scan;
 mod tokens;
+pub(crate) mod uneven_groups;
 mod variables;
 mod vendors;
 mod words;
 
 pub(crate) use description::Description;
+pub(crate) use driver::load_option;
 pub(crate) use explain::{Changes, History};
 pub(crate) use identity::Identity;
 pub(crate) use inputs::Inputs;

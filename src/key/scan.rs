@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use memchr::memmem;
 
 use super::conditions::{Conditionals, VERSION_MACRO, is_conditional};
+use super::pieces::Pieces;
 use super::tokens::{
     ends_in_number, header_name, is_word, join_spliced_lines, line_length, literal_length,
     number_length, split_word,
@@ -37,6 +38,7 @@ pub(crate) struct Scan {
     /// What follows each `#define`, without comments.
     pub defines: Vec<Vec<u8>>,
     pub uses_own_path: bool,
+    pub pieces: Pieces,
     /// Whether a branch was left out.
     pub has_skipped: bool,
     /// It defines or undefines `__OPENCL_VERSION__`, so no file's branches can be left out.
@@ -79,6 +81,7 @@ impl Scan {
             own.append(&mut theirs);
         }
         self.uses_own_path |= other.uses_own_path;
+        self.pieces.merge(other.pieces);
         self.has_skipped |= other.has_skipped;
         self.changes_version |= other.changes_version;
         self.uncacheable_reason = self.uncacheable_reason.or(other.uncacheable_reason);
@@ -219,7 +222,7 @@ impl<'a> Scanner<'a> {
             b"__FILE__" | b"__BASE_FILE__" | b"__builtin_FILE" | b"__builtin_source_location" => {
                 self.found.uses_own_path = true;
             }
-            _ => {}
+            _ => self.found.pieces.note(self.text, self.at),
         }
     }
 
@@ -305,6 +308,7 @@ impl<'a> Scanner<'a> {
     fn define(&mut self, operand: &[u8]) {
         let (name, body) = split_word(operand);
         self.found.changes_version |= name == VERSION_MACRO;
+        self.found.pieces.are_pasted |= body.windows(2).any(|pair| matches!(pair, b"##" | b"%:"));
         if contains(body, "__has_include") || contains(body, "__has_embed") {
             self.found.uncacheable_reason = Some("__has_include inside a macro");
         } else if body.starts_with(b"\\") {

@@ -1,17 +1,22 @@
 //! Which environment variables count, and what they stand for.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use super::options::Options;
 use super::vendors::{Names, Vendor, matches_any};
+use crate::environment::Variables;
 
-pub(super) type Variables = Vec<(OsString, OsString)>;
-
-/// Our own settings, and the loader's, whose effect shows in the libraries that are loaded.
-const NOT_THE_DRIVERS: &str =
-    "OPENCL_CACHE_* OCL_ICD_* OPENCL_LAYER* OPENCL_VENDOR_PATH OPENCL_DYLIB_PATH";
+/// Our own settings, those that we give a worker, and the loader's, whose effect shows in the
+/// libraries that are loaded.
+const NOT_THE_DRIVERS: &str = "OPENCL_CACHE_* CUDA_CACHE_* POCL_CACHE_DIR POCL_KERNEL_CACHE \
+    OCL_ICD_* OPENCL_LAYER* OPENCL_VENDOR_PATH OPENCL_DYLIB_PATH VK_*";
+/// A variable with one of these in its name is a credential, whichever vendor it is named after.
+const CREDENTIAL_WORDS: &str =
+    "CERT CERTIFICATE* CODESIGN* CREDENTIAL* KEY KEYCHAIN NOTAR* PASSW* SECRET* SIGNING TOKEN";
+/// Apple's tools sign programs with these, and its driver reads none of them.
+const APPLES_SIGNING: &str = "APPLE_*";
 /// Words in the names of drivers that say nothing about which one it is.
 const COMMON_WORDS: &str = "AND COMPUTE CPU DEVICE DLL DRIVER FOR GPU ICD PLATFORM RUNTIME THE";
 /// A variable with one of these in its name names no input of the compiler: it names what the
@@ -23,25 +28,26 @@ pub(super) struct Rule {
     variables: Names<'static>,
     ignored_variables: Names<'static>,
     option_variables: Names<'static>,
-    /// For a driver that the table does not know: the words in its names, in upper case.
+    /// The words that mark the variables of unknown code, in upper case. Empty if there is none.
     own_words: Vec<String>,
-    /// Whether some code that we know nothing of, a driver or a layer, sees the builds.
-    has_stranger: bool,
+    /// The names of the layers' files, in upper case. Their words often run together.
+    layer_names: Vec<String>,
     /// Whether the vendor's debug switch is set.
     reads_switches: bool,
 }
 
 impl Rule {
-    /// `names` are those of the platform and of the driver's library.
-    pub fn new(vendor: &'static Vendor, names: &[&str], has_layers: bool) -> Self {
-        let mut own_words = Vec::new();
-        if !vendor.is_known() {
-            let words = names.iter().flat_map(|name| words_of(name.trim_start_matches("lib")));
-            let is_telling =
-                |word: &String| word.len() > 2 && !matches_any(COMMON_WORDS, word.as_bytes());
-            own_words =
-                words.filter(is_telling).chain(["CL", "OCL", "OPENCL"].map(Into::into)).collect();
+    /// `names` are those of the platform and of the driver's library, and `layers` those of the
+    /// other layers' files.
+    pub fn new(vendor: &'static Vendor, names: &[&str], layers: &[String]) -> Self {
+        let unknown = names.iter().filter(|_| !vendor.is_known());
+        let words = unknown.flat_map(|name| words_of(name.trim_start_matches("lib")));
+        let mut own_words: Vec<_> = words.filter(|word| is_telling(word)).collect();
+        if !vendor.is_known() || !layers.is_empty() {
+            own_words.extend(["CL", "OCL", "OPENCL"].map(Into::into));
         }
+        let layer_names = layers.iter().map(|name| name.trim_start_matches("lib"));
+        let layer_names = layer_names.map(|name| name.to_ascii_uppercase() + " LAYER").collect();
         let reads_switches =
             !vendor.debug_switch.is_empty() && env::var_os(vendor.debug_switch).is_some();
         Self {
@@ -49,7 +55,7 @@ impl Rule {
             ignored_variables: Names::of(vendor.ignored_variables),
             option_variables: Names::of(vendor.option_variables),
             own_words,
-            has_stranger: has_layers || !vendor.is_known(),
+            layer_names,
             reads_switches,
         }
     }
@@ -62,29 +68,47 @@ impl Rule {
             && name_bytes.iter().any(u8::is_ascii_lowercase);
         let is_listed = (is_switch || self.variables.has(name_bytes))
             && !self.ignored_variables.has(name_bytes);
-        is_listed || self.is_named_after_driver(name) || self.holds_options(name, value)
+        is_listed || self.seems_a_setting(name) || self.holds_options(name, value)
     }
 
     /// Whether a variable's value may be added to the build options.
     pub fn holds_options(&self, name: &OsStr, value: &OsStr) -> bool {
         let is_dashed = || value.as_encoded_bytes().trim_ascii_start().starts_with(b"-");
         self.option_variables.has(name.as_encoded_bytes())
-            || (self.has_stranger
+            || (!self.own_words.is_empty()
                 && is_dashed()
-                && (self.is_named_after_driver(name)
-                    || are_opencl_options(&value.to_string_lossy())))
+                && (self.seems_a_setting(name) || are_opencl_options(&value.to_string_lossy())))
     }
 
-    fn is_named_after_driver(&self, name: &OsStr) -> bool {
+    /// Whether a variable has a word of an unknown driver's or layer's name in its own.
+    pub fn is_named_after_unknown_code(&self, name: &OsStr) -> bool {
+        let is_theirs = |word: String| {
+            self.own_words.contains(&word)
+                || (self.layer_names.iter().any(|layer| layer.contains(&word)) && is_telling(&word))
+        };
         !self.own_words.is_empty()
-            && words_of(&name.to_string_lossy()).any(|word| self.own_words.contains(&word))
+            && words_of(&name.to_string_lossy()).any(is_theirs)
             && !Names::of(NOT_THE_DRIVERS).has(name.as_encoded_bytes())
     }
+
+    fn seems_a_setting(&self, name: &OsStr) -> bool {
+        self.is_named_after_unknown_code(name)
+            && !matches_any(APPLES_SIGNING, name.as_encoded_bytes())
+            && !has_word(name, CREDENTIAL_WORDS)
+    }
+}
+
+fn is_telling(word: &str) -> bool {
+    word.len() > 2 && !matches_any(COMMON_WORDS, word.as_bytes())
+}
+
+fn has_word(name: &OsStr, words: &str) -> bool {
+    words_of(&name.to_string_lossy()).any(|word| matches_any(words, word.as_bytes()))
 }
 
 /// The paths that a variable may name: its whole value, or any word in it.
 pub(super) fn possible_paths(name: &OsStr, value: &OsStr) -> Vec<PathBuf> {
-    if words_of(&name.to_string_lossy()).any(|word| matches_any(NO_INPUT_WORDS, word.as_bytes())) {
+    if has_word(name, NO_INPUT_WORDS) {
         return Vec::new();
     }
     let text = value.to_string_lossy();
@@ -129,7 +153,8 @@ mod tests {
 
     /// Whether the variable counts, and whether it holds options.
     fn role(platform: &str, has_layers: bool, variable: &str) -> (bool, bool) {
-        let rule = Rule::new(Vendor::of(platform), &[platform, "libmali.so.1"], has_layers);
+        let layers = Vec::from_iter(has_layers.then(|| "libScaleKernels.so".to_owned()));
+        let rule = Rule::new(Vendor::of(platform, false), &[platform, "libmali.so.1"], &layers);
         let (name, value) = variable.split_once('=').unwrap();
         (
             rule.counts(name.as_ref(), value.as_ref()),
@@ -157,6 +182,25 @@ mod tests {
         assert_eq!(role("Intel(R) OpenCL", false, "NEO_CACHE_DIR=/a"), (false, false));
         assert_eq!(role("NVIDIA CUDA", false, "EXTRA=-DV=5"), (false, false));
         assert_eq!(role("NVIDIA CUDA", true, "EXTRA=-DV=5"), (true, true));
+    }
+
+    #[test]
+    fn an_unknown_layers_variables_are_told_by_name() {
+        for variable in ["SCALE_BY=2", "MY_LAYER_MODE=1", "CL_FAST=1"] {
+            assert_eq!(role("NVIDIA CUDA", true, variable), (true, false), "{variable}");
+            assert_eq!(role("NVIDIA CUDA", false, variable), (false, false), "{variable}");
+        }
+        for variable in ["HOME=/a", "VK_LAYER_PATH=/a", "OPENCL_LAYERS=a", "SCALE_TOKEN=a"] {
+            assert_eq!(role("NVIDIA CUDA", true, variable), (false, false), "{variable}");
+        }
+    }
+
+    #[test]
+    fn credentials_that_are_named_after_a_vendor_do_not_count() {
+        for variable in ["APPLE_ID=me", "APPLE_API_KEY=-----BEGIN", "MALI_CLIENT_SECRET=a"] {
+            assert_eq!(role("Apple", false, variable), (false, false), "{variable}");
+        }
+        assert_eq!(role("Apple", false, "CL_APPLE_FAST=1"), (true, false));
     }
 
     #[test]

@@ -6,9 +6,13 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
+use super::pocl;
+
 pub(crate) struct Vendor {
     /// Part of the platform's name or version, in lower case.
     platform: &'static str,
+    /// Whether this is the platform's driver for CPUs alone.
+    is_for_cpus: bool,
     /// Variables that change the code.
     pub variables: &'static str,
     /// Exceptions from those.
@@ -17,6 +21,8 @@ pub(crate) struct Vendor {
     pub debug_switch: &'static str,
     /// Variables that hold build options, and so may name headers.
     pub option_variables: &'static str,
+    /// Variables under which it reads inputs that we cannot know.
+    pub forbidding_variables: &'static str,
     /// Variables that list include folders.
     pub folder_variables: &'static str,
     /// It runs Clang as a command does, which takes the working directory for its installation.
@@ -27,8 +33,19 @@ pub(crate) struct Vendor {
     pub implied_headers: &'static [&'static str],
     /// It takes the `a.h` in `-DH="a.h"` for a word of its own, and so for a file to compile.
     pub compiles_stray_words: bool,
-    /// Its binary of a SPIR-V module is known to hold the specialization constants.
-    pub keeps_constants: bool,
+    /// The folder in which it puts the source for a compile, and so looks for headers first.
+    pub source_folder: fn() -> Option<PathBuf>,
+    /// The macros that only this driver defines.
+    pub macros: &'static str,
+    /// The executables, by name, for which it compiles in a way of their own.
+    pub special_applications: &'static str,
+    /// Whether its binary of a SPIR-V module is known to hold the specialization constants, in the
+    /// version of the driver that is given.
+    pub keeps_constants: fn(&str) -> bool,
+    /// With the option `-x spir`, a load keeps the names and types of arguments.
+    pub loads_as_spir: bool,
+    /// A binary takes uneven work-groups only if its own options say so: see `uneven_groups.rs`.
+    pub forgets_uneven_groups: bool,
     /// Asking for the binary generates all code, and leaves the program unfit for launches, while a
     /// second source build is quick.
     pub saves_slowly: bool,
@@ -42,16 +59,23 @@ const CLANG_FOLDERS: &str = "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH";
 
 const KNOWN: Vendor = Vendor {
     platform: "",
+    is_for_cpus: false,
     variables: "",
     ignored_variables: "",
     debug_switch: "",
     option_variables: "",
+    forbidding_variables: "",
     folder_variables: "",
     searches_clang_installation: false,
     searches_system_folders: cfg!(unix),
     implied_headers: &[],
     compiles_stray_words: false,
-    keeps_constants: false,
+    source_folder: || None,
+    macros: "",
+    special_applications: "",
+    keeps_constants: |_| false,
+    loads_as_spir: false,
+    forgets_uneven_groups: false,
     saves_slowly: false,
     useful_workers: usize::MAX,
     has_native_code: false,
@@ -70,38 +94,50 @@ const MESA: Vendor = Vendor {
     ..KNOWN
 };
 
+const INTEL: Vendor = Vendor {
+    platform: "intel",
+    variables: "CL_CONFIG_* DISABLE_INFER_AS ICX_S2O IGC_* NEOReadDebugKeys NEO_* \
+        NO_OVERRIDE_CLANG_VERSION OCLBACKEND_PLUGINS ONEAPI_PVC_SEND_WAR_WA \
+        OverrideDefaultFP64Settings VOLCANO_* ZET_ENABLE_PROGRAM_DEBUGGING",
+    ignored_variables: "AUBDump* NEO_CACHE_*",
+    debug_switch: "NEOReadDebugKeys",
+    option_variables: "InjectApiBuildOptions InjectInternalBuildOptions NEO_Inject* \
+        NEO_OCL_Inject* OPENCL_PROGRAM_COMPILE_OPTIONS",
+    ..KNOWN
+};
+
 const VENDORS: &[Vendor] = &[
     Vendor {
         // In its version. A variable can replace its name.
         platform: "pocl",
         variables: "POCL_ARGS_* POCL_BINARY_SPECIALIZE_WG POCL_BITCODE_FINALIZER POCL_BUILDING \
-            POCL_CPU_LOCAL_MEM_SIZE POCL_CUDA_GPU_ARCH POCL_FORCE_PARALLEL_OUTER_LOOP \
-            POCL_FULL_REPLICATION_THRESHOLD POCL_IGNORE_CL_STD POCL_KERNELLIB_NAME POCL_LLVM_* \
-            POCL_MAX_WORK_GROUP_SIZE POCL_OFFLINE_COMPILE POCL_PATH_* POCL_PREGION_VALUE_REMAT \
-            POCL_VECTORIZER_* POCL_WILOOPS_MAX_UNROLL_COUNT POCL_WORK_GROUP_*",
+            POCL_CPU_LOCAL_MEM_SIZE POCL_CUDA_GPU_ARCH POCL_CUDA_TOOLKIT_PATH POCL_DEBUG_LLVM_OPTS \
+            POCL_FORCE_PARALLEL_OUTER_LOOP POCL_FULL_REPLICATION_THRESHOLD POCL_IGNORE_CL_STD \
+            POCL_KERNELLIB_NAME POCL_LEVEL0_* POCL_LLVM_* POCL_MAX_WORK_GROUP_SIZE \
+            POCL_OFFLINE_COMPILE POCL_PATH_* POCL_PREGION_VALUE_REMAT POCL_VECTORIZER_* \
+            POCL_WILOOPS_MAX_UNROLL_COUNT POCL_WORK_GROUP_*",
         option_variables: "POCL_EXTRA_BUILD_FLAGS",
         searches_system_folders: false,
-        keeps_constants: true,
+        source_folder: pocl::cache_folder,
+        macros: pocl::RENAMED,
+        keeps_constants: |_| true,
         saves_slowly: true,
         ..KNOWN
     },
+    Vendor { is_for_cpus: true, keeps_constants: |_| true, loads_as_spir: true, ..INTEL },
     Vendor {
-        platform: "intel",
-        variables: "CL_CONFIG_* DISABLE_INFER_AS ICX_S2O IGC_* NEOReadDebugKeys NEO_* \
-            NO_OVERRIDE_CLANG_VERSION OCLBACKEND_PLUGINS ONEAPI_PVC_SEND_WAR_WA \
-            OverrideDefaultFP64Settings VOLCANO_* ZET_ENABLE_PROGRAM_DEBUGGING",
-        ignored_variables: "AUBDump* NEO_CACHE_*",
-        debug_switch: "NEOReadDebugKeys",
-        option_variables: "InjectApiBuildOptions InjectInternalBuildOptions NEO_Inject* \
-            NEO_OCL_Inject* OPENCL_PROGRAM_COMPILE_OPTIONS",
-        keeps_constants: true,
-        ..KNOWN
+        special_applications: "FAHBench* Resolve Wondershare* bforartists blender cycles",
+        // Earlier ones may build a binary anew from its module, without the constants.
+        keeps_constants: |version| year_and_week(version) >= Some((26, 18)),
+        forgets_uneven_groups: true,
+        ..INTEL
     },
     Vendor {
         platform: "amd",
         variables: "AMD_GPU_FORCE_SINGLE_FP_DENORM AMD_OCL_* CL_AGENT CL_KHR_FP64 GPU_ENABLE_W* \
             GPU_MAX_WORKGROUP_SIZE HIP_DEVICE_LIB_PATH HSA_DISABLE_IMAGE HSA_OVERRIDE_GFX_VERSION \
             HSA_XNACK LLVM_PATH",
+        forbidding_variables: "OCL_STUB_PROGRAMS",
         folder_variables: CLANG_FOLDERS,
         searches_clang_installation: true,
         option_variables: "AMD_COMGR_DRIVER_OPTIONS_APPEND AMD_OCL_BUILD_OPTIONS \
@@ -119,9 +155,10 @@ const VENDORS: &[Vendor] = &[
 
 impl Vendor {
     /// `platform` has the platform's name and version.
-    pub(super) fn of(platform: &str) -> &'static Self {
+    pub(super) fn of(platform: &str, is_cpu: bool) -> &'static Self {
         let platform = platform.to_ascii_lowercase();
-        VENDORS.iter().find(|vendor| platform.contains(vendor.platform)).unwrap_or(&UNKNOWN)
+        let mut vendors = VENDORS.iter().filter(|vendor| is_cpu || !vendor.is_for_cpus);
+        vendors.find(|vendor| platform.contains(vendor.platform)).unwrap_or(&UNKNOWN)
     }
 
     /// The include folders that it searches unasked, as they are now.
@@ -142,41 +179,88 @@ impl Vendor {
     }
 }
 
+/// Of a version such as `26.18.38308`, as Intel's GPU driver has on Linux. On Windows it has four
+/// numbers, which tell no date.
+fn year_and_week(version: &str) -> Option<(u32, u32)> {
+    let [year, week, _] = version.split('.').collect::<Vec<_>>()[..] else { return None };
+    Some((year.parse().ok()?, week.parse().ok()?))
+}
+
 /// The files that a driver opens by name, so that the dynamic linker does not know of them.
 pub(super) struct Companions {
-    /// The name of the driver's library.
+    /// The name of the driver's library, or of its platform.
     pub driver: &'static str,
     /// Those in the key.
     pub keyed: &'static str,
-    /// Those that each entry names instead, so that entries which are older than this list still
-    /// hit. `VERSION` stands for the driver library's.
+    /// Those that each entry names instead. `VERSION` stands for the driver library's.
     pub attested: &'static str,
+    /// A compiler that it runs as a program, from its own folder or from `PATH`.
+    pub program: &'static str,
+    /// The headers and built-in functions that its compiler reads, from the folder of the library
+    /// `builtins_owner`. A name that begins with `*` stands for all that end so, and `VERSION` for
+    /// that library's major version.
+    pub builtins: &'static str,
+    pub builtins_owner: &'static str,
     /// The start of the path of a program that it runs on SPIR-V. The entries of modules name it.
     pub translator: &'static str,
     /// Configuration files, most in the working directory, which count where they exist.
     pub local: &'static str,
 }
 
-const NONE: Companions =
-    Companions { driver: "", keyed: "", attested: "", translator: "", local: "" };
+const NONE: Companions = Companions {
+    driver: "",
+    keyed: "",
+    attested: "",
+    program: "",
+    builtins: "",
+    builtins_owner: "*",
+    translator: "",
+    local: "",
+};
 
 pub(super) const COMPANIONS: &[Companions] = &[
-    Companions { driver: "libpocl*", translator: "../bin/llvm-spirv", ..NONE },
-    Companions { driver: "libintelocl*", keyed: "cl.cfg clbltfnshared.rtl", ..NONE },
     Companions {
-        driver: "intelocl*",
-        keyed: "cl.cfg clbltfnshared.rtl common_clang64.dll",
+        driver: "libpocl*",
+        builtins: "../share/pocl/*.bc ../share/pocl/include/*.h ../../share/pocl/*.bc \
+            ../../share/pocl/include/*.h",
+        translator: "../bin/llvm-spirv",
         ..NONE
     },
     Companions {
-        driver: "libigdrcl*",
+        driver: "libintelocl*",
+        keyed: "cl.cfg clbltfnshared.rtl",
+        builtins: "*.rtl",
+        ..NONE
+    },
+    Companions {
+        driver: "intelocl*",
+        keyed: "cl.cfg clbltfnshared.rtl common_clang64.dll",
+        builtins: "*.rtl",
+        ..NONE
+    },
+    Companions {
+        driver: "libMesaOpenCL* libRusticlOpenCL*",
+        builtins: "clang/VERSION/include/opencl-c-base.h ../lib/clang/VERSION/include/opencl-c-base.h \
+            ../../clang/VERSION/include/opencl-c-base.h \
+            ../llvm-VERSION/lib/clang/VERSION/include/opencl-c-base.h",
+        builtins_owner: "libclang*",
+        ..NONE
+    },
+    Companions {
+        driver: "clvk",
+        program: "clspv",
+        local: "/etc/clvk.conf /usr/local/etc/clvk.conf clvk.conf",
+        ..NONE
+    },
+    Companions {
+        driver: "libigdrcl* libze_intel_gpu*",
         keyed: "libigc.so.1 libigc.so.2 libigdfcl.so.1 libigdfcl.so.2",
         attested: "libze_intel_gpu.so.1",
         local: "igdrcl.config neo.config /tmp/IntelIGC/debugFlags/Options.txt",
         ..NONE
     },
     Companions {
-        driver: "igdrcl*",
+        driver: "igdrcl* ze_intel_gpu*",
         keyed: "igc64.dll igdfcl64.dll",
         attested: "opencl-clang64.dll",
         local: "igdrcl.config neo.config",
@@ -222,6 +306,7 @@ pub(super) fn matches_any(list: &str, name: &[u8]) -> bool {
 }
 
 /// A list of names of variables or files, which on Windows have no letter case.
+#[derive(Default)]
 pub(super) struct Names<'a>(pub Vec<&'a str>);
 
 impl<'a> Names<'a> {
@@ -234,5 +319,18 @@ impl<'a> Names<'a> {
             true => matches(&pattern.to_ascii_uppercase(), &name.to_ascii_uppercase()),
             false => matches(pattern, name),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn intels_gpu_driver_keeps_constants_only_where_its_version_shows_that() {
+        let gpu = Vendor::of("Intel(R) OpenCL Graphics", false).keeps_constants;
+        assert!(["26.18.38308", "27.02.1"].map(gpu) == [true; 2]);
+        assert!(["26.14.37833", "22.43.24595", "32.0.101.6987", ""].map(gpu) == [false; 4]);
+        assert!((Vendor::of("Intel(R) OpenCL", true).keeps_constants)("2023.15.3.0.20_160000"));
     }
 }

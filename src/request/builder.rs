@@ -145,7 +145,8 @@ impl Request {
         self
     }
 
-    /// Provides the header that `#include "name"` finds, for instance from `include_str!`.
+    /// Provides the header that `#include "name"` finds, for instance from `include_str!`. It wins over
+    /// any file of that name.
     pub fn header(mut self, name: impl Into<String>, text: impl AsRef<[u8]>) -> Self {
         self.headers.insert(name.into(), text.as_ref().to_vec());
         self
@@ -184,10 +185,10 @@ impl Request {
     }
 
     /// Asks for the names and types of the kernels' arguments, as the option `-cl-kernel-arg-info`
-    /// does. `ocl` checks the types of arguments only if it has this information.
+    /// does. Some drivers give this information only then.
     ///
-    /// Some drivers lose the information in their binaries, as Intel's CPU runtime does. On those,
-    /// a program with this request or that option is always built from source.
+    /// On a driver whose binaries lose it, a program with this request or that option is always built
+    /// from source.
     pub fn needs_argument_names(mut self) -> Self {
         self.needs_argument_names = true;
         self

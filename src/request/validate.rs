@@ -3,6 +3,7 @@
 use std::path::{Component, Path};
 
 use super::builder::{Flag, Input, Request};
+use super::hidden_headers::unhide;
 use crate::files::{check_size, read_file};
 use crate::limits::MAX_SOURCE;
 use crate::spec::{Code, ProgramSpec};
@@ -27,7 +28,7 @@ impl Request {
         }
 
         let mut file = None;
-        let code = match std::mem::replace(&mut self.input, Input::Link(Vec::new())) {
+        let mut code = match std::mem::replace(&mut self.input, Input::Link(Vec::new())) {
             Input::Source(source) => Code::Source(checked_source("the source", source)?),
             Input::File(path) => {
                 let source =
@@ -45,6 +46,10 @@ impl Request {
             }
             Input::Link(parts) => Code::Link(hand_down(&mut self, parts)?),
         };
+
+        if let Code::Source(source) = &mut code {
+            unhide(source, &mut self.headers);
+        }
 
         let options = spell_flags(&self.flags, self.needs_exact_info)?;
         let parts = if let Code::Link(parts) = &code { &parts[..] } else { &[] };

@@ -58,9 +58,10 @@ impl Listed {
 pub(crate) struct CacheDir {
     root: PathBuf,
     pub(super) ours: PathBuf,
-    pub(super) limit: u64,
+    /// The size limit that the settings name, if any.
+    pub(super) chosen_limit: Option<u64>,
     /// Others may write here, and what we create is opened to them.
-    is_shared: bool,
+    pub(super) is_shared: bool,
     pub(super) is_on_network: bool,
     /// Nothing in it may be changed, not even the time of a file's last use.
     pub is_read_only: bool,
@@ -68,8 +69,14 @@ pub(crate) struct CacheDir {
 
 impl CacheDir {
     /// Opens the folder, and creates it if need be.
-    pub fn open(root: &Path, namespace: Option<&str>, limit: u64, is_shared: bool) -> Result<Self> {
-        let mut dir = Self { limit, is_read_only: false, ..Self::at(root, namespace, is_shared) };
+    pub fn open(
+        root: &Path,
+        namespace: Option<&str>,
+        chosen_limit: Option<u64>,
+        is_shared: bool,
+    ) -> Result<Self> {
+        let mut dir =
+            Self { chosen_limit, is_read_only: false, ..Self::at(root, namespace, is_shared) };
         dir.lay_out()?;
         dir.is_on_network = os::is_on_network(&dir.ours);
         Ok(dir)
@@ -114,7 +121,7 @@ impl CacheDir {
 
     fn at(root: &Path, namespace: Option<&str>, is_shared: bool) -> Self {
         let (ours, root) = (root.join(our_name(namespace)), root.to_owned());
-        Self { root, ours, limit: 0, is_shared, is_on_network: false, is_read_only: true }
+        Self { root, ours, chosen_limit: None, is_shared, is_on_network: false, is_read_only: true }
     }
 
     pub fn root(&self) -> &Path {

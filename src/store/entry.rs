@@ -50,6 +50,9 @@ pub(crate) struct Supplement {
     /// The entry's checksum before any launch code was added to it.
     #[serde(deserialize_with = "frame::appended")]
     pub first_checksum: Option<u64>,
+    /// The stamp and the digest of the driver's own headers and built-in functions.
+    #[serde(deserialize_with = "frame::appended")]
+    pub builtins: Option<[Digest; 2]>,
 }
 
 fn in_one_piece<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
@@ -156,6 +159,7 @@ pub(super) mod tests {
             unused: true,
             inputs: vec![9],
             first_checksum: None,
+            builtins: None,
         };
         let metadata = Metadata {
             name: "fill.cl".to_owned(),

@@ -73,8 +73,8 @@ pub(super) fn evict(folder: &CacheDir, target: u64, cutoff: Option<SystemTime>) 
 
 /// Counts on by a window, and makes room for `size` bytes. The work grows with `size`, and not with
 /// the folder. So a folder that is far over its limit comes down with each write, not at once.
-pub(super) fn make_room(folder: &CacheDir, usage: &mut Usage, size: u64) {
-    let (limit, mut freed, mut spare) = (folder.limit, 0, SPARE);
+pub(super) fn make_room(folder: &CacheDir, usage: &mut Usage, size: u64, limit: u64) {
+    let (mut freed, mut spare) = (0, SPARE);
     let is_full = |usage: &Usage| usage.total.saturating_add(size) > limit;
     loop {
         let (mut groups, is_whole) = next_window(folder, usage);
@@ -175,7 +175,7 @@ mod tests {
     fn eight_writers_stay_within_the_limit() {
         const LIMIT: u64 = 1 << 20;
         let root = tempfile::tempdir().unwrap();
-        let open = || CacheDir::open(root.path(), None, LIMIT, false).unwrap();
+        let open = || CacheDir::open(root.path(), None, Some(LIMIT), false).unwrap();
         let watcher = open();
         std::thread::scope(|scope| {
             for writer in 0..8 {
@@ -201,7 +201,7 @@ mod tests {
     #[test]
     fn a_record_stays_as_long_as_its_entry_is_used() {
         let root = tempfile::tempdir().unwrap();
-        let folder = CacheDir::open(root.path(), None, u64::MAX, false).unwrap();
+        let folder = CacheDir::open(root.path(), None, Some(u64::MAX), false).unwrap();
         for (bucket, number, age) in [
             (Bucket::Records, 1, 9),
             (Bucket::Entries, 1, 1),
@@ -225,7 +225,7 @@ mod tests {
 
     /// A folder of one-block entries that no writer has counted. A lower number is an older entry.
     fn filled(root: &std::path::Path, entries: u64, room: u64) -> CacheDir {
-        let folder = CacheDir::open(root, None, room * BLOCK, false).unwrap();
+        let folder = CacheDir::open(root, None, Some(room * BLOCK), false).unwrap();
         fs::create_dir(folder.bucket(Bucket::Entries)).unwrap();
         for number in 0..entries {
             let file = fs::File::create(folder.path(Bucket::Entries, key(number))).unwrap();

@@ -5,6 +5,7 @@ mod dir;
 pub(crate) mod entry;
 mod eviction;
 pub(crate) mod frame;
+pub(crate) mod limit;
 mod litter;
 mod locks;
 mod prebuilt;

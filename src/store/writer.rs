@@ -22,13 +22,14 @@ const TURN_LIMIT: Duration = Duration::from_secs(5);
 pub(crate) struct Writer<'a> {
     folder: &'a CacheDir,
     usage: Option<LockedFile>,
+    makes_room: bool,
 }
 
 impl CacheDir {
     pub fn writer(&self) -> Writer<'_> {
         let path = self.ours.join("usage");
         let usage = poll(TURN_LIMIT, || self.try_lock_file(&path).transpose()).and_then(Result::ok);
-        Writer { folder: self, usage }
+        Writer { folder: self, usage, makes_room: true }
     }
 
     /// Fails if no entry could be written now, as on a full or read-only disk.
@@ -40,6 +41,11 @@ impl CacheDir {
 }
 
 impl Writer<'_> {
+    /// For small files that are to be written even if the folder is full.
+    pub fn removing_nothing(self) -> Self {
+        Self { makes_room: false, ..self }
+    }
+
     pub(super) fn has_turn(&self) -> bool {
         self.usage.is_some()
     }
@@ -80,19 +86,21 @@ impl Writer<'_> {
     }
 
     fn make_room(&self, bucket: Bucket, key: Key, size: u64) {
-        let limit = self.folder.limit;
+        let limit = self.makes_room.then(|| self.folder.remember_limit(self.folder.limit()));
         let Some((file, mut usage)) =
             self.usage.as_ref().and_then(|file| Some((file, Usage::read(file)?)))
         else {
             // With no total to go by, chance spreads the listings thinly.
-            if random() % (limit / 20 + 1) < size {
+            if let Some(limit) = limit.filter(|limit| random() % (limit / 20 + 1) < size) {
                 self.evict(limit - limit / 10, None);
             }
             return;
         };
-        if usage.total.saturating_add(size) > limit || usage.is_count_due() {
+        if let Some(limit) = limit
+            && (usage.total.saturating_add(size) > limit || usage.is_count_due())
+        {
             self.folder.remove_litter(true);
-            eviction::make_room(self.folder, &mut usage, size);
+            eviction::make_room(self.folder, &mut usage, size, limit);
         }
         usage.replace(self.folder.stat(bucket, key).map_or(0, |old| old.size), size);
         usage.write(file);

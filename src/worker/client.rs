@@ -10,13 +10,15 @@ use super::jobs::{Job, Reply};
 use super::launch::Launch;
 use super::process::Process;
 use super::supervisor::{News, Supervisor};
-use crate::sync::lock;
+use crate::sync::{PerProcess, lock};
 
 /// How long an executable that did not work as a worker is left alone.
 const BACKOFF: Duration = Duration::from_secs(300);
 
-/// Those executables, with when and why they failed.
-static UNFIT: Mutex<Vec<(PathBuf, Instant, String)>> = Mutex::new(Vec::new());
+/// Such an executable, with when and why it failed.
+type Unfit = (PathBuf, Instant, String);
+
+static UNFIT: PerProcess<Mutex<Vec<Unfit>>> = PerProcess::new();
 
 pub(super) struct Worker {
     pub launch: Launch,
@@ -32,8 +34,8 @@ impl Worker {
         spare_folder: Option<&Path>,
     ) -> Result<Self, News> {
         let executable = &launch.invocation.executable;
-        lock(&UNFIT).retain(|(_, since, _)| since.elapsed() < BACKOFF);
-        if let Some((.., why)) = lock(&UNFIT).iter().find(|(unfit, ..)| unfit == executable) {
+        lock(UNFIT.get()).retain(|(_, since, _)| since.elapsed() < BACKOFF);
+        if let Some((.., why)) = lock(UNFIT.get()).iter().find(|(unfit, ..)| unfit == executable) {
             return Err(News::Unavailable(why.clone()));
         }
         let (problem, is_its_fault) = match Process::spawn(launch, spare_folder) {
@@ -54,7 +56,7 @@ impl Worker {
         let why = format!("{} {problem}", executable.display());
         log::warn!("the worker {why}");
         if is_its_fault {
-            lock(&UNFIT).push((executable.clone(), Instant::now(), why.clone()));
+            lock(UNFIT.get()).push((executable.clone(), Instant::now(), why.clone()));
             return Err(News::Unavailable(why));
         }
         // A shortage of descriptors or memory may be over at the next try.

@@ -58,8 +58,9 @@ impl Deadline {
         (self.step, self.spent) = (Some(step), Duration::ZERO);
     }
 
-    /// Counts one tick. Returns the worker's last event if its time is up.
-    pub fn tick(&mut self, cpu_time: impl FnOnce() -> Duration) -> Option<Event> {
+    /// Counts one tick. Returns the worker's last event if its time is up. `cpu_time` is `None` where a
+    /// compiler's work cannot be seen.
+    pub fn tick(&mut self, cpu_time: impl FnOnce() -> Option<Duration>) -> Option<Event> {
         self.spent += TICK;
         let Allowance { compile_time, budget } = self.allowance;
         if budget.is_some_and(|budget| self.spent > budget) {
@@ -75,7 +76,7 @@ impl Deadline {
             return None;
         }
         if self.limit == TimeLimit::Default && self.step == Some(Step::Compile) {
-            let before = std::mem::replace(&mut self.cpu_time, cpu_time());
+            let before = std::mem::replace(&mut self.cpu_time, cpu_time()?);
             // The total falls when a child process ends, which is a sign of work too.
             if self.cpu_time.abs_diff(before) >= SIGN_OF_WORK {
                 self.spent = Duration::ZERO;
@@ -97,13 +98,23 @@ mod tests {
         deadline.begin_step(step);
         let cpu_time = |now: Duration| now.min(Duration::from_secs(60 * busy));
         let mut times = (1..).map(|ticks| TICK * ticks);
-        times.find(|&now| deadline.tick(|| cpu_time(now)).is_some()).unwrap().as_secs() / 60
+        times.find(|&now| deadline.tick(|| Some(cpu_time(now))).is_some()).unwrap().as_secs() / 60
     }
 
     #[test]
     fn by_default_a_compile_goes_on_while_it_uses_the_processor() {
         assert_eq!(cut_at(TimeLimit::Default, 0, Step::Compile, 0), 10);
         assert_eq!(cut_at(TimeLimit::Default, 0, Step::Compile, 95), 110);
+    }
+
+    #[test]
+    fn by_default_a_compile_whose_work_cannot_be_seen_is_never_cut_short() {
+        let is_cut = |step| {
+            let mut deadline = Deadline::new(TimeLimit::Default, Allowance::default());
+            deadline.begin_step(step);
+            (0..100_000).any(|_| deadline.tick(|| None).is_some())
+        };
+        assert_eq!([Step::Compile, Step::Load].map(is_cut), [false, true]);
     }
 
     #[test]

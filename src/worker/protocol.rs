@@ -130,6 +130,6 @@ mod tests {
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "3a7d05b39e53b578");
+        assert_eq!(Digest::of(bytes).short(), "5dbb9cd78cb41c60");
     }
 }

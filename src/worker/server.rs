@@ -84,6 +84,9 @@ pub(crate) fn serve(work: impl Fn(&Job) -> Reply + Sync) -> ! {
 }
 
 fn connect() -> io::Result<(&'static Server, Receiver<Job>)> {
+    if !os::has_own_user_as_caller() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     os::reset_signals();
     os::leave_parent()?;
     let (requests, replies) = os::take_streams()?;

@@ -70,14 +70,55 @@ fn a_request_can_insist_on_exact_answers() {
     }
 }
 
+/// Intel's runtime, made into a driver whose binaries lose the names and types of arguments.
+fn forgetful_driver() -> Sandbox {
+    let mut sandbox = Sandbox::on(Driver::Intel);
+    let layer = sandbox.c_layer("forgetful", include_str!("support/forgetful_layer.c"));
+    sandbox.set("OPENCL_LAYERS", layer);
+    sandbox
+}
+
+#[test]
+fn a_request_that_needs_argument_names_always_has_them() {
+    let sandboxes = [Sandbox::new(), Sandbox::on(Driver::Intel), forgetful_driver()];
+    for (sandbox, origin) in sandboxes.iter().zip(["disk", "disk", "source"]) {
+        for need in [
+            "--options -cl-kernel-arg-info",
+            "--options -cl-kernel-arg-info --worker",
+            "--needs-names",
+        ] {
+            sandbox.empty_cache();
+            let reports = [(); 3].map(|()| sandbox.app(&format!("k.cl {need}")));
+            assert!(reports.iter().all(|report| report["signature"][1] == "out"), "{reports:?}");
+            assert_built(&reports[2], origin, 42);
+            assert_eq!(reports[2]["kind"] == "argument-names", origin == "source");
+        }
+    }
+}
+
 #[cfg(feature = "ocl-0_19")]
 #[test]
-fn there_is_a_warning_when_ocl_loses_its_type_checks() {
-    for (driver, warnings) in [(Driver::Intel, 1), (Driver::Rusticl, 0)] {
-        let sandbox = Sandbox::on(driver);
-        assert_eq!(sandbox.run("k.cl --ocl").warnings(), 0);
-        let run = sandbox.run("k.cl k.cl --ocl");
-        assert_eq!(run.stderr.matches("ocl no longer checks").count(), warnings, "{run:?}");
+fn ocl_checks_the_types_of_arguments_unless_the_caller_gives_that_up() {
+    let outcome = |sandbox: &Sandbox, arguments: &str| {
+        let report = sandbox.app(&format!("k.cl --ocl {arguments}"));
+        assert_computes(&report, 42);
+        (report["origin"].as_str().unwrap().to_owned(), report["ocl_checks"] == true)
+    };
+    let sandboxes = [(Sandbox::on(Driver::Intel), "disk"), (forgetful_driver(), "source")];
+    for way in ["", "--worker", "--ocl-builder src", "--ocl-builder src --worker"] {
+        for (sandbox, warm) in &sandboxes {
+            sandbox.empty_cache();
+            for origin in ["source", warm, warm] {
+                assert_eq!(outcome(sandbox, way), (origin.to_owned(), true), "{way}");
+            }
+        }
+        let quick = format!("{way} --may-lose-types");
+        assert_eq!(outcome(&sandboxes[1].0, &quick), ("disk".to_owned(), false), "{way}");
+    }
+
+    // The second link takes its part from the cache.
+    for options in ["", "--options=-cl-denorms-are-zero"] {
+        assert!(outcome(&sandboxes[0].0, &format!("--link {options}")).1);
     }
 }
 
@@ -94,6 +135,6 @@ fn a_binary_is_loaded_with_the_options_that_built_it() {
         let (compiles, mut loads) = (calls.details("compile"), calls.details("build"));
         loads.dedup();
         assert!(compiles[0].contains("-w -I inc -D"), "{calls:?}");
-        assert_eq!(loads, compiles);
+        assert_eq!(loads, [format!("{} -x spir", compiles[0])]);
     }
 }

@@ -128,7 +128,7 @@ fn record(sandbox: &Sandbox, driver: Driver) -> (BTreeSet<String>, BTreeSet<Path
     (variables.lines().map(str::to_owned).collect(), files)
 }
 
-/// The macros without parameters that a header defines, but for PoCL's new names for functions.
+/// The macros without parameters that a header defines.
 fn macros_in(file: &Path) -> Vec<String> {
     let text = file
         .extension()
@@ -136,10 +136,8 @@ fn macros_in(file: &Path) -> Vec<String> {
         .and_then(|_| fs::read_to_string(file).ok());
     let name = |line: &str| {
         let mut words = line.trim_start().strip_prefix('#')?.split_whitespace();
-        let (directive, name, value) =
-            (words.next()?, words.next()?, words.next().unwrap_or_default());
-        (directive == "define" && !name.contains('(') && !value.starts_with("_cl_"))
-            .then(|| name.to_owned())
+        let (directive, name) = (words.next()?, words.next()?);
+        (directive == "define" && !name.contains('(')).then(|| name.to_owned())
     };
     text.unwrap_or_default().lines().filter_map(name).collect()
 }

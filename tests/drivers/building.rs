@@ -152,28 +152,7 @@ fn the_same_program_comes_back_on_every_driver() {
                 (&json!(1), &json!([1, 1, 1])),
                 "{driver:?}"
             );
-            assert_eq!(warm["lost_names"], driver == Driver::Intel);
-        }
-    }
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn a_request_that_needs_argument_names_always_has_them() {
-    for (driver, origin) in [(Driver::Pocl, "disk"), (Driver::Intel, "source")] {
-        for need in [
-            "--options -cl-kernel-arg-info",
-            "--options -cl-kernel-arg-info --worker",
-            "--needs-names",
-        ] {
-            let sandbox = Sandbox::on(driver);
-            let reports = [(); 3].map(|()| sandbox.app(&format!("k.cl {need}")));
-            assert!(
-                reports.iter().all(|report| report["signature"][1] == "out"),
-                "{driver:?} {need}: {reports:?}"
-            );
-            assert_built(&reports[2], origin, 42);
-            assert_eq!(reports[2]["kind"] == "argument-names", driver == Driver::Intel);
+            assert_eq!(warm["signature"][1], cold["signature"][1], "{driver:?}");
         }
     }
 }

@@ -89,69 +89,50 @@ fn intels_configuration_in_the_working_directory_counts() {
 }
 
 #[test]
-fn only_variables_that_change_code_cause_a_miss() {
-    let mut sandbox = Sandbox::new();
-    sandbox.write("k.cl", kernel("V"));
-    sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=1").app("k.cl --context 1");
-
-    let elsewhere = sandbox.path("home");
-    sandbox
-        .set("SLURM_JOB_ID", "17")
-        .set("HOSTNAME", "node17")
-        .set("TMPDIR", &elsewhere)
-        .set("POCL_CACHE_DIR", &elsewhere);
-    sandbox
-        .set("POCL_MAX_PTHREAD_COUNT", "1")
-        .set("POCL_MEMORY_LIMIT", "1")
-        .set("MY_FLAVOUR", "sweet");
-    assert_built(&sandbox.app("k.cl --context 1"), "disk", 1);
-    assert_eq!(
-        sandbox.app("k.cl --context 1 --key-variable MY_*")["reason"],
-        "MY_FLAVOUR changed: unset to sweet"
-    );
-
-    let changed = sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=5").app("k.cl --context 1");
-    assert_built(&changed, "source", 5);
-    assert_eq!(changed["reason"], "POCL_EXTRA_BUILD_FLAGS changed: -DV=1 to -DV=5");
-}
-
-#[test]
-fn a_variable_that_the_driver_has_read_already_poisons_no_entry() {
-    let mut sandbox = Sandbox::new();
-    sandbox.write("k.cl", kernel("V"));
-    let mut app = sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=1").start("k.cl --interactive");
-    app.tell("set POCL_EXTRA_BUILD_FLAGS=-DV=2\nagain");
-    assert_eq!(app.finish().reports().len(), 2);
-    assert_computes(&sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=2").app("k.cl"), 2);
-}
-
-#[test]
-fn options_in_the_environment_count_on_known_and_unknown_drivers() {
-    for (driver, variable, options, name) in [
-        (
-            Driver::Intel,
-            "OPENCL_PROGRAM_COMPILE_OPTIONS",
-            "-cl-fast-relaxed-math",
-            "__FAST_RELAXED_MATH__",
-        ),
-        (Driver::Oclgrind, "OCLGRIND_BUILD_OPTIONS", "-DV=1", "V"),
+fn an_edit_to_one_of_the_drivers_own_headers_is_a_miss_and_a_copy_is_not() {
+    for (driver, header) in [
+        (Driver::Pocl, "/usr/share/pocl/include/_kernel.h"),
+        (Driver::Rusticl, "/usr/lib/clang/15/include/opencl-c-base.h"),
     ] {
         let mut sandbox = Sandbox::on(driver);
-        sandbox.unset("OPENCL_LAYERS").write("k.cl", kernel_of_optional(name));
-        for origin in ["source", "disk"] {
-            assert_built(&sandbox.set(variable, options).app("k.cl"), origin, 1);
-            assert_built(&sandbox.unset(variable).app("k.cl"), origin, 0);
+        sandbox.set("MESA_SHADER_CACHE_DISABLE", "true").write("k.cl", kernel_of_optional("V"));
+        assert_built(&sandbox.app("k.cl --worker"), "source", 0);
+        let (text, mount) =
+            (fs::read_to_string(header).unwrap(), format!("mount --bind copy {header}"));
+        for (edit, origin, value) in
+            [("", "disk", 0), ("#define V 1\n", "source", 1), ("#define V 1\n", "disk", 1)]
+        {
+            sandbox.write("copy", format!("{text}{edit}"));
+            assert_built(&sandbox.run_with_mounts(&mount, &["k.cl"]).report(), origin, value);
         }
+        assert_says(&sandbox.app("k.cl")["reason"], "one of its own headers");
     }
 }
 
 #[test]
-fn a_file_that_a_variable_names_counts_by_its_content() {
-    let mut sandbox = Sandbox::on(Driver::Oclgrind);
-    sandbox.set("OCLGRIND_TUNING", "tuning.txt");
-    for (content, origin) in [("a", "source"), ("a", "disk"), ("b", "source")] {
-        sandbox.write("tuning.txt", content);
-        assert_built(&sandbox.app("k.cl"), origin, 42);
+fn chips_of_one_name_have_a_binary_each() {
+    let mut sandbox = Sandbox::new();
+    let layer = sandbox.c_layer("chips", include_str!("support/chips_layer.c"));
+    sandbox.set("OPENCL_LAYERS", layer);
+    for origin in ["source", "disk"] {
+        for machine in ["100", "200"] {
+            sandbox.write("chip", machine);
+            assert_built(&sandbox.app("k.cl --context 1,2 --worker"), origin, 42);
+        }
+    }
+    assert_eq!(sandbox.entries().len(), 4);
+}
+
+#[test]
+fn clvks_configuration_and_compiler_count() {
+    let mut sandbox = Sandbox::on_platform("clvk");
+    let path = std::env::join_paths([sandbox.work("bin"), "/usr/bin".into()]).unwrap();
+    sandbox.set("PATH", path).app("k.cl");
+    for file in ["clvk.conf", "bin/clspv"] {
+        for (content, origin) in [("a = 1", "source"), ("a = 1", "disk"), ("a = 2", "source")] {
+            sandbox.write(file, content);
+            assert_built(&sandbox.app("k.cl"), origin, 42);
+        }
     }
 }
 

@@ -142,5 +142,5 @@ fn an_entry_names_a_variable_that_differs_and_does_not_hold_its_value() {
 
     sandbox.set("OPENCL_CACHE_PREBUILT", "k.bundle").set("FLAVOUR", "sweet").empty_cache();
     let report = sandbox.app("k.cl --key-variable FLAVOUR");
-    assert_eq!(report["reason"], "FLAVOUR changed to sweet, compared with k.cl in k.bundle");
+    assert_eq!(report["reason"], "FLAVOUR changed, compared with k.cl in k.bundle");
 }

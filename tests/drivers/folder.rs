@@ -150,3 +150,27 @@ fn only_our_own_files_are_ever_deleted() {
     }
     assert_eq!(sandbox.tool("stats --json").report()["entries"], 0);
 }
+
+#[test]
+fn no_entry_goes_for_a_reader_or_for_a_writer_with_a_lower_limit_than_the_folders() {
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
+    sandbox.set("OPENCL_CACHE_MAX_SIZE", "10 GiB").app("k.cl --shared");
+    let entries = sandbox.entries()[0].with_file_name("");
+    for number in 0..43 {
+        let file = std::fs::File::create(entries.join(format!("{number:064x}"))).unwrap();
+        file.set_len(48 << 20).unwrap();
+    }
+    sandbox.tool("prune --shared");
+
+    let mut expected = 44;
+    for (mode, limit, added) in
+        [("read-only", "", 0), ("read-only", "1M", 0), ("on", "", 1), ("on", "1M", 1)]
+    {
+        sandbox.write("k.cl", kernel(format!("{expected} + {}", limit.len())));
+        sandbox.set("OPENCL_CACHE_MODE", mode).set("OPENCL_CACHE_MAX_SIZE", limit);
+        let shared = if mode == "on" && !limit.is_empty() { "--shared" } else { "" };
+        assert_eq!(sandbox.app(&format!("k.cl --worker {shared}"))["origin"], "source");
+        expected += added;
+        assert_eq!(sandbox.entries().len(), expected, "{mode} {limit}");
+    }
+}

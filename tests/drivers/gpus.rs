@@ -7,6 +7,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
+use super::layer::{under_layer, with_plain_program};
 use crate::support::*;
 
 const DRIVERS: [Driver; 2] = [Driver::IntelGpu, Driver::Amd];
@@ -89,18 +90,65 @@ fn options_in_variables_and_configuration_count() {
         assert_has(&build(sandbox.set(variable, "-DNAME=other"), ""), "source", "other");
     }
 
-    let sandbox = sandbox(Driver::IntelGpu);
-    // The file replaces the variables.
-    let needed = "SetCommandStreamReceiver = 1\nProductFamilyOverride = tgllp\nAUBDumpCaptureFileName = /dev/null\n";
-    for origin in ["source", "disk"] {
-        for name in ["one", "two"] {
-            sandbox.write(
-                "igdrcl.config",
-                format!("{needed}InjectInternalBuildOptions = -DNAME={name}\n"),
-            );
-            assert_has(&build(&sandbox, ""), origin, name);
+    let stubbed = build(sandbox(Driver::Amd).set("OCL_STUB_PROGRAMS", "1"), "");
+    assert_says(&stubbed["reason"], "OCL_STUB_PROGRAMS");
+}
+
+#[test]
+fn intels_configuration_counts_whichever_library_has_the_platform() {
+    for library in ["libigdrcl.so", "libze_intel_gpu.so.1"] {
+        let mut sandbox = sandbox(Driver::IntelGpu);
+        let copy = sandbox.path(library);
+        fs::copy(Driver::IntelGpu.library(), &copy).unwrap();
+        sandbox.set("OCL_ICD_VENDORS", copy);
+        // The file replaces the variables.
+        let needed = "SetCommandStreamReceiver = 1\nProductFamilyOverride = tgllp\nAUBDumpCaptureFileName = /dev/null\n";
+        for origin in ["source", "disk"] {
+            for name in ["one", "two"] {
+                let setting = format!("InjectInternalBuildOptions = -DNAME={name}\n");
+                sandbox.write("igdrcl.config", format!("{needed}{setting}"));
+                assert_has(&build(&sandbox, ""), origin, name);
+            }
         }
     }
+}
+
+#[test]
+fn a_link_on_intels_gpu_takes_uneven_groups_just_as_from_source() {
+    let mut sandbox = with_plain_program(Driver::IntelGpu);
+    sandbox.unset("OPENCL_LAYERS");
+    for (of_part, of_link, status) in [("-cl-std=CL2.0", "-w", 0), ("-w", "-cl-std=CL2.0", -54)] {
+        let command = format!("./plain uneven k.cl {of_part} {of_link}");
+        let plain = Running::start(&mut sandbox.command("env", &command)).finish().report();
+        assert_eq!(plain["status"], status);
+        for is_warm in [false, true] {
+            let run = under_layer(&sandbox, &command);
+            assert_eq!(run.report(), plain);
+            assert_eq!(run.stderr.contains("1 more: loaded"), is_warm, "{run:#?}");
+        }
+    }
+}
+
+#[test]
+fn intels_older_gpu_driver_caches_no_specialization_constants() {
+    let sandbox = sandbox(Driver::IntelGpu);
+    sandbox.write_spir_v();
+    assert_eq!(sandbox.app("k.spv --no-launch")["saved"], "saved");
+    let specialized = sandbox.app("k.spv --no-launch --specialize 7 --worker");
+    assert_says(&specialized["reason"], "may lose specialization constants");
+}
+
+#[test]
+fn an_application_that_intels_driver_knows_by_name_compiles_for_itself() {
+    let mut sandbox = sandbox(Driver::IntelGpu);
+    sandbox.set("OPENCL_CACHE_WORKER", TOOL).set("OPENCL_LAYERS", library("fixture_layer"));
+    build(&sandbox, "");
+    fs::copy(fixture("fixture-app"), sandbox.work("FAHBench-cmd")).unwrap();
+    sandbox.calls();
+    let app = Running::start(&mut sandbox.command("env", "./FAHBench-cmd k.cl --no-launch"));
+    let id = app.id();
+    assert_eq!(app.finish().report()["saved"], "saved");
+    assert_eq!(sandbox.calls().processes("compile"), [id]);
 }
 
 #[test]
@@ -120,7 +168,6 @@ fn the_folders_that_rocm_searches_unasked_are_tracked() {
 fn the_file_of_flags_for_intels_compiler_counts() {
     let sandbox = sandbox(Driver::IntelGpu);
     build(&sandbox, "");
-    fs::create_dir_all("/tmp/IntelIGC").unwrap();
     sandbox.write("igc/debugFlags/Options.txt", "DisableLLVMGenericOptimizations=1\n");
     let run = sandbox.run_with_mounts("mount --bind igc /tmp/IntelIGC", &["k.cl", "--no-launch"]);
     assert_says(&run.report()["reason"], "Options.txt");
@@ -145,4 +192,18 @@ fn an_upgrade_of_a_library_behind_the_compiler_is_a_miss() {
             .unwrap();
         assert_says(&build(&sandbox, "")["reason"], name);
     }
+}
+
+#[test]
+fn a_compiler_that_only_the_linkers_own_list_leads_to_counts() {
+    let mut sandbox = sandbox(Driver::IntelGpu);
+    let libraries = Driver::IntelGpu.library().with_file_name("..");
+    sandbox.unset("LD_LIBRARY_PATH").write("ld.so.conf", libraries.as_os_str().as_encoded_bytes());
+    let mut list = sandbox.command("/sbin/ldconfig", "-X -f ld.so.conf -C ld.so.cache");
+    assert!(list.status().unwrap().success());
+    let mount = "mount --bind ld.so.cache /etc/ld.so.cache";
+    assert_eq!(sandbox.run_with_mounts(mount, &["k.cl", "--no-launch"]).report()["saved"], "saved");
+
+    // The key is the same only if the same libraries are in it.
+    assert_has(&build(sandbox.set("LD_LIBRARY_PATH", libraries), ""), "disk", "usual");
 }

@@ -386,3 +386,56 @@ fn hashcats_kernels_can_be_cached() {
         assert_eq!(report["reason"], "not in the cache", "{report}");
     }
 }
+
+#[test]
+fn a_header_in_memory_wins_over_a_file_in_the_working_directory() {
+    for driver in Driver::all() {
+        let sandbox = Sandbox::on(driver);
+        sandbox.write("k.cl", including("\"v.h\""));
+        sandbox.write("v.h", "#define V 1");
+        let build = || sandbox.app_with(&["k.cl", "--header", "v.h=#define V 2"]);
+        for origin in ["source", "disk"] {
+            assert_built(&build(), origin, 2);
+        }
+        sandbox.write("k.cl", including("\"sub/a.h\""));
+        let headers = ["v.h=#define V 2", "sub/v.h=#define V 3", "sub/a.h=#include \"./v.h\""];
+        let arguments = headers.map(|header| ["--header", header]);
+        assert_computes(&sandbox.app_with(&[&["k.cl"], arguments.as_flattened()].concat()), 3);
+
+        sandbox.write("k.cl", format!("#define NAME <v.h>\n{}", including("NAME")));
+        assert_says(&build()["message"], "hides the header in memory");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_header_that_only_pocl_would_find_is_never_stale() {
+    let quoting = "#define QUOTE(x) #x\n#define STR(x) QUOTE(x)\n";
+    for (operand, header) in [("\"v.h\"", "../pocl/v.h"), ("STR(min/v.h)", "_cl_min/v.h")] {
+        let sandbox = Sandbox::new();
+        sandbox.write("k.cl", format!("{quoting}{}", including(operand)));
+        sandbox.write("v.h", "#define V 9");
+        sandbox.write("min/v.h", "#define V 9");
+        for (value, worker) in [(1, "--worker"), (2, ""), (3, "--worker")] {
+            sandbox.write(header, format!("#define V {value}"));
+            assert_built(&sandbox.app(&format!("k.cl {worker}")), "source", value);
+        }
+    }
+}
+
+#[test]
+fn a_time_that_is_pasted_from_pieces_is_not_cached_and_other_pasting_is() {
+    let sandbox = Sandbox::preferring(Driver::Intel);
+    let joining = "#define JOIN(a, b, c) a ## b ## c\n#define NAME(a, b) a ## __ ## b\n";
+    for (pieces, kind) in [
+        ("__TI, ME, __", "uncacheable"),
+        ("__, DATE, __", "uncacheable"),
+        ("_, _TIME, __", "uncacheable"),
+        ("__fu, n, c__", "source-changed"),
+    ] {
+        sandbox.write("k.cl", kernel(0));
+        sandbox.app("k.cl");
+        sandbox.write("k.cl", format!("{joining}{}", kernel(format!("JOIN({pieces})[0]"))));
+        assert_eq!(sandbox.app("k.cl")["kind"], kind, "{pieces}");
+    }
+}

@@ -41,6 +41,7 @@ mod linux {
     mod saving;
     mod spellings;
     mod stress;
+    mod variables;
     mod worker_limits;
     mod workers;
 }

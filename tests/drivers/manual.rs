@@ -122,7 +122,6 @@ fn follow(page: &Path, steps: &[Step], redis: &Redis) {
         assert_eq!(status != "0", is_to_fail, "{context}");
 
         let output = output.replace(device["name"].as_str().unwrap(), "AMD EPYC");
-        let output = output.replace(", without argument names", "");
         let output =
             without_measurements(&output.replace(device["driver"].as_str().unwrap(), "2026.22"));
         let is_as_shown = |wanted: &String| matches(&without_measurements(wanted), "...", &output);

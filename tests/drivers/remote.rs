@@ -93,6 +93,17 @@ impl Cluster {
         self.sandbox.set("AWS_ACCESS_KEY_ID", ACCESS_KEY).set("AWS_SECRET_ACCESS_KEY", SECRET);
     }
 
+    fn assert_heeds_the_order_of_endpoints(&mut self, port: u16) {
+        let endpoint = format!("http://127.0.0.1:{port}");
+        let url = S3::url(port).replace(&format!("&endpoint={endpoint}"), "");
+        let general = Relay::start(port, Mishap::Cut);
+        self.sandbox.set("OPENCL_CACHE_REMOTE", url).set("AWS_ENDPOINT_URL_S3", endpoint);
+        self.sandbox.set("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", general.port));
+        assert_built(&self.reader().app("k.cl"), "remote", 42);
+        assert_eq!(general.connections(), 0);
+        self.sandbox.set("OPENCL_CACHE_REMOTE", S3::url(port));
+    }
+
     /// Each fault costs one wait, after which the store is left alone.
     fn assert_survives_a_bad_connection(&mut self, port: u16, url: impl Fn(u16) -> String) {
         self.sandbox.set("OPENCL_CACHE_REMOTE_TIMEOUT", "1");
@@ -145,6 +156,7 @@ fn s3_serves_a_cluster_and_may_fail() {
     cluster.sandbox.set("AWS_SECRET_ACCESS_KEY", SECRET);
     cluster.assert_repeats_what_may_pass(s3.port);
     cluster.assert_heeds_the_profile(s3.port);
+    cluster.assert_heeds_the_order_of_endpoints(s3.port);
 
     cluster.sandbox.write("none.pem", "");
     cluster.sandbox.set("SSL_CERT_FILE", "none.pem").set("SSL_CERT_DIR", "none");
@@ -319,6 +331,19 @@ fn redis_works_over_tls_with_a_trusted_certificate_only() {
     cluster.writer().set("SSL_CERT_FILE", authority).app("k.cl");
     assert_built(&cluster.reader().app("k.cl"), "remote", 42);
 
+    let url = Redis::url(port).replace("redis://", "rediss://");
+    cluster.sandbox.set("OPENCL_CACHE_REMOTE", format!("{url}?cluster_endpoints=127.0.0.1:{port}"));
+    assert_built(&cluster.reader().app("k.cl"), "remote", 42);
+
     cluster.sandbox.unset("SSL_CERT_FILE").set("OPENCL_CACHE_REMOTE_TIMEOUT", "1");
     assert!(cluster.assert_unserved().contains("leaving it alone"));
+}
+
+/// Naming the variable gives the key that version 0.2.0 had.
+#[test]
+fn an_object_under_a_former_key_serves() {
+    let redis = Redis::start();
+    let mut cluster = Cluster::within(Sandbox::on_platform("Apple"), &Redis::url(redis.port));
+    cluster.writer().set("APPLE_PASSWORD", "hunter").app("k.cl --key-variable APPLE_*");
+    assert_built(&cluster.reader().app("k.cl"), "remote", 42);
 }

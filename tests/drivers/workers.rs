@@ -1,8 +1,10 @@
 //! The life of a worker.
 
 use std::fs;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::process::Stdio;
 
 use crate::support::*;
 
@@ -66,15 +68,22 @@ fn a_worker_is_reused_until_the_surroundings_change_and_then_goes_without_a_zomb
 }
 
 #[test]
-fn a_worker_builds_with_the_drivers_variables_as_they_are_now() {
+fn a_worker_serves_only_a_process_of_its_own_user() {
     let mut sandbox = Sandbox::new();
-    sandbox.write("k.cl", kernel("V"));
-    let mut app =
-        sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=1").start("k.cl --worker --interactive");
-    assert_built(&app.next_report(), "source", 1);
-    app.tell("set POCL_EXTRA_BUILD_FLAGS=-DV=2\nagain");
-    app.finish();
-    assert_built(&sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=2").app("k.cl"), "disk", 2);
+    let app = sandbox.open_to_all();
+    let greets = |input: Stdio, is_other_user: bool| {
+        let mut command = sandbox.command(&app, "--opencl-cache-worker");
+        if is_other_user {
+            command.uid(54321);
+        }
+        String::from_utf8(command.stdin(input).output().unwrap().stdout).unwrap().contains("worker")
+    };
+    let socket = || Stdio::from(OwnedFd::from(UnixStream::pair().unwrap().0));
+    assert!(greets(socket(), false));
+    // A pipe does not tell who writes to it, and `sudo` may have made it.
+    assert!(!greets(Stdio::piped(), false));
+    // Only root can start a process as another user.
+    assert!(!is_root() || !greets(socket(), true));
 }
 
 #[test]

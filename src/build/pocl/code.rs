@@ -4,8 +4,9 @@
 use std::collections::HashSet;
 
 use super::archive::{Archive, File};
-use super::folder::{Folder, GENERIC, VARIABLE_KERNEL, is_on};
+use super::folder::{Folder, GENERIC, VARIABLE_KERNEL};
 use super::with_own_folder;
+use crate::key::pocl::is_on;
 
 /// The bounds on one entry's launch code. Every hit reads all of it, and PoCL unpacks all of it.
 const MAX_LIBRARIES: usize = 1024;

@@ -1,12 +1,13 @@
 //! A program's folder in PoCL's own cache. Generated code is in `KERNEL/VARIANT/KERNEL.so`, where a
 //! *variant* is a work-group size such as `64-1-1-goffs0`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use super::archive::{BITCODE, FOLDER_NAME, MAGIC};
 use super::damage::is_sound;
 use crate::files::{absolute, read_file};
+use crate::key::pocl::cache_folder;
 use crate::limits::MAX_FILE;
 
 /// The variant that serves every work-group size.
@@ -24,7 +25,7 @@ impl Folder {
     pub fn of(binary: &[u8]) -> Option<Self> {
         let name = binary.get(FOLDER_NAME).filter(|_| binary.starts_with(MAGIC))?;
         let name = str::from_utf8(name.split(|&byte| byte == 0).next()?).ok()?;
-        Some(Self(absolute(&cache()?.join(name))))
+        Some(Self(absolute(&cache_folder()?.join(name))))
     }
 
     /// The paths of the libraries in it, as a binary has them. Those of a variant that `is_wanted`
@@ -61,30 +62,6 @@ impl Folder {
 fn is_library_of(kernel: &str, file: &str) -> bool {
     let Some((stem, "so" | "dll")) = file.rsplit_once('.') else { return false };
     stem.bytes().take(KEPT_OF_NAME).eq(kernel.bytes().take(KEPT_OF_NAME))
-}
-
-/// Whether PoCL's own cache is on.
-pub(crate) fn keeps_files() -> bool {
-    is_on("POCL_KERNEL_CACHE")
-}
-
-/// Reads one of PoCL's switches that are on by default.
-pub(super) fn is_on(variable: &str) -> bool {
-    env::var_os(variable).is_none_or(|value| value.as_encoded_bytes().starts_with(b"1"))
-}
-
-/// As `pocl_cache_init_topdir` finds it.
-fn cache() -> Option<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    if let Some(chosen) = variable("POCL_CACHE_DIR") {
-        return Some(chosen);
-    }
-    if cfg!(windows) {
-        return Some(variable("LOCALAPPDATA")?.join("pocl"));
-    }
-    let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let part = if keeps_files() { "pocl/kcache" } else { "pocl/uncached" };
-    Some(home.unwrap_or("/tmp".into()).join(part))
 }
 
 /// The names and paths of the folders in `folder`.

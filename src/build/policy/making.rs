@@ -67,6 +67,7 @@ pub(super) fn build_from_source(build: &mut Build<'_>) {
     }
     let objects = match build.rules.mode {
         Mode::Off => Objects::Ignore,
+        _ if build.is_after_rejection => Objects::Ignore,
         _ if build.rules.has_worker => Objects::LoadProven,
         _ => Objects::LoadAndSave,
     };

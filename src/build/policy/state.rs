@@ -15,6 +15,8 @@ pub(crate) struct Build<'a> {
     pub(super) targets: Vec<Target<'a>>,
     /// Who takes a risky step first: a worker, unless there turns out to be none.
     pub(super) risk_taker: Place,
+    /// Nothing that is stored may go into this program, not even the objects of a link.
+    pub(super) is_after_rejection: bool,
     pub(super) attempts: Attempts,
     /// The record of several devices' entries together, once it has been read.
     pub(super) joint_history: Option<CrashHistory>,
@@ -29,6 +31,7 @@ impl<'a> Build<'a> {
         let mut build = Self {
             rules,
             targets: rules.targets.iter().map(Target::new).collect(),
+            is_after_rejection: false,
             risk_taker: if rules.has_worker { Place::Worker } else { Place::Application },
             attempts: Attempts::default(),
             joint_history: None,
@@ -44,7 +47,7 @@ impl<'a> Build<'a> {
 
     /// A build from source, in place of a loaded program that was rejected for `reason`.
     pub fn after_rejection(rules: &'a Rules, reason: &Reason) -> Self {
-        let mut build = Self::new(rules);
+        let mut build = Self { is_after_rejection: true, ..Self::new(rules) };
         for target in &mut build.targets {
             target.begin_round(Round::AfterRejection);
             target.miss_reason = Some(reason.clone());

@@ -143,7 +143,7 @@ impl Worker {
         let mut deadline = Deadline::new(self.limit, self.allowance);
         deadline.begin_step(step);
         for _ in 0..time.as_millis() / TICK.as_millis() {
-            if let Some(last) = deadline.tick(|| Duration::ZERO) {
+            if let Some(last) = deadline.tick(|| Some(Duration::ZERO)) {
                 self.announce(last);
                 return Err(Dies);
             }

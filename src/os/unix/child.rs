@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
@@ -40,7 +41,8 @@ pub(crate) fn spawn_worker(
     argument: &str,
     environment: &[(OsString, OsString)],
 ) -> io::Result<(Child, [File; 3])> {
-    let (their_input, input) = io::pipe()?;
+    // A socket, because it tells the worker who is at its other end.
+    let (their_input, input) = UnixStream::pair()?;
     let (output, their_output) = io::pipe()?;
     let (errors, their_errors) = io::pipe()?;
     // macOS sends `SIGPIPE` to any thread of the process, so blocking it in one is no help.
@@ -52,7 +54,11 @@ pub(crate) fn spawn_worker(
     }
     let mut command = Command::new(&invocation.executable);
     command.args(&invocation.arguments).arg(argument).envs(environment.iter().cloned());
-    command.stdin(their_input).stdout(their_output).stderr(their_errors).process_group(0);
+    command
+        .stdin(OwnedFd::from(their_input))
+        .stdout(their_output)
+        .stderr(their_errors)
+        .process_group(0);
     let group = Pid::from_child(&command.spawn()?);
     let pipes: [OwnedFd; 3] = [input.into(), output.into(), errors.into()];
     Ok((
@@ -119,6 +125,21 @@ pub(crate) fn split_report(output: &[u8]) -> (&[u8], Option<ExitStatus>) {
     let rest = String::from_utf8_lossy(&output[at + REPORT.len()..]);
     let status = rest.split_once('\n').and_then(|(number, _)| number.parse().ok());
     (&output[..at], status.map(ExitStatus::from_raw))
+}
+
+/// Whether this worker's input comes from a process of its own user. Somebody who may start the
+/// application through `sudo` could otherwise send it binaries to run.
+pub(crate) fn has_own_user_as_caller() -> bool {
+    #[cfg(target_os = "linux")]
+    let caller =
+        rustix::net::sockopt::socket_peercred(io::stdin()).ok().map(|peer| peer.uid.as_raw());
+    #[cfg(target_os = "macos")]
+    let caller = {
+        let (mut user, mut group) = (0, 0);
+        // SAFETY: the call only writes the two numbers.
+        (unsafe { libc::getpeereid(0, &raw mut user, &raw mut group) } == 0).then_some(user)
+    };
+    caller == Some(rustix::process::geteuid().as_raw())
 }
 
 /// Returns in the worker proper. The first process and the go-between end in here.

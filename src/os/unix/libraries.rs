@@ -1,8 +1,10 @@
 //! Asks the dynamic linker what is loaded.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::fs::{self, File};
+use std::io::Read;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, ptr, slice};
 
 use libc::{Elf64_Phdr, dl_phdr_info};
@@ -70,12 +72,36 @@ pub(crate) fn is_part_of_executable() -> bool {
     find(|object| Some(object.holds((is_part_of_executable as *const ()).addr()))) == Some(true)
 }
 
-/// Where a driver finds the libraries that it loads by name.
-pub(crate) fn library_folders() -> Vec<PathBuf> {
-    let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
-    let system = ["/usr/local/lib", &multiarch, "/usr/lib64", "/usr/lib"].map(PathBuf::from);
+/// Where the dynamic linker looks for the library `name`, in its order, for a caller that names these
+/// folders.
+pub(crate) fn library_paths(
+    name: &str,
+    rpath: Vec<PathBuf>,
+    runpath: Vec<PathBuf>,
+) -> Vec<PathBuf> {
     let chosen = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    env::split_paths(&chosen).filter(|path| path.is_absolute()).chain(system).collect()
+    let chosen = env::split_paths(&chosen).filter(|path| path.is_absolute());
+    let named = rpath.into_iter().chain(chosen).chain(runpath).map(|folder| folder.join(name));
+    let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
+    let system = ["/usr/local/lib", &multiarch, "/usr/lib64", "/usr/lib"];
+    named
+        .chain(listed_paths(name))
+        .chain(system.map(|folder| Path::new(folder).join(name)))
+        .collect()
+}
+
+/// The 64-bit libraries of this name that `ldconfig` has found, in the folders of `ld.so.conf` too.
+fn listed_paths(name: &str) -> Vec<PathBuf> {
+    let cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
+    let ending = format!("/{name}\0");
+    let path = |at: usize| {
+        let start = memchr::memrchr(0, &cache[..at])? + 1;
+        let path = path_from_bytes(&cache[start..at + ending.len() - 1]);
+        let mut head = [0; 5];
+        File::open(&path).and_then(|mut file| file.read_exact(&mut head)).ok()?;
+        (head == *b"\x7fELF\x02").then_some(path)
+    };
+    memchr::memmem::find_iter(&cache, &ending).filter_map(path).collect()
 }
 
 /// A loaded object, which the dynamic linker keeps loaded for `'a`.

@@ -42,7 +42,7 @@ pub(crate) fn is_part_of_executable() -> bool {
         .is_some_and(|(_, start)| start == _NSGetMachExecuteHeader())
 }
 
-pub(crate) fn library_folders() -> Vec<PathBuf> {
+pub(crate) fn library_paths(_: &str, _: Vec<PathBuf>, _: Vec<PathBuf>) -> Vec<PathBuf> {
     Vec::new()
 }
 

@@ -21,6 +21,16 @@ pub(crate) fn is_set_uid() -> bool {
     return unsafe { libc::issetugid() } != 0;
 }
 
+/// The environment with which this process was started, where the system keeps it.
+pub(crate) fn first_environment() -> Option<Vec<(OsString, OsString)>> {
+    let variable = |line: &[u8]| {
+        let (name, value) = line.split_at(memchr::memchr(b'=', line)?);
+        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+    };
+    let all = fs::read("/proc/self/environ").ok()?;
+    Some(all.split(|&byte| byte == 0).filter_map(variable).collect())
+}
+
 /// How to start this program again, on Linux even after its file was replaced or deleted.
 pub(crate) fn own_invocation() -> io::Result<Invocation> {
     if cfg!(target_os = "linux") {

@@ -37,11 +37,15 @@ pub(crate) fn stack_size() -> usize {
     unsafe { libc::pthread_get_stacksize_np(libc::pthread_self()) }
 }
 
-/// The processor time of this process and, on Linux, of the compilers and linkers that it runs.
-pub(crate) fn cpu_time() -> Duration {
+/// The processor time of this process, and of the compilers and linkers that it runs. `None` on macOS,
+/// whose compiler is a service of the system.
+pub(crate) fn cpu_time() -> Option<Duration> {
+    if cfg!(target_os = "macos") {
+        return None;
+    }
     let own = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
     let ticks = descendants_ticks(Path::new("/proc/self"));
-    own + Duration::from_secs(ticks / rustix::param::clock_ticks_per_second().max(1))
+    Some(own + Duration::from_secs(ticks / rustix::param::clock_ticks_per_second().max(1)))
 }
 
 fn descendants_ticks(process: &Path) -> u64 {

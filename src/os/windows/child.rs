@@ -158,3 +158,8 @@ impl Child {
 pub(crate) fn split_report(output: &[u8]) -> (&[u8], Option<ExitStatus>) {
     (output, None)
 }
+
+/// Windows has no way to let a user start one chosen program with the rights of another.
+pub(crate) fn has_own_user_as_caller() -> bool {
+    true
+}

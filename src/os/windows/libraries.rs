@@ -84,6 +84,7 @@ pub(crate) fn is_part_of_executable() -> bool {
     module_holding((is_part_of_executable as *const ()).addr()) == Some(executable)
 }
 
-pub(crate) fn library_folders() -> Vec<PathBuf> {
-    env::var_os("SystemRoot").map(|root| Path::new(&root).join("System32")).into_iter().collect()
+pub(crate) fn library_paths(name: &str, _: Vec<PathBuf>, _: Vec<PathBuf>) -> Vec<PathBuf> {
+    let system = env::var_os("SystemRoot").map(|root| Path::new(&root).join("System32"));
+    system.map(|folder| folder.join(name)).into_iter().collect()
 }

@@ -152,3 +152,8 @@ mod tests {
         assert_eq!([0, 1].map(|code| of(code, true)), [Ending::Crashed, Ending::Unclear]);
     }
 }
+
+/// Windows keeps only the present environment.
+pub(crate) fn first_environment() -> Option<Vec<(std::ffi::OsString, std::ffi::OsString)>> {
+    None
+}

@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
-use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, GetCurrentThreadStackLimits, GetProcessTimes,
-};
+use windows_sys::Win32::System::Threading::GetCurrentThreadStackLimits;
 
 pub(crate) fn memory_size() -> u64 {
     let mut status =
@@ -23,14 +20,9 @@ pub(crate) fn stack_size() -> usize {
     high - low
 }
 
-pub(crate) fn cpu_time() -> Duration {
-    let mut times = [FILETIME::default(); 4];
-    let [created, exited, kernel, user] = &mut times;
-    // SAFETY: a process may always ask about itself, and the call writes the four times.
-    unsafe { GetProcessTimes(GetCurrentProcess(), created, exited, kernel, user) };
-    let ticks =
-        |time: &FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
-    Duration::from_micros((ticks(kernel) + ticks(user)) / 10)
+/// Windows does not count the time of a compiler that a driver runs as a program.
+pub(crate) fn cpu_time() -> Option<Duration> {
+    None
 }
 
 pub(crate) fn uptime() -> Duration {

@@ -196,7 +196,7 @@ impl Remote {
         lock(&self.state).backoff = backoff;
         if let Some(dir) = self.dir.as_ref().filter(|dir| !dir.is_read_only) {
             // Without it, other processes find out for themselves.
-            let _ = dir.writer().put_value(Bucket::History, self.id, &backoff);
+            let _ = dir.writer().removing_nothing().put_value(Bucket::History, self.id, &backoff);
         }
     }
 }

@@ -68,11 +68,19 @@ fn an_edited_header_is_a_miss() {
 }
 
 #[test]
+fn a_program_may_set_a_variable_before_its_first_call() {
+    let mut sandbox = with_plain_program(Driver::Pocl);
+    sandbox.set("SET_FIRST", "POCL_EXTRA_BUILD_FLAGS=-DV=5").write("k.cl", kernel("V"));
+    assert_cached(&sandbox, "build k.cl", &[5]);
+}
+
+#[test]
 fn spir_v_is_cached_with_its_constants() {
     let sandbox = with_plain_program(Driver::Intel);
     sandbox.write_spir_v();
     assert_cached(&sandbox, "il k.spv", &[42]);
     assert_cached(&sandbox, "il k.spv 7", &[7]);
+    assert_cached(&sandbox, "il k.spv 8 by-address", &[8]);
 }
 
 #[test]

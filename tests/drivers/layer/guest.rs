@@ -139,3 +139,10 @@ fn a_crash_is_told_from_a_kill_although_the_application_ignores_its_children() {
     let mut command = sandbox.command(TOOL, "run -- env --ignore-signal=CHLD ./plain build k.cl");
     assert!(Running::start(&mut command).finish().stderr.contains("SIGSEGV"));
 }
+
+#[test]
+fn a_child_that_is_forked_while_another_thread_uses_the_layer_can_use_it_too() {
+    let mut sandbox = with_plain_program(Driver::Pocl);
+    let run = under_layer(sandbox.unset("OPENCL_LAYERS"), "./plain fork-beside-thread k.cl");
+    assert_eq!(run.report()["served"], 100);
+}

@@ -3,6 +3,7 @@
 mod caching;
 mod differential;
 pub mod guest;
+mod late;
 mod pocl;
 mod tool;
 

@@ -89,6 +89,49 @@ static void build_around_closefrom(void) {
     printf("{\"open\": %d}\n", open_ones);
 }
 
+static cl_program link_alone(cl_program object, const char *options) {
+    return clLinkProgram(context, 0, NULL, options, 1, &object, NULL, NULL, NULL);
+}
+
+// A new program from the binary of this one. It writes the binary to the file `binary`.
+static cl_program reloaded(cl_program program, cl_int *status) {
+    size_t size;
+    if ((*status = clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL))) return program;
+    const unsigned char *binary = malloc(size);
+    clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL);
+    FILE *copy = fopen("binary", "wb");
+    fwrite(binary, 1, size, copy), fclose(copy);
+    return clCreateProgramWithBinary(context, 1, &device, &size, &binary, NULL, status);
+}
+
+// Compiles, runs the script `change`, and then links the object itself or its binary.
+static void link_after_change(int is_reloaded) {
+    cl_program object = from_source();
+    cl_int status = clCompileProgram(object, 0, NULL, "", 0, NULL, NULL, NULL, NULL);
+    unsetenv("OPENCL_PROGRAM_COMPILE_OPTIONS");
+    if (system("sh change")) abort();
+    if (is_reloaded) object = reloaded(object, &status);
+    print(status ? object : link_alone(object, ""), status);
+}
+
+// Prints the status of a launch whose last group is smaller than the others, and the link's options.
+static void launch_unevenly(const char *of_part, const char *of_link) {
+    cl_program program = from_source();
+    clCompileProgram(program, 0, NULL, of_part, 0, NULL, NULL, NULL, NULL);
+    program = link_alone(program, of_link);
+    cl_kernel kernel = clCreateKernel(program, "run", NULL);
+    cl_mem out = clCreateBuffer(context, 0, 4, NULL, NULL);
+    clSetKernelArg(kernel, 0, sizeof out, &out);
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
+    cl_int status = clEnqueueNDRangeKernel(queue, kernel, 1, NULL, (size_t[]){5}, (size_t[]){2}, 0, NULL, NULL);
+    char options[64] = "";
+    clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_OPTIONS, sizeof options, options, NULL);
+    printf("{\"status\": %d, \"options\": \"%s\"}\n", status, options);
+    fflush(stdout);
+    // With no GPU, the launch never ends.
+    _exit(0);
+}
+
 static size_t heap_after(int programs, int built_one_in) {
     for (int n = 0; n < programs; n++) {
         cl_program program = from_source();
@@ -101,12 +144,33 @@ static size_t heap_after(int programs, int built_one_in) {
     return mallinfo2().uordblks + mallinfo2().hblkhd;
 }
 
+static void *retain_for_ever(void *program) {
+    for (;;) clRetainProgram(program), clReleaseProgram(program);
+    return program;
+}
+
+// Prints how many children could use a program while another thread of their parent used another.
+static void fork_beside_a_thread(void) {
+    cl_program own = from_source();
+    pthread_t thread;
+    pthread_create(&thread, NULL, retain_for_ever, from_source());
+    int served = 0, status = 0;
+    for (; served < 100 && !status; served += !status) {
+        if (!fork()) alarm(20), _exit(clRetainProgram(own));
+        wait(&status);
+    }
+    printf("{\"served\": %d}\n", served);
+    fflush(stdout);
+    _exit(0);
+}
+
 static void *reap_all_children(void *unused) {
     for (;;) if (wait(NULL) < 0) usleep(100);
     return unused;
 }
 
 int main(int count, char **words) {
+    if (getenv("SET_FIRST")) putenv(getenv("SET_FIRST"));
     if (count < 3 || clGetPlatformIDs(1, &platform, NULL)) return 1;
     clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL);
     context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
@@ -144,6 +208,8 @@ int main(int count, char **words) {
         if (!fork()) do_job((void *)2), exit(0);
         wait(NULL);
         do_job((void *)3);
+    } else if (!strcmp(task, "fork-beside-thread")) {
+        fork_beside_a_thread();
     } else if (!strcmp(task, "fork-server")) {
         do_job((void *)1);
         if (!fork()) getchar(), _exit(0);
@@ -158,7 +224,9 @@ int main(int count, char **words) {
         }
     } else if (!strcmp(task, "il")) {
         cl_program program = clCreateProgramWithIL(context, text, text_size, NULL);
-        if (*detail) clSetProgramSpecializationConstant(program, 1, 4, (cl_int[]){atoi(detail)});
+        cl_int (*set)(cl_program, cl_uint, size_t, const void *) = clSetProgramSpecializationConstant;
+        if (count > 4) set = clGetExtensionFunctionAddressForPlatform(platform, "clSetProgramSpecializationConstant");
+        if (*detail) set(program, 1, 4, (cl_int[]){atoi(detail)});
         build(program, "");
     } else if (!strcmp(task, "link")) {
         char header_text[64];
@@ -171,15 +239,17 @@ int main(int count, char **words) {
         if (!status && count > 4) status = clBuildProgram(program, 0, NULL, words[4], NULL, NULL);
         print(program, status);
     } else if (!strcmp(task, "binaries")) {
-        cl_program program = build(from_source(), detail);
-        size_t size;
-        status = clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL);
-        if (status) return print(program, status), 0;
-        const unsigned char *binary = malloc(size);
-        clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL);
-        FILE *copy = fopen("binary", "wb");
-        fwrite(binary, 1, size, copy), fclose(copy);
-        build(clCreateProgramWithBinary(context, 1, &device, &size, &binary, NULL, NULL), detail);
+        cl_program program = reloaded(build(from_source(), detail), &status);
+        if (status) print(program, status);
+        else build(program, detail);
+    } else if (!strcmp(task, "binaries-after-change")) {
+        cl_program program = build(from_source(), "");
+        if (system("sh change")) abort();
+        build(reloaded(program, &status), "");
+    } else if (!strcmp(task, "link-after-change")) {
+        link_after_change(*detail);
+    } else if (!strcmp(task, "uneven")) {
+        launch_unevenly(words[3], words[4]);
     } else if (!strcmp(task, "variable")) {
         cl_int (*find)(cl_device_id, cl_program, const char *, size_t *, void **) =
             clGetExtensionFunctionAddressForPlatform(platform, "clGetDeviceGlobalVariablePointerINTEL");

@@ -20,6 +20,8 @@ impl Sandbox {
             // Only 1, which writes the GPU's commands to a file. Other values open a connection.
             self.set("NEOReadDebugKeys", "1").set("SetCommandStreamReceiver", "1");
             self.set("ProductFamilyOverride", "tgllp").set("AUBDumpCaptureFileName", "/dev/null");
+            // One test mounts over it. Made later, it would be a change during others' compiles.
+            fs::create_dir_all("/tmp/IntelIGC").unwrap();
             self.set("LD_LIBRARY_PATH", library.ancestors().nth(2).unwrap());
         }
     }
@@ -57,6 +59,15 @@ impl Sandbox {
     pub fn imitate_nvidia(&mut self) -> &mut Self {
         let nvidia = self.c_layer("nvidia", include_str!("nvidia_layer.c"));
         self.set("OPENCL_LAYERS", std::env::join_paths([nvidia, library("fixture_layer")]).unwrap())
+    }
+
+    /// A driver that the library's table does not know, under the name of another platform.
+    pub fn on_platform(name: &str) -> Self {
+        let mut sandbox = Self::on(Driver::Oclgrind);
+        let source = format!("#define NAME {name:?}\n{}", include_str!("renaming_layer.c"));
+        let layer = sandbox.c_layer("renaming", &source);
+        sandbox.set("OPENCL_LAYERS", layer);
+        sandbox
     }
 
     /// Compiles a program from C, with OpenCL if it calls that.
