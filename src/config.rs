@@ -8,11 +8,10 @@ use std::{env, fmt};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::files::absolute;
-use crate::mode::parse_switch;
+use crate::base::files::absolute;
+use crate::base::mode::parse_switch;
 use crate::os::{self, Invocation};
-use crate::store::limit::DEFAULT_LIMIT;
-use crate::store::{CacheDir, Prebuilt};
+use crate::store::{CacheDir, DEFAULT_LIMIT, Prebuilt};
 use crate::{Error, Mode};
 
 /// Serialised for a worker, which is sent only what it needs: no secret of the remote store.

@@ -1,13 +1,9 @@
 //! Entry points for the fuzzers in `fuzz/`, compiled for them alone.
 
-use crate::answers::Answers;
+use crate::base::answers::Answers;
+use crate::base::digest::Digest;
 use crate::crash::Record;
-use crate::digest::Digest;
-use crate::key::{
-    macros::Macros,
-    options::Options,
-    scan::{Branches, Scan},
-};
+use crate::source::{Branches, Macros, Options, Scan};
 use crate::store::bundle::{Medium, Reader};
 use crate::store::{Entry, frame};
 

@@ -3,7 +3,8 @@
 
 use std::ffi::c_void;
 
-use crate::{cl, environment, os, worker};
+use crate::base::environment;
+use crate::{cl, os, worker};
 
 /// A query to `clGetProgramInfo` with which an application's own copy of this crate asks the layer
 /// to leave that program alone. It is sent if a library exports the function `opencl_cache_layer`.

@@ -75,47 +75,36 @@
 //! | `remote` | A store on Redis or S3 that many machines share. It needs Rust 1.91. |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod answers;
+mod base;
 mod build;
 mod cache;
 mod cl;
-mod clock;
 mod config;
 mod crash;
-mod digest;
 mod elf;
-mod environment;
-mod error;
-mod exit;
-mod files;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod interop;
 mod key;
 pub mod layer;
-mod limits;
-mod mode;
 mod os;
-mod query;
-mod random;
-mod reason;
 mod report;
 mod request;
-mod spec;
+mod source;
 mod store;
-mod sync;
 mod worker;
 
+pub use base::error::{BuildLog, Error, Result};
+pub use base::mode::Mode;
+pub use base::origin::{Origin, SaveStatus};
+pub use base::query::Query;
+pub use base::reason::{Reason, ReasonKind};
 pub use cache::{
     ArgumentInfo, Builder, Bundle, EntryInfo, KernelInfo, Program, ProgramCache, ProgramInfo,
     Progress, Stats, VerdictInfo, init,
 };
 pub use cl::{Context, Device, Kernel, Platform};
-pub use error::{BuildLog, Error, Result};
-pub use mode::Mode;
-pub use query::Query;
-pub use reason::{Reason, ReasonKind};
-pub use report::{DeviceReport, Origin, Report, SaveStatus};
+pub use report::{DeviceReport, Report};
 pub use request::Request;
 pub use store::Removed;
 #[cfg(feature = "remote")]

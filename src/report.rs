@@ -1,54 +1,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::query::Differences;
-use crate::{Device, Query, Reason, ReasonKind};
-
-/// Where a program's code came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Origin {
-    /// Compiled for this request, by this process or by its worker.
-    Source,
-    /// Loaded from the cache's folder.
-    Disk,
-    /// Loaded from a read-only bundle or folder.
-    Prebuilt,
-    /// Fetched from the shared store.
-    Remote,
-}
-
-impl Origin {
-    /// `source`, `disk`, `prebuilt` or `remote`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Source => "source",
-            Self::Disk => "disk",
-            Self::Prebuilt => "prebuilt",
-            Self::Remote => "remote",
-        }
-    }
-}
-
-/// What became of a compiled binary.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum SaveStatus {
-    /// The binary is in the cache.
-    Saved,
-    /// The program was built, and not saved.
-    #[non_exhaustive]
-    NotSaved {
-        /// Why not.
-        reason: Reason,
-    },
-}
-
-impl From<Reason> for SaveStatus {
-    fn from(reason: Reason) -> Self {
-        Self::NotSaved { reason }
-    }
-}
+use crate::base::query::Differences;
+use crate::{Device, Origin, Query, Reason, ReasonKind, SaveStatus};
 
 /// Says where a [`Program`](crate::Program) came from, and why. It displays as one line, such as
 /// `loaded from disk in 2.4 ms (compiling took 1.04 s)`.

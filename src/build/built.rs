@@ -3,9 +3,9 @@
 use super::compiled::Compiled;
 use super::launch_code::Watch;
 use crate::Report;
+use crate::base::query::Differences;
 use crate::cl::ProgramHandle;
 use crate::crash::CrashKeys;
-use crate::query::Differences;
 
 pub(crate) struct Built {
     pub body: Body,

@@ -8,9 +8,9 @@ use super::link::link;
 use super::scope::Scope;
 use super::staging::Stage;
 use crate::Result;
-use crate::spec::Code;
-use crate::sync::PerProcess;
-use crate::worker::{compiler_stack, with_stack};
+use crate::base::spec::Code;
+use crate::base::stack::{compiler_stack, with_stack};
+use crate::base::sync::PerProcess;
 
 /// With `is_alone`, no other thread compiles meanwhile.
 pub(super) fn in_application(

@@ -8,11 +8,11 @@ use super::policy::Objects;
 use super::prepared::Prepared;
 use super::scope::Scope;
 use super::staging::{c_options, without_own_defines};
-use crate::answers::{Answers, KernelAnswers};
+use crate::base::answers::{Answers, KernelAnswers};
+use crate::base::spec::{Code, ProgramSpec};
 use crate::cl::ProgramHandle;
 use crate::crash::{CrashKeys, Step};
-use crate::spec::{Code, ProgramSpec};
-use crate::store::entry::{KernelMetadata, Metadata, Supplement};
+use crate::store::{KernelMetadata, Metadata, Supplement};
 use crate::worker::Compilation;
 use crate::{BuildLog, Context, Device, Error, Mode, Query, Result};
 

@@ -4,12 +4,13 @@ use super::lookup::Found;
 use super::policy::Order;
 use super::scope::Scope;
 use crate::Device;
+use crate::base::stack::compiler_stack;
 use crate::config::Settings;
 use crate::key::BinaryKind;
 use crate::store::Bucket;
 use crate::worker::{
     Allowance, CompileJob, DeviceId, Job, Launch, Lease, News, Reply, SentEntry, Task,
-    compiler_stack, working_directory,
+    working_directory,
 };
 
 /// Keeps its worker from one job to the next, until it is dropped.

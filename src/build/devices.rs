@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
+use crate::base::sync::lock;
 use crate::key::Identity;
-use crate::sync::lock;
 use crate::worker::{DeviceId, Job};
 use crate::{Context, Device, Platform};
 

@@ -12,10 +12,10 @@ use super::prepared::{Prepared, RequestSettings};
 use super::scope::Scope;
 use super::shared::Shared;
 use super::{devices, link, pocl, save};
+use crate::base::query::Differences;
+use crate::base::sync::lock;
 use crate::crash::{CrashKeys, Step};
-use crate::query::Differences;
 use crate::store::Entry;
-use crate::sync::lock;
 use crate::worker::{self, CompileJob, Event, Job, Reply, SaveError, SentEntry, Task, announce};
 use crate::{Context, Error};
 

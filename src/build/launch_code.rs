@@ -11,11 +11,11 @@ use std::{process, thread};
 use super::pocl::{Folder, LaunchCode, Libraries};
 use super::scope::Scope;
 use super::shared::Shared;
+use crate::base::exit::on_exit;
+use crate::base::sync::{PerProcess, lock, poll};
 use crate::crash::{CrashKeys, CrashLog};
-use crate::exit::on_exit;
 use crate::store::frame::disk_size;
 use crate::store::{Bucket, CacheDir, Entry};
-use crate::sync::{PerProcess, lock, poll};
 use crate::{Mode, cl, os};
 
 /// Kernels outlive their program, so its folder is still watched, for this many programs.

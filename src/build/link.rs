@@ -13,13 +13,13 @@ use super::policy::Objects;
 use super::scope::Scope;
 use super::staging::{Stage, c_options};
 use super::{pocl, save};
+use crate::base::query::Differences;
+use crate::base::spec::ProgramSpec;
+use crate::base::sync::{PerProcess, lock};
 use crate::cl::ProgramHandle;
 use crate::crash::{Change, CrashKeys, Place, Proof, Step};
 use crate::key::{BinaryKind, Inputs};
-use crate::query::Differences;
-use crate::spec::ProgramSpec;
-use crate::store::entry::Metadata;
-use crate::sync::{PerProcess, lock};
+use crate::store::Metadata;
 use crate::worker::SaveError;
 use crate::{Context, Mode, Result};
 

@@ -5,15 +5,14 @@ use std::borrow::Cow;
 use super::compiled::signature;
 use super::pocl;
 use super::staging::c_options;
-use crate::answers::Answers;
+use crate::base::answers::Answers;
+use crate::base::query::Differences;
 use crate::cl::ProgramHandle;
-use crate::query::Differences;
-use crate::store::Entry;
-use crate::store::entry::KernelMetadata;
+use crate::store::{Entry, KernelMetadata};
 use crate::{Context, Device, key};
 
 /// What to give the driver for each entry, in one load.
-pub(super) fn binaries<'a>(entries: &[(&Device, &'a Entry)]) -> Vec<Cow<'a, [u8]>> {
+pub(crate) fn binaries<'a>(entries: &[(&Device, &'a Entry)]) -> Vec<Cow<'a, [u8]>> {
     entries.iter().map(|(_, entry)| pocl::for_loading(entry.binary(), entry.options())).collect()
 }
 

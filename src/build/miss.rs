@@ -6,10 +6,9 @@ use std::path::Path;
 use memchr::memmem;
 
 use super::scope::Scope;
+use crate::base::spec::{Code, ProgramSpec};
 use crate::key::{Changes, Description, History};
-use crate::spec::{Code, ProgramSpec};
-use crate::store::Bucket;
-use crate::store::entry::Metadata;
+use crate::store::{Bucket, Metadata};
 use crate::{Reason, ReasonKind};
 
 /// What the prebuilt sources have to say about a miss.

@@ -39,19 +39,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::policy::{Action, TargetReport};
-use crate::spec::ProgramSpec;
+use crate::base::spec::ProgramSpec;
 use crate::{Context, Device, DeviceReport, Mode, Reason, ReasonKind, Result, SaveStatus};
-pub(crate) use {
-    built::{Body, Built, Loaded},
-    executor::Executor,
-    in_worker::run_job,
-    launch_code::add_launch_code,
-    policy::Build,
-    prepared::{Prepared, RequestSettings},
-    scope::Scope,
-    shared::Shared,
-    staging::without_own_defines,
-};
+
+pub(crate) use self::built::{Body, Built, Loaded};
+pub(crate) use self::executor::Executor;
+pub(crate) use self::in_worker::run_job;
+pub(crate) use self::launch_code::add_launch_code;
+pub(crate) use self::policy::Build;
+pub(crate) use self::prepared::{Prepared, RequestSettings};
+pub(crate) use self::scope::Scope;
+pub(crate) use self::shared::Shared;
+pub(crate) use self::staging::without_own_defines;
 
 /// Takes one request from start to end.
 pub(crate) fn run(build: Build<'_>, mut executor: Executor<'_>) -> Result<Built> {

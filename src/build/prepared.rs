@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::monitor::Monitor;
 use super::policy::{Rules, TargetRules};
 use super::shared::Shared;
+use crate::base::digest::Digest;
+use crate::base::random::random;
+use crate::base::spec::ProgramSpec;
 use crate::config::Settings;
 use crate::crash::{CrashKeys, process_id};
-use crate::digest::Digest;
 use crate::key::{self, BinaryKind, Description, Identity, Inputs, pocl, uneven_groups};
-use crate::random::random;
-use crate::spec::ProgramSpec;
-use crate::store::entry::{Metadata, Supplement};
+use crate::store::{Metadata, Supplement};
 use crate::worker::{self, TimeLimit};
 use crate::{Context, Device, Error, Mode, Reason, ReasonKind, Result, os};
 

@@ -8,13 +8,12 @@ use super::compiled::Compiled;
 use super::load::load;
 use super::pocl::{self, StandIns};
 use super::scope::Scope;
+use crate::base::digest::Key;
+use crate::base::sync::poll;
 use crate::cl::ProgramHandle;
 use crate::crash::{CrashKeys, Step};
-use crate::digest::Key;
 use crate::key::History;
-use crate::store::entry::Metadata;
-use crate::store::{Bucket, Entry, KeyLock};
-use crate::sync::poll;
+use crate::store::{Bucket, Entry, KeyLock, Metadata};
 use crate::worker::{self, SaveError};
 use crate::{Context, Device, Error, Reason, ReasonKind, Result};
 

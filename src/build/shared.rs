@@ -5,11 +5,11 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use crate::base::digest::Key;
+use crate::base::sync::{PerProcess, get_or_try_init, lock};
 use crate::config::Settings;
 use crate::crash::Memory;
-use crate::digest::Key;
 use crate::store::{CacheDir, Entry};
-use crate::sync::{PerProcess, get_or_try_init, lock};
 use crate::{Reason, ReasonKind, Result};
 
 pub(crate) struct Shared {

@@ -8,10 +8,10 @@ use std::ffi::CString;
 use std::path::{Component, Path, PathBuf};
 use std::{env, fs, io};
 
-use crate::error::AtPath;
-use crate::files::write_file;
+use crate::base::error::AtPath;
+use crate::base::files::write_file;
+use crate::base::spec::{ProgramSpec, SECOND_NAME};
 use crate::key::Inputs;
-use crate::spec::{ProgramSpec, SECOND_NAME};
 use crate::store::{CacheDir, Scratch, scratch_in};
 use crate::{Error, Result, os};
 

@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use std::sync::{Mutex, mpsc};
 use std::thread;
 
+use crate::base::stack::compiler_stack;
+use crate::base::sync::lock;
 use crate::key::Identity;
-use crate::sync::lock;
-use crate::worker::{compiler_stack, machine_jobs};
+use crate::worker::machine_jobs;
 use crate::{Context, Program, ProgramCache, Request, Result};
 
 /// Tells the callback of [`ProgramCache::build_all_with_progress`] that one more program is done.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::init::own_invocation;
+use crate::base::environment;
+use crate::base::files::absolute;
 use crate::build::Shared;
 use crate::config::{Settings, executable};
-use crate::files::absolute;
 use crate::store::Prebuilt;
-use crate::{Mode, ProgramCache, environment};
+use crate::{Mode, ProgramCache};
 
 /// Configures a [`ProgramCache`].
 ///

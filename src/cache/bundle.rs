@@ -4,9 +4,9 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use crate::digest::Key;
-use crate::error::AtPath;
-use crate::files::{replace, temporary_file};
+use crate::base::digest::Key;
+use crate::base::error::AtPath;
+use crate::base::files::{replace, temporary_file};
 use crate::store::{Entry, Prebuilt, bundle};
 use crate::{EntryInfo, ProgramCache, Result, os};
 

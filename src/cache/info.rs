@@ -1,7 +1,7 @@
 //! What a source build says of a program, whether or not this one was loaded.
 
 use crate::Query;
-use crate::answers::{Answers, KernelAnswers, Replies};
+use crate::base::answers::{Answers, KernelAnswers, Replies};
 use crate::build::without_own_defines;
 
 /// Holds what a source build says about a program on one device. It comes from

@@ -1,7 +1,8 @@
 use std::sync::OnceLock;
 
+use crate::base::environment;
 use crate::os::{self, Invocation};
-use crate::{build, environment, worker};
+use crate::{build, worker};
 
 static OWN_INVOCATION: OnceLock<Invocation> = OnceLock::new();
 

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::base::clock;
 use crate::crash::CrashLog;
 use crate::store::{Bucket, CacheDir, ReadError, Totals};
-use crate::{EntryInfo, Mode, ProgramCache, Removed, Result, Stats, VerdictInfo, clock};
+use crate::{EntryInfo, Mode, ProgramCache, Removed, Result, Stats, VerdictInfo};
 
 /// These methods look after the cache's folder. They are safe while other processes use it, and they
 /// concern only this cache's [namespace](crate::Builder::namespace). [`Stats`] has an example.

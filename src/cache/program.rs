@@ -4,13 +4,15 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use super::info::ProgramInfo;
-use crate::answers::Answers;
+use crate::base::answers::Answers;
+use crate::base::sync::lock;
 use crate::build::{self, Body, Build, Built, Executor, Loaded, Prepared, Scope, Shared};
 use crate::cl::ProgramHandle;
 use crate::crash::Step;
-use crate::sync::lock;
-use crate::{Context, Device, Error, Kernel, Mode, Reason, ReasonKind, Report, Result, SaveStatus};
+use crate::{
+    Context, Device, Error, Kernel, Mode, ProgramInfo, Reason, ReasonKind, Report, Result,
+    SaveStatus,
+};
 
 /// A built OpenCL program.
 ///

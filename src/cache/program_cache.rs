@@ -3,12 +3,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::program::Program;
+use crate::base::digest::Key;
+use crate::base::spec::ProgramSpec;
+use crate::base::sync::{PerProcess, lock};
 use crate::build::{self, Build, Executor, Prepared, Scope, Shared};
-use crate::digest::Key;
-use crate::spec::ProgramSpec;
-use crate::sync::{PerProcess, lock};
-use crate::{Context, Device, DeviceReport, Mode, Reason, Request, Result, SaveStatus};
+use crate::{Context, Device, DeviceReport, Mode, Program, Reason, Request, Result, SaveStatus};
 
 type Unsaved = BTreeMap<Key, (Device, ProgramSpec)>;
 

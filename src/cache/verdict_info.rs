@@ -1,7 +1,7 @@
 use std::time::Duration;
 
+use crate::base::digest::Key;
 use crate::crash::{Place, Record, Step};
-use crate::digest::Key;
 
 /// Describes a *verdict*, which is a ban on one step after the driver has failed in it. It comes
 /// from [`ProgramCache::verdicts`](crate::ProgramCache::verdicts).

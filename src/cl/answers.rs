@@ -3,10 +3,12 @@
 use cl3::error_codes::CL_INVALID_VALUE;
 
 use super::call::Reply;
-use super::{Device, Kernel, ProgramHandle};
-use crate::Result;
-use crate::answers::{Answers, KernelAnswers, Replies};
-use crate::query::{Query, Subject};
+use super::device::Device;
+use super::kernel::Kernel;
+use super::program::ProgramHandle;
+use crate::base::answers::{Answers, KernelAnswers, Replies};
+use crate::base::query::Subject;
+use crate::{Query, Result};
 
 /// No kernel has more. The smallest limit on their size that a driver may set allows 1,024.
 const MAX_ARGUMENTS: u32 = 1 << 16;

@@ -4,9 +4,10 @@ use std::ffi::c_void;
 
 use cl3::program::{CL_PROGRAM_BINARIES, CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_DEVICES};
 
-use super::{Device, ProgramHandle};
+use super::device::Device;
+use super::program::ProgramHandle;
 use crate::Error;
-use crate::limits::MAX_BINARY;
+use crate::base::limits::MAX_BINARY;
 
 /// What a size holds until the driver writes it.
 const UNWRITTEN: usize = usize::MAX;

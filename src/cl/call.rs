@@ -6,7 +6,7 @@ use std::ptr;
 use cl3::error_codes::{CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY};
 
 use super::api::Api;
-use super::codes::{NO_FUNCTION, NO_LIBRARY};
+use crate::base::codes::{NO_FUNCTION, NO_LIBRARY};
 use crate::{Error, Result};
 
 /// No query but the one for binaries has a reason to return more.

@@ -19,9 +19,10 @@ use cl3::platform::{
 };
 
 use super::call::Reply;
-use super::codes::NO_LIBRARY;
-use crate::sync::{PerProcess, lock};
-use crate::{Error, Result, environment};
+use crate::base::codes::NO_LIBRARY;
+use crate::base::environment;
+use crate::base::sync::{PerProcess, lock};
+use crate::{Error, Result};
 
 /// More platforms or devices than this are ignored.
 const MAX_LISTED: u32 = 1024;

@@ -6,7 +6,9 @@ use std::ptr;
 use cl3::memory::{CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE};
 use cl3::types::CL_BLOCKING;
 
-use super::{Context, Device, Kernel};
+use super::context::Context;
+use super::device::Device;
+use super::kernel::Kernel;
 use crate::Result;
 
 struct Queue(*mut c_void);

@@ -9,16 +9,14 @@ mod call;
 mod answers;
 mod api;
 mod binaries;
-mod codes;
 mod context;
 mod device;
 mod kernel;
 mod launch;
 mod program;
 
-pub(crate) use api::{is_in_layer, use_dispatch_table};
-pub(crate) use codes::{INSTALL_HINT, describe_code};
+pub(crate) use self::api::{is_in_layer, use_dispatch_table};
+pub(crate) use self::program::{PASS_THROUGH, ProgramHandle};
 pub use context::Context;
 pub use device::{Device, Platform};
 pub use kernel::Kernel;
-pub(crate) use program::{PASS_THROUGH, ProgramHandle};

@@ -10,8 +10,9 @@ use cl3::program::{CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
 
 use super::api::{Api, is_in_layer};
 use super::call::invoke;
-use super::device::raw_devices;
-use super::{Context, Device, Kernel};
+use super::context::Context;
+use super::device::{Device, raw_devices};
+use super::kernel::Kernel;
 use crate::{Error, Result, os};
 
 /// A query that only our own layer knows, and that makes it leave a program alone.

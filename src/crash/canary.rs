@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use super::history::CrashKeys;
 use super::record::Step;
-use crate::digest::Digest;
-use crate::random::random;
+use crate::base::digest::Digest;
+use crate::base::random::random;
 use crate::store::frame::Fields;
 use crate::store::{Slot, Slots};
 

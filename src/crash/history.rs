@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Failure, Names, Place, Proof, Record, Step, Verdict};
-use crate::digest::Key;
+use crate::base::digest::Key;
 
 /// The two records that a failure is counted in: the program's own, and its driver's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,10 +7,11 @@ use std::sync::{Mutex, MutexGuard};
 use super::canary::{Canary, Marker};
 use super::history::{Change, CrashHistory, CrashKeys};
 use super::record::{Failure, Record, Step};
-use crate::digest::Key;
+use crate::base::clock;
+use crate::base::digest::Key;
+use crate::base::sync::{PerProcess, lock};
 use crate::store::{Bucket, CacheDir, Slot, Slots, Writer};
-use crate::sync::{PerProcess, lock};
-use crate::{Mode, Result, clock};
+use crate::{Mode, Result};
 
 /// What a cache knows beyond its folder.
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::budget::SlowSaves;
-use crate::digest::Key;
-use crate::query::Differences;
+use crate::base::digest::Key;
+use crate::base::query::Differences;
 use crate::store::frame::{Stored, appended};
 
 const FAILURES_OF_A_KEY: usize = 2;
@@ -342,7 +342,7 @@ impl Failures {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::digest::Digest;
+    use crate::base::digest::Digest;
     use crate::store::frame;
 
     const KEY: Key = Digest([7; 32]);

@@ -9,9 +9,9 @@ use std::time::Duration;
 use std::{fs, io};
 
 use super::fingerprint::{content, file_name, fingerprint};
-use crate::digest::{Digest, Hasher};
-use crate::error::AtPath;
-use crate::sync::get_or_try_init;
+use crate::base::digest::{Digest, Hasher};
+use crate::base::error::AtPath;
+use crate::base::sync::get_or_try_init;
 use crate::{Result, os};
 
 /// How much later than its library a file of the same package may have been written.

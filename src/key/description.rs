@@ -4,12 +4,12 @@ use std::env;
 
 use serde::{Deserialize, Serialize};
 
-use super::facts::{Copies, Fact, Topic};
 use super::identity::Identity;
 use super::inputs::Inputs;
-use crate::digest::Digest;
-use crate::spec::{Code, ProgramSpec};
-use crate::store::entry::Metadata;
+use crate::base::digest::Digest;
+use crate::base::facts::{Copies, Fact, Topic};
+use crate::base::spec::{Code, ProgramSpec};
+use crate::store::Metadata;
 
 /// The name of the fact that holds the [`Circumstances`].
 const CIRCUMSTANCES: &str = "circumstances";

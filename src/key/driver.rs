@@ -5,11 +5,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 use super::driver_files::DriverFiles;
-use super::facts::{Fact, Topic};
-use super::vendors::{Names, Vendor};
-use crate::digest::{Digest, Hasher};
-use crate::environment::Variables;
-use crate::sync::get_or_try_init;
+use super::vendors::Vendor;
+use crate::base::digest::{Digest, Hasher};
+use crate::base::environment::Variables;
+use crate::base::facts::{Fact, Topic};
+use crate::base::patterns::Patterns;
+use crate::base::sync::get_or_try_init;
 use crate::{Device, Result};
 
 pub(super) struct Driver {
@@ -104,7 +105,7 @@ fn special_application(vendor: &Vendor) -> Option<Fact> {
         return None;
     }
     let name = env::current_exe().ok()?.file_stem()?.to_string_lossy().into_owned();
-    let is_special = Names::of(vendor.special_applications).has(name.as_bytes());
+    let is_special = Patterns::of(vendor.special_applications).has(name.as_bytes());
     is_special.then(|| Fact::new(Topic::Parameter, "the application's name", Digest::of(name)))
 }
 

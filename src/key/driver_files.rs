@@ -5,12 +5,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::builtins::Builtins;
-use super::facts::{Fact, Topic};
 use super::fingerprint::{content, file_name, fingerprint, unless_absent};
-use super::vendors::{
-    BYSTANDERS, COMPANIONS, Companions, INDIRECT_BYSTANDERS, Names, Vendor, matches_any,
-};
-use crate::error::AtPath;
+use super::vendors::{BYSTANDERS, COMPANIONS, Companions, INDIRECT_BYSTANDERS, Vendor};
+use crate::base::error::AtPath;
+use crate::base::facts::{Fact, Topic};
+use crate::base::patterns::{Patterns, matches_any};
 use crate::{Error, Result, elf, os};
 
 /// The function that every OpenCL layer exports.
@@ -43,7 +42,7 @@ impl DriverFiles {
 
         let names = [&file_name(driver), platform].map(|name| name.as_bytes().to_vec());
         let is_named =
-            |known: &&Companions| names.iter().any(|own| Names::of(known.driver).has(own));
+            |known: &&Companions| names.iter().any(|own| Patterns::of(known.driver).has(own));
         let companions = COMPANIONS.iter().find(is_named);
         let mut files = Self { library: driver.clone(), companions, ..Self::default() };
         if let Some(Companions { builtins, builtins_owner, .. }) = companions

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::description::{Circumstances, Description};
-use super::facts::{Copies, Fact, Topic};
+use crate::Reason;
 use crate::ReasonKind::{
-    DriverChanged, FoldersChanged, HeaderChanged, OptionsChanged, SourceChanged,
+    self, DriverChanged, FoldersChanged, HeaderChanged, OptionsChanged, SourceChanged,
 };
-use crate::digest::Key;
+use crate::base::digest::Key;
+use crate::base::facts::{Copies, Fact, Topic};
 use crate::store::frame::Stored;
-use crate::{Reason, ReasonKind};
 
 /// Enough for a few devices and variants; a miss reads and writes all of them.
 const BUILDS_KEPT: usize = 4;
@@ -276,8 +276,8 @@ fn describe_options(old: &str, new: &str) -> String {
 mod tests {
     use super::*;
     use crate::Request;
-    use crate::digest::Digest;
-    use crate::key::Inputs;
+    use crate::base::digest::Digest;
+    use crate::key::inputs::Inputs;
     use crate::store::frame;
 
     fn build(options: &str, driver: &str) -> (Key, Description) {
@@ -286,7 +286,7 @@ mod tests {
             Fact::new(Topic::DriverVersion, "driver", Digest::of(driver)).showing(driver),
             Fact::new(Topic::DriverFile, "libpocl.so", Digest::of(driver)),
         ];
-        (crate::key::facts::digest(&facts), Description(facts))
+        (crate::base::facts::digest(&facts), Description(facts))
     }
 
     #[test]

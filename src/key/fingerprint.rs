@@ -6,8 +6,8 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::digest::{Digest, Hasher};
-use crate::files::means_absent;
+use crate::base::digest::{Digest, Hasher};
+use crate::base::files::means_absent;
 
 /// Holds a library's headers and, as a rule, its build id.
 const HEAD: u64 = 1024;

@@ -8,15 +8,16 @@ use std::sync::atomic::Ordering;
 
 use super::driver::Driver;
 use super::driver_files::DriverFiles;
-use super::facts::{self, Fact, Topic};
 use super::fingerprint::{file_name, named_content};
 use super::inputs::Implied;
 use super::variables::{Rule, possible_paths, settings_in};
-use super::vendors::{Names, Vendor};
-use crate::digest::{Digest, Hasher};
-use crate::environment::{self, Variables};
-use crate::files::{means_absent, read_file};
-use crate::limits::MAX_FILE;
+use super::vendors::Vendor;
+use crate::base::digest::{Digest, Hasher};
+use crate::base::environment::{self, Variables};
+use crate::base::facts::{self, Fact, Topic};
+use crate::base::files::{means_absent, read_file};
+use crate::base::limits::MAX_FILE;
+use crate::base::patterns::Patterns;
 use crate::store::Entry;
 use crate::{Device, Error, Result};
 
@@ -153,7 +154,7 @@ impl Identity {
         let names = [self.driver.platform.as_str(), &file_name(&files.library)];
         let layers: Vec<_> = files.layers.iter().map(|layer| file_name(layer)).collect();
         let rule = Rule::new(self.driver.vendor, &names, &layers);
-        let extra = Names(extra_variables.iter().map(String::as_str).collect());
+        let extra = Patterns(extra_variables.iter().map(String::as_str).collect());
         let (mut own, mut keyed) = (Variables::new(), Variables::new());
         for (name, value) in env::vars_os() {
             if rule.counts(&name, &value) {

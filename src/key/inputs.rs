@@ -2,17 +2,15 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::facts::{self, Fact, Topic};
-use super::includes::Walk;
-use super::options::Options;
-use super::scan::{Branches, Scan};
 use super::uneven_groups;
 use super::vendors::Vendor;
-use crate::digest::{Digest, Hasher};
-use crate::error::AtPath;
-use crate::files::{absolute, check_size};
-use crate::limits::{MAX_FILE, MAX_HEADERS};
-use crate::spec::{Code, ProgramSpec, is_same_name};
+use crate::base::digest::{Digest, Hasher};
+use crate::base::error::AtPath;
+use crate::base::facts::{self, Fact, Topic};
+use crate::base::files::{absolute, check_size};
+use crate::base::limits::{MAX_FILE, MAX_HEADERS};
+use crate::base::spec::{Code, ProgramSpec, is_same_name};
+use crate::source::{Branches, Options, Scan, Walk};
 use crate::{Error, Result};
 
 /// Clang looks for its own headers in `include`, if the driver does not say where they are. On

@@ -1,35 +1,25 @@
 //! Everything that decides a binary, and the key made of it.
 
 mod builtins;
-mod conditions;
 mod description;
 mod driver;
 mod driver_files;
 mod explain;
-mod facts;
 mod fingerprint;
 mod identity;
-mod includes;
 mod inputs;
-pub(crate) mod macros;
-pub(crate) mod options;
-mod pieces;
 pub(crate) mod pocl;
-mod predefined;
-pub(crate) mod scan;
-mod tokens;
 pub(crate) mod uneven_groups;
 mod variables;
 mod vendors;
-mod words;
 
-pub(crate) use description::Description;
-pub(crate) use driver::load_option;
-pub(crate) use explain::{Changes, History};
-pub(crate) use identity::Identity;
-pub(crate) use inputs::Inputs;
+pub(crate) use self::description::Description;
+pub(crate) use self::driver::load_option;
+pub(crate) use self::explain::{Changes, History};
+pub(crate) use self::identity::Identity;
+pub(crate) use self::inputs::Inputs;
 
-use crate::digest::{Digest, Hasher, Key};
+use crate::base::digest::{Digest, Hasher, Key};
 
 /// Changing this turns every stored entry into a miss.
 pub(crate) const VERSION: u32 = 1;

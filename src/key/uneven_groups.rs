@@ -2,7 +2,7 @@
 //! judges a loaded binary by the options inside it, which for a link are those of the link alone, and
 //! it allows a loaded object none.
 
-use crate::spec::ProgramSpec;
+use crate::base::spec::ProgramSpec;
 
 const UNIFORM: &str = "-cl-uniform-work-group-size";
 

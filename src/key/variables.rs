@@ -4,9 +4,10 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use super::options::Options;
-use super::vendors::{Names, Vendor, matches_any};
-use crate::environment::Variables;
+use super::vendors::Vendor;
+use crate::base::environment::Variables;
+use crate::base::patterns::{Patterns, matches_any};
+use crate::source::Options;
 
 /// Our own settings, those that we give a worker, and the loader's, whose effect shows in the
 /// libraries that are loaded.
@@ -25,9 +26,9 @@ const NO_INPUT_WORDS: &str = "CACHE DUMP LOG* TBB TEMP* TMP* TRACE*";
 
 /// The rule for one driver.
 pub(super) struct Rule {
-    variables: Names<'static>,
-    ignored_variables: Names<'static>,
-    option_variables: Names<'static>,
+    variables: Patterns<'static>,
+    ignored_variables: Patterns<'static>,
+    option_variables: Patterns<'static>,
     /// The words that mark the variables of unknown code, in upper case. Empty if there is none.
     own_words: Vec<String>,
     /// The names of the layers' files, in upper case. Their words often run together.
@@ -51,9 +52,9 @@ impl Rule {
         let reads_switches =
             !vendor.debug_switch.is_empty() && env::var_os(vendor.debug_switch).is_some();
         Self {
-            variables: Names::of(vendor.variables),
-            ignored_variables: Names::of(vendor.ignored_variables),
-            option_variables: Names::of(vendor.option_variables),
+            variables: Patterns::of(vendor.variables),
+            ignored_variables: Patterns::of(vendor.ignored_variables),
+            option_variables: Patterns::of(vendor.option_variables),
             own_words,
             layer_names,
             reads_switches,
@@ -88,7 +89,7 @@ impl Rule {
         };
         !self.own_words.is_empty()
             && words_of(&name.to_string_lossy()).any(is_theirs)
-            && !Names::of(NOT_THE_DRIVERS).has(name.as_encoded_bytes())
+            && !Patterns::of(NOT_THE_DRIVERS).has(name.as_encoded_bytes())
     }
 
     fn seems_a_setting(&self, name: &OsStr) -> bool {

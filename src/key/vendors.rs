@@ -291,37 +291,6 @@ pub(super) const BYSTANDERS: &str = "ld-linux* libc.* libc++* libdl.* libdrm* li
 pub(super) const INDIRECT_BYSTANDERS: &str = "libatomic.* libbsd.* libedit.* libelf.* libffi.* \
     libiconv.* libicu* liblzma.* libmd.* libreadline.* libtinfo.* libutil.* libxml2.* libz3.*";
 
-/// Whether `name` is `pattern`, in which a final `*` stands for any ending.
-pub(super) fn matches(pattern: &str, name: &[u8]) -> bool {
-    match pattern.as_bytes() {
-        // Most comparisons end here.
-        [first, _, ..] if name.first() != Some(first) => false,
-        [start @ .., b'*'] => name.starts_with(start),
-        whole => name == whole,
-    }
-}
-
-pub(super) fn matches_any(list: &str, name: &[u8]) -> bool {
-    list.split_ascii_whitespace().any(|pattern| matches(pattern, name))
-}
-
-/// A list of names of variables or files, which on Windows have no letter case.
-#[derive(Default)]
-pub(super) struct Names<'a>(pub Vec<&'a str>);
-
-impl<'a> Names<'a> {
-    pub fn of(list: &'a str) -> Self {
-        Self(list.split_ascii_whitespace().collect())
-    }
-
-    pub fn has(&self, name: &[u8]) -> bool {
-        self.0.iter().any(|pattern| match cfg!(windows) {
-            true => matches(&pattern.to_ascii_uppercase(), &name.to_ascii_uppercase()),
-            false => matches(pattern, name),
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

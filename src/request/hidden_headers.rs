@@ -5,9 +5,9 @@ use std::path::Path;
 
 use memchr::memmem;
 
-use crate::files::read_file;
-use crate::limits::MAX_FILE;
-use crate::spec::{SECOND_NAME, is_same_name};
+use crate::base::files::read_file;
+use crate::base::limits::MAX_FILE;
+use crate::base::spec::{SECOND_NAME, is_same_name};
 
 /// Gives each header that another file would hide a second name, and has the includes in memory use
 /// that. Its namesakes in other folders get one too, so that an include still finds the nearest.

@@ -4,9 +4,9 @@ use std::path::{Component, Path};
 
 use super::builder::{Flag, Input, Request};
 use super::hidden_headers::unhide;
-use crate::files::{check_size, read_file};
-use crate::limits::MAX_SOURCE;
-use crate::spec::{Code, ProgramSpec};
+use crate::base::files::{check_size, read_file};
+use crate::base::limits::MAX_SOURCE;
+use crate::base::spec::{Code, ProgramSpec};
 use crate::{Error, Result};
 
 const ARGUMENT_NAMES: &str = "-cl-kernel-arg-info";

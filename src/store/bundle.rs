@@ -7,11 +7,10 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Entry;
-use super::entry::Metadata;
+use super::entry::{Entry, Metadata};
 use super::frame::{self, Damage, Fields, VERSION};
-use crate::digest::{Digest, Key};
-use crate::files::check_write_size;
+use crate::base::digest::{Digest, Key};
+use crate::base::files::check_write_size;
 
 const MAGIC: [u8; 8] = *b"OCLC-BND";
 const HEADER_LENGTH: u64 = 32;

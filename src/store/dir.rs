@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::frame::{self, disk_size};
-use crate::digest::{Digest, Key};
-use crate::error::AtPath;
-use crate::files::write_file;
+use crate::base::digest::{Digest, Key};
+use crate::base::error::AtPath;
+use crate::base::files::write_file;
 use crate::{Error, Result, os};
 
 const CACHEDIR_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n\

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::frame::{self, Damage, Decoded, Stored};
-use crate::digest::{Digest, Key};
+use crate::base::digest::{Digest, Key};
 
 /// An entry that has passed its checks: there is no other way to get one.
 pub(crate) struct Entry {

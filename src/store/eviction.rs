@@ -8,10 +8,10 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use super::dir::{Bucket, CacheDir};
 use super::litter::believable;
 use super::usage::{Count, Usage};
-use super::{Bucket, CacheDir};
-use crate::digest::{Digest, Key};
+use crate::base::digest::{Digest, Key};
 use crate::os;
 
 const BUCKETS: [Bucket; 3] = [Bucket::Entries, Bucket::Records, Bucket::History];
@@ -162,7 +162,7 @@ impl Group {
 mod tests {
     use super::*;
 
-    use crate::digest::Digest;
+    use crate::base::digest::Digest;
 
     const BLOCK: u64 = 4096;
     const HOUR: std::time::Duration = std::time::Duration::from_secs(3600);

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::digest::Key;
+use crate::base::digest::Key;
 
 pub(super) const VERSION: u32 = 1;
 /// The payload follows the header, and so is aligned for a driver that reads it in place.

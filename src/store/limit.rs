@@ -4,8 +4,9 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::{Bucket, CacheDir, eviction};
-use crate::files::{check_write_size, read_file, replace, temporary_file};
+use super::dir::{Bucket, CacheDir};
+use super::eviction;
+use crate::base::files::{check_write_size, read_file, replace, temporary_file};
 
 pub(crate) const DEFAULT_LIMIT: u64 = 1 << 30;
 
@@ -60,7 +61,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::digest::Digest;
+    use crate::base::digest::Digest;
 
     #[test]
     fn only_a_choice_for_a_private_folder_or_a_pruning_lowers_the_limit() {

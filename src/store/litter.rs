@@ -7,9 +7,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tempfile::TempDir;
 
-use super::dir::children;
-use super::{Bucket, CacheDir, KeyLock, LockedFile, Slots};
-use crate::digest::Digest;
+use super::dir::{Bucket, CacheDir, children};
+use super::locks::{KeyLock, LockedFile};
+use super::slots::Slots;
+use crate::base::digest::Digest;
 
 pub(super) const FILE_PREFIX: &str = "incoming-";
 const FOLDER_PREFIX: &str = "scratch-";

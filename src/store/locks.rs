@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{Bucket, CacheDir};
-use crate::digest::Key;
-use crate::files::{check_write_size, once_free};
+use super::dir::{Bucket, CacheDir};
+use crate::base::digest::Key;
+use crate::base::files::{check_write_size, once_free};
 use crate::os;
 
 /// A locked file that may hold one small value of fixed size.

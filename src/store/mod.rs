@@ -2,10 +2,10 @@
 
 pub(crate) mod bundle;
 mod dir;
-pub(crate) mod entry;
+mod entry;
 mod eviction;
 pub(crate) mod frame;
-pub(crate) mod limit;
+mod limit;
 mod litter;
 mod locks;
 mod prebuilt;
@@ -17,13 +17,14 @@ mod stats;
 mod usage;
 mod writer;
 
-pub(crate) use dir::{Bucket, CacheDir};
-pub(crate) use entry::Entry;
+pub(crate) use self::dir::{Bucket, CacheDir};
+pub(crate) use self::entry::{Entry, KernelMetadata, Metadata, Supplement};
+pub(crate) use self::limit::DEFAULT_LIMIT;
+pub(crate) use self::litter::{Scratch, scratch_in};
+pub(crate) use self::locks::KeyLock;
+pub(crate) use self::prebuilt::Prebuilt;
+pub(crate) use self::read::ReadError;
+pub(crate) use self::slots::{Slot, Slots};
+pub(crate) use self::stats::Totals;
+pub(crate) use self::writer::Writer;
 pub use eviction::Removed;
-pub(crate) use litter::{Scratch, scratch_in};
-pub(crate) use locks::{KeyLock, LockedFile};
-pub(crate) use prebuilt::Prebuilt;
-pub(crate) use read::ReadError;
-pub(crate) use slots::{Slot, Slots};
-pub(crate) use stats::Totals;
-pub(crate) use writer::Writer;

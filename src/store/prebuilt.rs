@@ -4,10 +4,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::bundle::{BundleError, Medium, Reader};
-use super::entry::Metadata;
-use super::{Bucket, CacheDir, Entry, ReadError};
-use crate::digest::Key;
-use crate::error::AtPath;
+use super::dir::{Bucket, CacheDir};
+use super::entry::{Entry, Metadata};
+use super::read::ReadError;
+use crate::base::digest::Key;
+use crate::base::error::AtPath;
 use crate::{Error, Result, os};
 
 /// A miss is compared with no more entries than this, so that a huge bundle does not slow it down.

@@ -9,12 +9,13 @@ use std::time::Duration;
 use memmap2::MmapOptions;
 
 use super::bundle::Medium;
+use super::dir::{Bucket, CacheDir};
+use super::entry::{self, Entry};
 use super::frame::{self, Damage, Stored};
-use super::{Bucket, CacheDir, Entry, entry};
-use crate::digest::Key;
-use crate::error::AtPath;
-use crate::files::read_up_to;
-use crate::limits::MAX_BINARY;
+use crate::base::digest::Key;
+use crate::base::error::AtPath;
+use crate::base::files::read_up_to;
+use crate::base::limits::MAX_BINARY;
 use crate::{Error, Result, os};
 
 /// From this size on, it pays to ask for all pages at once and not to fault them in one by one.

@@ -4,8 +4,8 @@ use std::fs::DirEntry;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use super::dir::children;
-use super::{CacheDir, LockedFile};
+use super::dir::{CacheDir, children};
+use super::locks::LockedFile;
 
 /// More threads and processes than this, at once on one host, go without a slot.
 const MAX_SLOTS: usize = 1024;

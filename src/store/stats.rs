@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
-use super::{Bucket, CacheDir, Slots};
+use super::dir::{Bucket, CacheDir};
+use super::slots::Slots;
 use crate::ReasonKind;
 
 const COUNTERS: usize = 32;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::LockedFile;
-use crate::clock::now;
+use super::locks::LockedFile;
+use crate::base::clock::now;
 
 /// How often a folder below its limit is counted, and cleared of litter.
 const COUNT_EVERY: Duration = Duration::from_secs(24 * 3600);

@@ -3,17 +3,18 @@
 use std::io::Write;
 use std::time::{Duration, SystemTime};
 
+use super::dir::{Bucket, CacheDir};
 use super::eviction::{self, Removed};
 use super::frame::{self, Stored, disk_size};
 use super::litter::FILE_PREFIX;
+use super::locks::LockedFile;
 use super::usage::Usage;
-use super::{Bucket, CacheDir, LockedFile};
 use crate::Result;
-use crate::digest::Key;
-use crate::error::AtPath;
-use crate::files::{check_write_size, replace, temporary_file};
-use crate::random::random;
-use crate::sync::poll;
+use crate::base::digest::Key;
+use crate::base::error::AtPath;
+use crate::base::files::{check_write_size, replace, temporary_file};
+use crate::base::random::random;
+use crate::base::sync::poll;
 
 /// How long a writer waits for one that is stopped, before it goes ahead uncounted.
 const TURN_LIMIT: Duration = Duration::from_secs(5);

@@ -10,7 +10,7 @@ use super::jobs::{Job, Reply};
 use super::launch::Launch;
 use super::process::Process;
 use super::supervisor::{News, Supervisor};
-use crate::sync::{PerProcess, lock};
+use crate::base::sync::{PerProcess, lock};
 
 /// How long an executable that did not work as a worker is left alone.
 const BACKOFF: Duration = Duration::from_secs(300);

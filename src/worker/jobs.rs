@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::digest::Digest;
+use crate::base::query::Differences;
+use crate::base::spec::ProgramSpec;
 use crate::config::Settings;
 use crate::crash::{CrashKeys, Step};
-use crate::digest::Digest;
-use crate::query::Differences;
-use crate::spec::ProgramSpec;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Job {

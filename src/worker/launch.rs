@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 use crate::key::Identity;
 use crate::os::{self, Invocation};
 

@@ -9,19 +9,17 @@ mod pool;
 mod process;
 mod protocol;
 mod server;
-mod stack;
 mod supervisor;
 
-pub(crate) use deadline::TimeLimit;
-#[cfg(test)]
-pub(crate) use deadline::{Deadline, TICK};
-pub(crate) use jobs::{
+pub(crate) use self::deadline::TimeLimit;
+pub(crate) use self::jobs::{
     Allowance, Compilation, CompileJob, DeviceId, Event, Job, Reply, SaveError, SentEntry, Task,
 };
-pub(crate) use launch::{Launch, working_directory};
-pub(crate) use pool::{Lease, machine_jobs};
-pub(crate) use server::{announce, is_started_as_worker, is_worker, scratch, serve};
-pub(crate) use stack::{compiler_stack, with_stack};
-pub(crate) use supervisor::{Death, News};
+pub(crate) use self::launch::{Launch, working_directory};
+pub(crate) use self::pool::{Lease, machine_jobs};
+pub(crate) use self::server::{announce, is_started_as_worker, is_worker, scratch, serve};
+pub(crate) use self::supervisor::{Death, News};
+#[cfg(test)]
+pub(crate) use deadline::{Deadline, TICK};
 #[cfg(test)]
 pub(crate) use supervisor::{Input, Supervisor};

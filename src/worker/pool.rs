@@ -11,9 +11,9 @@ use super::deadline::TimeLimit;
 use super::jobs::Job;
 use super::launch::Launch;
 use super::supervisor::News;
-use crate::exit::on_exit;
+use crate::base::exit::on_exit;
+use crate::base::sync::{PerProcess, lock};
 use crate::os;
-use crate::sync::{PerProcess, lock};
 
 /// What a compiler may need for a large program.
 const MEMORY_PER_JOB: u64 = 768 << 20;

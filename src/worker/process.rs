@@ -15,9 +15,9 @@ use super::jobs::Event;
 use super::launch::Launch;
 use super::protocol::{self, Setup};
 use super::supervisor::Input;
+use crate::base::sync::{lock, poll};
 use crate::os::{self, Child, Ending, Output, OwnFile};
 use crate::store::scratch_in;
-use crate::sync::{lock, poll};
 
 /// How long to wait for a write to a worker, and for a worker to end.
 const GRACE: Duration = Duration::from_secs(5);

@@ -69,9 +69,9 @@ mod tests {
 
     use super::*;
     use crate::Request;
+    use crate::base::digest::Digest;
     use crate::config::Settings;
     use crate::crash::{CrashKeys, Step};
-    use crate::digest::Digest;
     use crate::worker::jobs::*;
 
     /// An application and its worker may come from different releases. If this fails, raise

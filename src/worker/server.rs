@@ -12,10 +12,10 @@ use std::{env, thread};
 use super::deadline::{Deadline, TICK, TimeLimit};
 use super::jobs::{Event, Job, Reply, Task};
 use super::protocol::{self, Setup};
-use super::stack::with_stack;
+use crate::base::stack::with_stack;
+use crate::base::sync::lock;
 use crate::crash::process_id;
 use crate::os;
-use crate::sync::lock;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
 

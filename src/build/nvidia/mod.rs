@@ -6,11 +6,11 @@
 mod harvest;
 mod probe;
 
-pub(super) use self::harvest::Harvest;
-use super::load::prove;
-use super::save::refused;
+pub(crate) use self::harvest::Harvest;
+use crate::base::query::Differences;
+use crate::build::load::prove;
+use crate::build::save::refused;
 use crate::crash::{CrashKeys, Step};
-use crate::query::Differences;
 use crate::store::Entry;
 use crate::worker::{Event, SaveError, announce};
 use crate::{Context, Device};

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::archive::{BITCODE, FOLDER_NAME, MAGIC};
 use super::damage::is_sound;
-use crate::files::{absolute, read_file};
+use crate::base::files::{absolute, read_file};
+use crate::base::limits::MAX_FILE;
 use crate::key::pocl::cache_folder;
-use crate::limits::MAX_FILE;
 
 /// The variant that serves every work-group size.
 pub(super) const GENERIC: &str = "0-0-0";

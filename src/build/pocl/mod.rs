@@ -12,11 +12,11 @@ use std::borrow::Cow;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use self::archive::{Archive, FOLDER_NAME, MAGIC};
-pub(super) use self::code::{LaunchCode, Libraries, completed};
-pub(super) use self::folder::Folder;
-pub(super) use self::stand_ins::{StandIns, empty_cache};
+pub(crate) use self::code::{LaunchCode, Libraries, completed};
+pub(crate) use self::folder::Folder;
+pub(crate) use self::stand_ins::{StandIns, empty_cache};
+use crate::base::random::random;
 use crate::key::pocl::keeps_files;
-use crate::random::random;
 
 /// How the names of the folders that we choose begin. PoCL's own have no lower-case letter.
 const OWN_FOLDER: &str = "oc/";

@@ -12,8 +12,8 @@ use sha1::{Digest, Sha1};
 
 use super::archive::Archive;
 use super::folder::{GENERIC, VARIABLE_KERNEL, children};
+use crate::base::files::write_file;
 use crate::elf;
-use crate::files::write_file;
 
 /// The longest names of a kernel's folder and of its library, up to PoCL 5, in 6, and from 7 on.
 const NAME_LIMITS: [(usize, usize); 3] = [(255, 250), (64, 59), (59, 59)];

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::base::digest::Key;
+use crate::base::query::Differences;
 use crate::crash::{Change, CrashHistory, CrashKeys, Place, Proof, Step};
-use crate::digest::Key;
 use crate::key::BinaryKind;
-use crate::query::Differences;
 use crate::worker::{Allowance, Compilation, News, SaveError};
 use crate::{Origin, Reason, Result, SaveStatus};
 

@@ -6,9 +6,9 @@ use super::retry::Attempts;
 use super::rules::death_reason;
 use super::state::Build;
 use super::target::Target;
+use crate::base::digest::Hasher;
+use crate::base::query::Differences;
 use crate::crash::{Change, CrashHistory, CrashKeys, Evidence, Place, Proof, Step};
-use crate::digest::Hasher;
-use crate::query::Differences;
 use crate::worker::{News, Reply};
 use crate::{Reason, ReasonKind};
 

@@ -18,11 +18,11 @@ mod saving;
 mod state;
 mod target;
 
-pub(crate) use actions::{
+pub(crate) use self::actions::{
     Action, Hit, Lookup, Made, Miss, NotMade, Objects, Order, Outcome, Search, Sources,
     TargetReport,
 };
-pub(crate) use forecast::{next_look, outlook};
-pub(crate) use next::{next, update};
-pub(crate) use rules::{Rules, TargetRules};
-pub(crate) use state::Build;
+pub(crate) use self::forecast::{next_look, outlook};
+pub(crate) use self::next::{next, update};
+pub(crate) use self::rules::{Rules, TargetRules};
+pub(crate) use self::state::Build;

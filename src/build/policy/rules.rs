@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use crate::base::query::Differences;
 use crate::crash::{
     Change, CrashHistory, CrashKeys, Evidence, Failure, Place, Proof, Step, Verdict,
 };
 use crate::key::BinaryKind;
-use crate::query::Differences;
 use crate::store::frame::disk_size;
 use crate::worker::{Death, TimeLimit};
 use crate::{Mode, Query, Reason, ReasonKind};

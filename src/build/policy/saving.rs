@@ -4,9 +4,9 @@ use super::actions::{Action, Hit, Made, NotMade};
 use super::rules::{death_reason, refuse_added_option};
 use super::state::Build;
 use super::target::{QuickSave, Round, TargetState};
+use crate::base::query::Differences;
 use crate::crash::{Change, CrashKeys, Evidence, Place, Proof, Step};
 use crate::key::BinaryKind;
-use crate::query::Differences;
 use crate::worker::{Allowance, Compilation, Death, News, Reply, SaveError};
 use crate::{Reason, ReasonKind, SaveStatus};
 

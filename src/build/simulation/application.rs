@@ -6,14 +6,14 @@ use std::cell::{RefCell, RefMut};
 use super::faults::{Call, Fault};
 use super::machine::{Binary, Machine};
 use super::worker::{COMPILATION, Dies, Worker};
+use crate::base::digest::Key;
+use crate::base::query::Differences;
 use crate::build::policy::{
     self, Action, Build, Hit, Lookup, Made, Miss, NotMade, Outcome, Rules, Search, Sources,
     TargetReport,
 };
 use crate::crash::{CrashKeys, Place, Step};
-use crate::digest::Key;
 use crate::key::BinaryKind;
-use crate::query::Differences;
 use crate::worker::{Allowance, News, Reply, SaveError};
 use crate::{Error, Mode, Origin, Reason, ReasonKind, Result};
 

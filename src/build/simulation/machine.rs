@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::faults::{Faults, Plan};
 use crate::Mode;
+use crate::base::digest::Key;
 use crate::build::policy::Rules;
 use crate::crash::{Change, CrashHistory, CrashKeys, Failure, Record, Step};
-use crate::digest::Key;
 
 /// A binary is known by its checksum.
 pub type Binary = u64;

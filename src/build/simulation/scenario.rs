@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use crate::base::digest::Digest;
 use crate::build::policy::{Rules, TargetRules};
 use crate::crash::CrashKeys;
-use crate::digest::Digest;
 use crate::key::BinaryKind;
 use crate::worker::TimeLimit;
 use crate::{Mode, Reason, ReasonKind};

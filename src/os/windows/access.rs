@@ -25,7 +25,6 @@ use windows_sys::Win32::Storage::FileSystem::{
 
 use super::{check, wide};
 use crate::os::Access;
-use crate::sync::get_or_try_init;
 
 pub(crate) const HOW_TO_MAKE_PRIVATE: &str =
     "take their right away, choose a folder in your profile";
@@ -172,7 +171,10 @@ fn this_user() -> io::Result<&'static str> {
         })?;
         spell((*reply.as_ptr().cast::<TOKEN_USER>()).User.Sid)
     };
-    get_or_try_init(&USER, find).map(String::as_str)
+    match USER.get() {
+        Some(user) => Ok(user),
+        None => find().map(|user| USER.get_or_init(|| user).as_str()),
+    }
 }
 
 /// For calls that fill a buffer, or else say how large it must be.

@@ -10,7 +10,7 @@ use super::object::{Fetched, MAX_OBJECT, path};
 use super::redis::Redis;
 use super::s3::S3;
 use super::url::{describe, parse};
-use crate::digest::Key;
+use crate::base::digest::Key;
 use crate::os::OwnFile;
 
 /// An upload gets this rate on top of the time limit.

@@ -17,11 +17,12 @@ use serde::{Deserialize, Serialize};
 use self::connection::Connection;
 use self::object::Fetched;
 pub use self::signing::{PublicKey, SigningKey};
-use super::frame::Stored;
-use super::{Bucket, CacheDir, Entry};
-use crate::clock::now;
-use crate::digest::{Digest, Key};
-use crate::sync::lock;
+use crate::base::clock::now;
+use crate::base::digest::{Digest, Key};
+use crate::base::sync::lock;
+use crate::store::dir::{Bucket, CacheDir};
+use crate::store::entry::Entry;
+use crate::store::frame::Stored;
 use crate::{Error, Result};
 
 /// How long a store that failed is left alone, by every process that shares the folder.

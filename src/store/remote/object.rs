@@ -1,6 +1,6 @@
 //! What the clients for Redis and S3 have in common.
 
-use crate::digest::Key;
+use crate::base::digest::Key;
 use crate::store::frame::VERSION;
 
 pub(super) const MAX_OBJECT: usize = 256 << 20;

@@ -20,7 +20,7 @@ use url::Url;
 
 use super::object::{Fetched, MAX_OBJECT};
 use super::url::{authority, decode};
-use crate::sync::lock;
+use crate::base::sync::lock;
 
 const DEFAULT_PORT: u16 = 6379;
 /// How often the nodes of a cluster may send one command on to another.

@@ -12,7 +12,7 @@ use url::Url;
 use super::aws_profile;
 use super::object::{Fetched, MAX_OBJECT};
 use super::url::{authority, decode, with_query};
-use crate::random::random;
+use crate::base::random::random;
 
 /// The waits before a request is repeated, in milliseconds. AWS asks clients to expect replies such
 /// as "500 Internal Error" and "503 Slow Down". The caller's time limit covers all tries.

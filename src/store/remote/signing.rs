@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use ed25519_dalek::{SIGNATURE_LENGTH, Signature, Signer};
 
-use crate::digest::{Digest, Hasher, Key};
-use crate::store::Entry;
+use crate::base::digest::{Digest, Hasher, Key};
+use crate::store::entry::Entry;
 use crate::{Error, Result};
 
 /// The private key with which a writer signs entries for the remote store.

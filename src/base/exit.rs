@@ -3,8 +3,8 @@
 use std::sync::{Mutex, Once};
 use std::{mem, panic};
 
+use super::sync::{PerProcess, lock};
 use crate::os;
-use crate::sync::{PerProcess, lock};
 
 type Task = fn();
 

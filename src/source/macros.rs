@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use super::predefined::{is_reserved, may_be_predefined};
 use super::tokens::{header_name, literal_length, number_length, split_word};
-use super::vendors::Names;
-use crate::limits::{MAX_DEPTH, MAX_EXPANSION, MAX_TOTAL_EXPANSION};
+use crate::base::limits::{MAX_DEPTH, MAX_EXPANSION, MAX_TOTAL_EXPANSION};
+use crate::base::patterns::Patterns;
 
 const MAX_COMBINATIONS: usize = 1024;
 
@@ -25,7 +25,7 @@ pub(crate) enum Unresolved {
 pub(crate) struct Macros {
     definitions: HashMap<Vec<u8>, Vec<Unparsed>>,
     /// Those that only this driver defines.
-    drivers_own: Names<'static>,
+    drivers_own: Patterns<'static>,
     seen: HashSet<Vec<u8>>,
     tokens_spent: usize,
     /// Why the names that were resolved may not be all.
@@ -55,7 +55,7 @@ struct Token {
 
 impl Macros {
     pub fn for_driver(its_macros: &'static str) -> Self {
-        Self { drivers_own: Names::of(its_macros), ..Self::default() }
+        Self { drivers_own: Patterns::of(its_macros), ..Self::default() }
     }
 
     /// Adds what follows a `#define`. Returns whether that is new.
@@ -140,7 +140,7 @@ enum Pending {
 
 struct Expansion<'a> {
     definitions: &'a HashMap<Vec<u8>, Vec<Unparsed>>,
-    drivers_own: &'a Names<'static>,
+    drivers_own: &'a Patterns<'static>,
     choices: &'a mut Vec<Choice>,
     doubt: &'a mut Option<String>,
     /// The macros being expanded, innermost last.

@@ -8,8 +8,8 @@ use std::ffi::OsString;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::sync::lock;
 use crate::os;
-use crate::sync::lock;
 
 pub(crate) type Variables = Vec<(OsString, OsString)>;
 

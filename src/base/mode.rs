@@ -1,7 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Error;
+use super::error::Error;
 
 /// What a cache may do.
 ///

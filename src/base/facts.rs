@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::digest::{Digest, Hasher};
+use super::digest::{Digest, Hasher};
 
 /// One input of a key, with the words to explain a change in it. Only `topic` and `digest` are
 /// hashed.
@@ -48,11 +48,11 @@ impl Fact {
     }
 
     /// Stored facts have room for text only, so any other value is written in hexadecimal.
-    pub(super) fn holding(self, value: &impl Serialize) -> Self {
+    pub(crate) fn holding(self, value: &impl Serialize) -> Self {
         self.showing(hex::encode(postcard::to_stdvec(value).unwrap_or_default()))
     }
 
-    pub(super) fn held<T: DeserializeOwned>(&self) -> Option<T> {
+    pub(crate) fn held<T: DeserializeOwned>(&self) -> Option<T> {
         postcard::from_bytes(&hex::decode(&self.value).ok()?).ok()
     }
 }
@@ -60,7 +60,7 @@ impl Fact {
 /// The files that a header's name leads to. A header's digest changes with the folders that are
 /// searched too, and this tells that from an edit.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Copies {
+pub(crate) struct Copies {
     pub count: usize,
     pub contents: BTreeSet<Digest>,
     pub is_in_working_directory: bool,
@@ -87,7 +87,7 @@ impl Copies {
     }
 }
 
-pub(super) fn digest(facts: &[Fact]) -> Digest {
+pub(crate) fn digest(facts: &[Fact]) -> Digest {
     let mut hasher = Hasher::default();
     for fact in facts {
         hasher.number(fact.topic as u64).field(fact.digest.0);

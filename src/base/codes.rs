@@ -2,8 +2,8 @@
 
 use cl3::error_codes::error_text;
 
-pub(super) const NO_LIBRARY: i32 = -2000;
-pub(super) const NO_FUNCTION: i32 = -2001;
+pub(crate) const NO_LIBRARY: i32 = -2000;
+pub(crate) const NO_FUNCTION: i32 = -2001;
 
 pub(crate) const INSTALL_HINT: &str = if cfg!(target_os = "linux") {
     "Install your GPU vendor's OpenCL driver, or PoCL to run on the CPU \

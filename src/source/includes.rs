@@ -11,14 +11,16 @@ use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::facts::{Copies, Fact, Topic};
 use super::macros::{Macros, Unresolved};
 use super::pieces::Pieces;
 use super::scan::{Branches, Scan};
-use crate::digest::{Digest, Hasher};
-use crate::error::AtPath;
-use crate::files::{means_absent, read_file};
-use crate::limits::{MAX_DEPTH, MAX_DIRECTIVES, MAX_EXPANSION, MAX_FILE, MAX_HEADERS, MAX_TOTAL};
+use crate::base::digest::{Digest, Hasher};
+use crate::base::error::AtPath;
+use crate::base::facts::{Copies, Fact, Topic};
+use crate::base::files::{means_absent, read_file};
+use crate::base::limits::{
+    MAX_DEPTH, MAX_DIRECTIVES, MAX_EXPANSION, MAX_FILE, MAX_HEADERS, MAX_TOTAL,
+};
 use crate::{Error, Result, os};
 
 type FileId = u128;
@@ -34,7 +36,7 @@ struct Includer {
 }
 
 #[derive(Default)]
-pub(super) struct Walk {
+pub(crate) struct Walk {
     /// The working directory, as an empty path, and the include folders.
     folders: Vec<PathBuf>,
     /// Folders that only some drivers would search. They count only where they have the file.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::conditions::VERSION_MACRO;
-use super::vendors::matches_any;
 use super::words::{keyed_values, keyed_words, splittings};
+use crate::base::patterns::matches_any;
 
 /// The options that take a value. Longer spellings come first, where one begins with another.
 const WITH_VALUE: &[(&str, Meaning)] = &[

@@ -12,7 +12,7 @@ use super::tokens::{
     ends_in_number, header_name, is_word, join_spliced_lines, line_length, literal_length,
     number_length, split_word,
 };
-use crate::limits::MAX_DIRECTIVES;
+use crate::base::limits::MAX_DIRECTIVES;
 
 /// Directives that read no file and need nothing from us. The empty one is a lone `#`.
 const PLAIN_DIRECTIVES: &[&str] = &["", "assert", "ident", "line", "sccs", "unassert"];

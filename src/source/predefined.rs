@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use super::vendors::{matches, matches_any};
+use crate::base::patterns::{matches, matches_any};
 
 /// The beginnings of names that belong to drivers.
 const RESERVED: &str = "__* CL_* CLK_* DBL_* FLT_* POCL_* cl_APPLE_* cl_amd_* cl_arm_* cl_ext_* \

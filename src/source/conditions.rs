@@ -4,7 +4,7 @@
 //! specification demands. `__OPENCL_C_VERSION__`, `__cplusplus` and `_WIN32` all vary.
 
 use super::tokens::split_word;
-use crate::limits::MAX_DEPTH;
+use crate::base::limits::MAX_DEPTH;
 
 pub(super) const VERSION_MACRO: &[u8] = b"__OPENCL_VERSION__";
 

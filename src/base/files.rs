@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use crate::error::AtPath;
-use crate::sync::poll;
-use crate::{Error, Result, os};
+use super::error::{AtPath, Error, Result};
+use super::sync::poll;
+use crate::os;
 
 /// Reads a source, header or dependency, in bounded time and memory.
 pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
