@@ -81,7 +81,7 @@ mod cache;
 mod cl;
 mod config;
 mod crash;
-mod elf;
+mod driver;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod interop;

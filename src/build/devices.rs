@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 
 use crate::base::sync::lock;
+use crate::driver::Driver;
 use crate::key::Identity;
 use crate::worker::{DeviceId, Job};
 use crate::{Context, Device, Platform};
@@ -24,9 +25,8 @@ pub(super) fn open(job: &Job) -> Result<(Vec<Device>, Context), String> {
     let mut devices = Vec::new();
     for &DeviceId { position, identity } in &job.devices {
         let is_equal = |device: &Device| {
-            let own =
-                || Identity::of(device, &job.settings.key_variables).ok().map(|own| own.digest);
-            identity.is_none() || own() == identity
+            let own = |driver| Identity::of(driver, &job.settings.key_variables).digest;
+            identity.is_none() || Driver::of(device).ok().map(own) == identity
         };
         // The caller's own device if we see it, because an equal one may be busy or reserved.
         available.sort_by_key(|(own, _)| Some(*own) != position);

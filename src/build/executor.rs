@@ -1,8 +1,5 @@
 //! Carries out the policy's actions, one at a time, and holds what they produce. It decides nothing.
 
-use std::slice;
-use std::time::{Duration, Instant};
-
 use super::built::{Body, Built, Loaded};
 use super::compiled::Site;
 use super::delegate::Delegate;
@@ -10,13 +7,15 @@ use super::launch_code::Watch;
 use super::lookup::{self, Found};
 use super::policy::{Action, Made, NotMade, Objects, Outcome, TargetReport};
 use super::scope::Scope;
-use super::{compile, load, save};
+use super::{compile, derive, load, save};
 use crate::base::query::Differences;
 use crate::crash::{CrashHistory, CrashKeys, Place, Proof, Step};
 use crate::key::BinaryKind;
 use crate::store::{Bucket, Entry, KeyLock};
 use crate::worker::{Allowance, Compilation, News, Reply, SaveError};
 use crate::{Context, Device, DeviceReport, Error, Origin, Reason, Report, Result};
+use std::slice;
+use std::time::{Duration, Instant};
 
 /// The request's own test of a loaded program. The error says what is wrong.
 pub(crate) type Check<'a> = &'a dyn Fn(Built) -> Result<(), String>;
@@ -159,7 +158,7 @@ impl<'a> Executor<'a> {
             (&scope.request.targets[target].device, rules.keys_of(rules.best_kind()));
         made_here(scope.watch(Step::Save, &[keys], || {
             let context = Context::new(slice::from_ref(device)).map_err(save::refused)?;
-            save::complete(&context, device, &found.entry, keys.key)
+            derive::complete(&context, device, &found.entry, keys.key)
         }))
     }
 
@@ -189,6 +188,7 @@ impl<'a> Executor<'a> {
         check: Option<&[TargetReport]>,
     ) -> Result<Differences, (Step, String)> {
         let (request, entries) = (self.scope.request, self.entries());
+        let vendor = request.targets[0].identity.vendor();
         let found: Vec<_> = self.found.iter().flatten().collect();
         let load = |binaries: &[_], known: Option<Differences>| {
             let is_object = request.spec.is_object;
@@ -207,13 +207,13 @@ impl<'a> Executor<'a> {
                 has_created_kernels: known.is_none(),
             })
         };
-        let binaries = load::binaries(&entries);
+        let binaries = load::binaries(vendor, &entries);
         let mut loaded = self.scope.watch(Step::Load, keys, || {
             let known = proof.map(|proof| proof.differences);
             let loaded = load(&binaries, known).map_err(|why| (Step::Load, why))?;
             if let Some((check, reports)) = self.check.zip(check) {
                 // On a program of its own, because a launch changes program-scope variables.
-                let copy = load(&load::binaries(&entries), Some(loaded.differences));
+                let copy = load(&load::binaries(vendor, &entries), Some(loaded.differences));
                 let copy = copy.map_err(|why| (Step::Load, why))?;
                 let copy = Body::Loaded(Loaded { has_created_kernels: true, ..copy });
                 check(self.describe(copy, reports))

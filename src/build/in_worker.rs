@@ -1,23 +1,23 @@
 //! A worker's end of a job. It takes the same steps as the application would, and decides nothing.
 
-use std::sync::{Arc, Mutex};
-use std::{env, slice};
-
 use super::compile::compile;
 use super::compiled::{Compiled, Site};
+use super::derive::{self, Assembled};
 use super::load::prove;
-use super::nvidia::{self, Assembled, Harvest};
 use super::policy::Objects;
 use super::prepared::{Prepared, RequestSettings};
 use super::scope::Scope;
 use super::shared::Shared;
-use super::{devices, link, pocl, save};
+use super::{devices, link, save};
 use crate::base::query::Differences;
 use crate::base::sync::lock;
 use crate::crash::{CrashKeys, Step};
 use crate::store::Entry;
 use crate::worker::{self, CompileJob, Event, Job, Reply, SaveError, SentEntry, Task, announce};
 use crate::{Context, Error};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::{env, slice};
 
 /// What one job leaves for the next.
 enum Held {
@@ -30,7 +30,8 @@ struct Unsaved {
     shared: Arc<Shared>,
     request: Prepared,
     compiled: Compiled,
-    harvest: Option<Harvest>,
+    /// The private cache, if it was empty before the compile.
+    emptied_cache: Option<&'static Path>,
 }
 
 static HELD: Mutex<Option<Held>> = Mutex::new(None);
@@ -62,18 +63,23 @@ fn try_job(job: &Job) -> Result<Reply, String> {
             Reply::Tried(prove(&context, &Vec::from_iter(devices.iter().zip(&entries)), *is_object))
         }
         (Task::MachineCode { from, keys, tests_driver }, held) => {
-            let ptx = open(from)?;
+            let own = open(from)?;
             let assembled = match held {
-                Some(Held::MachineCode(of, assembled)) if of == ptx.checksum => Some(assembled),
+                Some(Held::MachineCode(of, assembled)) if of == own.checksum => Some(assembled),
                 _ => None,
             };
-            let code =
-                nvidia::machine_code((&context, device), &ptx, assembled, *keys, *tests_driver);
+            let code = derive::machine_code(
+                (&context, device),
+                worker::scratch(),
+                (&own, assembled),
+                *keys,
+                *tests_driver,
+            );
             made(*keys, code.map(|(entry, differences)| (entry, Some(differences))))
         }
         (Task::Complete { from, keys }, _) => {
             announce(Event::Step(Step::Save, *keys));
-            let entry = save::complete(&context, device, &open(from)?, keys.key);
+            let entry = derive::complete(&context, device, &open(from)?, keys.key);
             made(*keys, entry.map(|entry| (entry, None)))
         }
     })
@@ -95,10 +101,8 @@ fn compile_job(job: &Job, task: &CompileJob, context: Context) -> Reply {
         return Reply::Failed;
     };
     let target = &request.targets[0];
-    if let Some(private_cache) = worker::scratch().filter(|_| request.rules.has_quick_save) {
-        pocl::empty_cache(private_cache);
-    }
-    let harvest = target.identity.vendor().has_native_code.then(Harvest::begin);
+    let emptied_cache =
+        worker::scratch().filter(|cache| (target.identity.vendor().empty_cache)(cache));
     let site = Site {
         context: &request.context,
         devices: slice::from_ref(&target.device),
@@ -121,23 +125,28 @@ fn compile_job(job: &Job, task: &CompileJob, context: Context) -> Reply {
     let reply = Reply::Compiled(compiled.summary());
     if task.saves && compiled.doubt.is_none() {
         *lock(&HELD) =
-            Some(Held::Program(Box::new(Unsaved { shared, request, compiled, harvest })));
+            Some(Held::Program(Box::new(Unsaved { shared, request, compiled, emptied_cache })));
     }
     reply
 }
 
-fn save_job(Unsaved { shared, request, compiled, harvest }: Unsaved, keys: CrashKeys) -> Made {
+fn save_job(
+    Unsaved { shared, request, compiled, emptied_cache }: Unsaved,
+    keys: CrashKeys,
+) -> Made {
     let scope = Scope::new(&shared, &request);
     let entry = save::make_entry(&scope, 0, keys, &compiled)?;
-    // Before the load, which may add to the driver's files.
-    let image = harvest.as_ref().and_then(|harvest| harvest.image(entry.binary()));
+    let machine_code = request.targets[0].identity.vendor().machine_code.as_ref();
+    let find_image = || (machine_code?.find)(emptied_cache?, entry.binary());
+    // The load may add to the driver's files, so the image is looked for before it too.
+    let image = find_image();
     announce(Event::Step(Step::Load, keys));
     let entries = [(&request.targets[0].device, &entry)];
     let differences = prove(&request.context, &entries, request.spec.is_object)
         .map_err(|why| SaveError::Refused(Step::Load, why))?;
 
-    if let Some(harvest) = harvest {
-        let image = image.or_else(|| harvest.image(entry.binary()));
+    if machine_code.is_some() {
+        let image = image.or_else(find_image);
         *lock(&HELD) = Some(Held::MachineCode(entry.checksum, Assembled { image, differences }));
     }
     if request.spec.is_object && compiled.added_option.is_none() {

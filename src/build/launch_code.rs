@@ -1,19 +1,20 @@
-//! Adds the code that PoCL generates at launches to the entries of the programs that were loaded.
+//! Adds the code that a driver generates at launches to the entries of the programs that were loaded.
 //!
 //! It is done when a program is loaded and when it is released, at `flush`, at a normal exit, and now
 //! and then in between, because a server ends by a signal.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
-use super::pocl::{Folder, LaunchCode, Libraries};
 use super::scope::Scope;
 use super::shared::Shared;
 use crate::base::exit::on_exit;
 use crate::base::sync::{PerProcess, lock, poll};
 use crate::crash::{CrashKeys, CrashLog};
+use crate::driver::{CodeFiles, LaunchCode};
 use crate::store::frame::disk_size;
 use crate::store::{Bucket, CacheDir, Entry};
 use crate::{Mode, cl, os};
@@ -34,12 +35,12 @@ struct Watchlist {
     has_timer: bool,
 }
 
-/// One program's folder in PoCL's cache, and the entry that its code goes to.
+/// One program's folder in the driver's cache, and the entry that its code goes to.
 struct Watched {
     shared: Arc<Shared>,
     keys: CrashKeys,
-    folder: Folder,
-    code: Mutex<LaunchCode>,
+    folder: PathBuf,
+    code: Mutex<Box<dyn LaunchCode>>,
     owner: u32,
 }
 
@@ -53,8 +54,8 @@ impl Watch {
         if scope.rules.mode == Mode::ReadOnly || rules.cacheable().is_err() || scope.dir.is_err() {
             return None;
         }
-        let code = LaunchCode::of(binary)?;
-        let (keys, folder, owner) = (rules.keys, code.folder.clone(), process::id());
+        let code = (scope.request.targets[target].identity.vendor().launch_code)(binary)?;
+        let (keys, folder, owner) = (rules.keys, code.folder().to_owned(), process::id());
         let watched = Watched { shared, keys, folder, code: code.into(), owner };
         let watch = Self(lock(WATCHLIST.get()).add(watched));
         // An earlier process may have ended by a signal.
@@ -130,14 +131,14 @@ impl Watched {
         // An application may remove a temporary cache as it ends, and it must stay removed.
         if let Some(new) = code.take_new()
             && let Some(dir) = self.shared.dir().ok().filter(|dir| dir.exists())
-            && let Some(entry) = self.store(dir, &code, &new)
+            && let Some(entry) = self.store(dir, &**code, &new)
         {
             self.shared.upload(&entry);
         }
     }
 
     /// Returns the entry if it has changed. One from a bundle goes into the folder with its new code.
-    fn store(&self, dir: &CacheDir, code: &LaunchCode, new: &Libraries) -> Option<Entry> {
+    fn store(&self, dir: &CacheDir, code: &dyn LaunchCode, new: &CodeFiles) -> Option<Entry> {
         // The turn keeps other processes from adding their code at the same time.
         let (writer, key) = (dir.writer(), self.keys.key);
         let history = CrashLog::new(Some(dir), &self.shared.memory, Mode::On).history(self.keys);

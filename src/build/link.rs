@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use super::compiled::{Compiled, Site};
 use super::migration::Former;
 use super::policy::Objects;
+use super::save;
 use super::scope::Scope;
 use super::staging::{Stage, c_options};
-use super::{pocl, save};
 use crate::base::query::Differences;
 use crate::base::spec::ProgramSpec;
 use crate::base::sync::{PerProcess, lock};
@@ -199,7 +199,7 @@ fn load_object(
     {
         return None;
     }
-    let binary = pocl::for_loading(entry.binary(), entry.options());
+    let binary = (target.identity.vendor().for_loading)(entry.binary(), entry.options());
     let binaries = [(&site.devices[0], &*binary)];
     let handle =
         scope.watch(Step::Load, &[keys], || ProgramHandle::from_binaries(site.context, &binaries));

@@ -1,19 +1,21 @@
 //! The load step: from entries to a program. Errors complete "loading a binary ...".
 
-use std::borrow::Cow;
-
 use super::compiled::signature;
-use super::pocl;
 use super::staging::c_options;
 use crate::base::answers::Answers;
 use crate::base::query::Differences;
 use crate::cl::ProgramHandle;
+use crate::driver::{Driver, Vendor};
 use crate::store::{Entry, KernelMetadata};
-use crate::{Context, Device, key};
+use crate::{Context, Device, Error};
+use std::borrow::Cow;
 
 /// What to give the driver for each entry, in one load.
-pub(crate) fn binaries<'a>(entries: &[(&Device, &'a Entry)]) -> Vec<Cow<'a, [u8]>> {
-    entries.iter().map(|(_, entry)| pocl::for_loading(entry.binary(), entry.options())).collect()
+pub(super) fn binaries<'a>(
+    vendor: &Vendor,
+    entries: &[(&Device, &'a Entry)],
+) -> Vec<Cow<'a, [u8]>> {
+    entries.iter().map(|(_, entry)| (vendor.for_loading)(entry.binary(), entry.options())).collect()
 }
 
 /// Loads one entry per device, from their [`binaries`]. An object's binary is not built.
@@ -29,7 +31,7 @@ pub(super) fn load(
     if is_object {
         return Ok(handle);
     }
-    handle.build(&devices_of(entries), &c_options(&load_options(entries))).map_err(failed)?;
+    handle.build(&devices_of(entries), &c_options(&load_options(entries)?)).map_err(failed)?;
 
     // rusticl lists them in another order each time.
     let mut names = handle.kernel_names().map_err(failed)?;
@@ -51,7 +53,8 @@ pub(super) fn prove(
     entries: &[(&Device, &Entry)],
     is_object: bool,
 ) -> Result<Differences, String> {
-    examine(&load(context, entries, &binaries(entries), is_object)?, entries, is_object)
+    let binaries = binaries(driver_of(entries)?.vendor, entries);
+    examine(&load(context, entries, &binaries, is_object)?, entries, is_object)
 }
 
 /// For the first load of binaries: creates every kernel, and compares it with the source build's.
@@ -105,19 +108,24 @@ fn compare(
 
 /// OpenCL defines a load only with the very options that built the binary, or with none. A driver
 /// may need one more.
-fn load_options(entries: &[(&Device, &Entry)]) -> String {
+fn load_options(entries: &[(&Device, &Entry)]) -> Result<String, String> {
     let mut each = entries.iter().map(|(_, entry)| entry.options());
     let own = each.next().filter(|first| each.all(|other| other == *first)).unwrap_or_default();
-    match entries.first().and_then(|(device, _)| key::load_option(device)) {
+    Ok(match driver_of(entries)?.load_option {
         Some(added) => format!("{own} {added}"),
         None => own.to_owned(),
-    }
+    })
+}
+
+fn driver_of(entries: &[(&Device, &Entry)]) -> Result<&'static Driver, String> {
+    let (device, _) = entries.first().ok_or_else(|| failed(Error::invalid("there is no entry")))?;
+    Driver::of(device).map_err(failed)
 }
 
 fn devices_of(entries: &[(&Device, &Entry)]) -> Vec<Device> {
     entries.iter().map(|&(device, _)| device.clone()).collect()
 }
 
-fn failed(error: crate::Error) -> String {
+fn failed(error: Error) -> String {
     format!("failed: {error}")
 }

@@ -20,7 +20,8 @@ pub(super) struct Found {
 impl Found {
     pub fn new(request: &Prepared, entry: Entry, kind: BinaryKind, origin: Origin) -> Self {
         // The proof of a load without the driver's added option says nothing of one with it.
-        let adds_option = !request.spec.is_object && request.targets[0].identity.has_load_option();
+        let adds_option =
+            !request.spec.is_object && request.targets[0].identity.driver.load_option.is_some();
         let checksum = entry.checksum.wrapping_add(adds_option.into());
         let compile_time = entry.metadata.compile_time;
         let hit = Hit { kind, origin, checksum, compile_time, size: entry.bytes().len() as u64 };

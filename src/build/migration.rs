@@ -29,7 +29,7 @@ impl<'a> Former<'a> {
             [] => target.identity.digest_without_chip(),
             credentials => {
                 let variables = [&scope.shared.settings.key_variables, credentials].concat();
-                Identity::of(&target.device, &variables).ok()?.digest_without_chip()
+                Identity::of(target.identity.driver, &variables).digest_without_chip()
             }
         };
         let (old, new) =

@@ -10,7 +10,8 @@ use crate::base::random::random;
 use crate::base::spec::ProgramSpec;
 use crate::config::Settings;
 use crate::crash::{CrashKeys, process_id};
-use crate::key::{self, BinaryKind, Description, Identity, Inputs, pocl, uneven_groups};
+use crate::driver::Driver;
+use crate::key::{self, BinaryKind, Description, Identity, Inputs};
 use crate::store::{Metadata, Supplement};
 use crate::worker::{self, TimeLimit};
 use crate::{Context, Device, Error, Mode, Reason, ReasonKind, Result, os};
@@ -65,7 +66,7 @@ impl Prepared {
                     Error::invalid(format!("{} is not one of the context's devices", device.name()))
                 })?;
             if devices.iter().all(|(known, _)| *known != device) {
-                let mut identity = Identity::of(&device, &settings.key_variables)?;
+                let mut identity = Identity::of(Driver::of(&device)?, &settings.key_variables);
                 if spec.has_il() {
                     identity.include_translator();
                 }
@@ -84,10 +85,9 @@ impl Prepared {
             _ => Inputs::gather(&spec, &first.identity.implied, &settings.salt)?,
         };
         let keeps_native_code =
-            settings.keeps_native_code && vendor.has_native_code && !spec.is_object;
+            settings.keeps_native_code && vendor.machine_code.is_some() && !spec.is_object;
         let kind = if spec.is_object { BinaryKind::Object } else { BinaryKind::Executable };
-        // PoCL's own cache keeps the launch code too, which a binary that is not stored would lose.
-        let has_better_cache = vendor.saves_slowly && pocl::keeps_files();
+        let has_better_cache = (vendor.has_better_cache)();
         let target_rules = |(index, target): (usize, &Target)| TargetRules {
             keys: target.keys(inputs.digest, kind),
             derived: keeps_native_code.then(|| target.derived(&inputs, BinaryKind::Native)),
@@ -99,7 +99,8 @@ impl Prepared {
             },
             // A link compiles its parts anew.
             hands_over: target.is_checkable(&inputs)
-                && !(spec.is_object || target.loses_constants(&spec) || has_better_cache),
+                && target.identity.driver.loss(&spec, spec.is_object).is_none()
+                && !(spec.is_object || has_better_cache),
         };
         let waits_for_save = request.waits_for_save || mode == Mode::Rebuild;
         let rules = Rules {
@@ -119,7 +120,7 @@ impl Prepared {
                 || (request.is_for_ocl && !request.may_lose_argument_types),
             needs_exact_answers: spec.needs_exact_answers,
             saves_slowly: vendor.saves_slowly,
-            has_quick_save: vendor.saves_slowly && cfg!(target_os = "linux"),
+            has_quick_save: vendor.quick_save.is_some(),
             min_compile_time: settings.min_compile_time,
             max_size: settings.max_entry_size(),
             file_size_limit: os::file_size_limit(),
@@ -143,7 +144,7 @@ impl Prepared {
         let mut rules =
             Rules { wants_binaries: true, requires_worker: false, ..self.rules.clone() };
         for (own, target) in rules.targets.iter_mut().zip(&self.targets) {
-            own.derived = (rules.saves_slowly && !self.spec.is_object)
+            own.derived = (target.identity.vendor().complete.is_some() && !self.spec.is_object)
                 .then(|| target.derived(&self.inputs, BinaryKind::Complete));
         }
         rules
@@ -191,12 +192,6 @@ impl Target {
         !inputs.is_incomplete && self.identity.uncacheable_reason.is_none()
     }
 
-    /// Mesa's rusticl saves a module as it was given, with each constant's default.
-    fn loses_constants(&self, spec: &ProgramSpec) -> bool {
-        spec.has_constants()
-            && !(self.identity.vendor().keeps_constants)(self.identity.driver_version())
-    }
-
     /// An entry's description, without kernels and log.
     pub fn metadata(
         &self,
@@ -226,12 +221,7 @@ impl Target {
         inputs: &Inputs,
         kind: BinaryKind,
     ) -> Option<Reason> {
-        let loses_groups = kind == BinaryKind::Object
-            && self.identity.vendor().forgets_uneven_groups
-            && uneven_groups::are_allowed(&spec.options);
-        let loss = (self.loses_constants(spec))
-            .then_some("this driver's binaries may lose specialization constants")
-            .or(loses_groups.then_some("this driver's stored objects refuse uneven work-groups"));
+        let loss = self.identity.driver.loss(spec, kind == BinaryKind::Object);
         let reason =
             inputs.uncacheable_reason.as_deref().or(self.identity.uncacheable_reason.as_deref());
         reason.or(loss).map(|reason| Reason::new(ReasonKind::Uncacheable, reason))

@@ -1,21 +1,19 @@
 //! The save step: from a compiled program to an entry, and from there into the folder.
 
-use std::io::ErrorKind;
-use std::slice;
-use std::time::Duration;
-
 use super::compiled::Compiled;
-use super::load::load;
-use super::pocl::{self, StandIns};
+use super::prepared::Target;
 use super::scope::Scope;
-use crate::base::digest::Key;
 use crate::base::sync::poll;
 use crate::cl::ProgramHandle;
 use crate::crash::{CrashKeys, Step};
+use crate::driver::EndQuickSave;
 use crate::key::History;
 use crate::store::{Bucket, Entry, KeyLock, Metadata};
 use crate::worker::{self, SaveError};
-use crate::{Context, Device, Error, Reason, ReasonKind, Result};
+use crate::{Device, Error, Reason, ReasonKind, Result};
+use std::io::ErrorKind;
+use std::slice;
+use std::time::Duration;
 
 /// How long to wait for another builder, who may be stopped, before doing the same work again.
 const BUILDER_PATIENCE: Duration = Duration::from_secs(60);
@@ -42,7 +40,7 @@ pub(super) fn take_turn(
 }
 
 /// The entry for `keys` of a program that was compiled for `target` alone. In a worker with a private
-/// driver cache, this is PoCL's quick save.
+/// driver cache, this is a quick save if the driver has one.
 pub(super) fn make_entry(
     scope: &Scope<'_>,
     target: usize,
@@ -50,12 +48,15 @@ pub(super) fn make_entry(
     compiled: &Compiled,
 ) -> Result<Entry, SaveError> {
     let metadata = compiled.metadata(scope.request, target).map_err(refused)?;
-    let driver = scope.request.targets[target].identity.driver_library();
-    let private_cache = worker::scratch().filter(|_| scope.rules.has_quick_save);
-    let stand_ins = private_cache
-        .zip(driver)
-        .and_then(|(cache, driver)| StandIns::plant(cache, &compiled.kernel_names, driver).ok());
-    extract(scope, target, keys, &compiled.handle, &metadata, stand_ins)
+    let identity = &scope.request.targets[target].identity;
+    let quick_save =
+        match (identity.vendor().quick_save, worker::scratch(), identity.driver_library()) {
+            (Some(begin), Some(cache), Some(library)) => {
+                begin(cache, &compiled.kernel_names, library)
+            }
+            _ => None,
+        };
+    extract(scope, target, keys, &compiled.handle, &metadata, quick_save)
 }
 
 /// Asks the driver for the binary.
@@ -65,36 +66,18 @@ pub(super) fn extract(
     keys: CrashKeys,
     handle: &ProgramHandle,
     metadata: &Metadata,
-    stand_ins: Option<StandIns>,
+    quick_save: Option<EndQuickSave>,
 ) -> Result<Entry, SaveError> {
-    let device = &scope.request.targets[target].device;
+    let Target { device, identity } = &scope.request.targets[target];
     let mut binary = scope.watch(Step::Save, &[keys], || binary_of(handle, device))?;
-    if let Some(stand_ins) = stand_ins {
-        binary = stand_ins.remove_from(&binary).ok_or(SaveError::UnknownFormat)?;
+    if let Some(end) = quick_save {
+        binary = end(&binary).ok_or(SaveError::UnknownFormat)?;
     }
-    let binary = pocl::for_saving(&binary, &metadata.supplement.options);
+    let binary = (identity.vendor().for_saving)(&binary, &metadata.supplement.options);
     Entry::new(keys.key, &binary, metadata).map_err(refused)
 }
 
-/// PoCL's complete binary of `entry`, filed under `key`. `context` must have `device` alone.
-pub(super) fn complete(
-    context: &Context,
-    device: &Device,
-    entry: &Entry,
-    key: Key,
-) -> Result<Entry, SaveError> {
-    let binary = pocl::for_loading(entry.binary(), entry.options());
-    let handle = load(context, &[(device, entry)], &[&binary], false);
-    let handle = handle.map_err(|why| SaveError::Refused(Step::Save, why))?;
-    // The reply is the binary that was loaded, but the query generates the libraries.
-    binary_of(&handle, device)?;
-    let complete = pocl::completed(&binary, entry.options());
-    entry
-        .derive(key, &complete.ok_or_else(|| refused("a kernel's code is missing"))?)
-        .map_err(refused)
-}
-
-fn binary_of(handle: &ProgramHandle, device: &Device) -> Result<Vec<u8>, SaveError> {
+pub(super) fn binary_of(handle: &ProgramHandle, device: &Device) -> Result<Vec<u8>, SaveError> {
     Ok(handle.binaries(slice::from_ref(device)).map_err(refused)?.pop().unwrap_or_default())
 }
 

@@ -7,7 +7,7 @@ use std::thread;
 
 use crate::base::stack::compiler_stack;
 use crate::base::sync::lock;
-use crate::key::Identity;
+use crate::driver::Driver;
 use crate::worker::machine_jobs;
 use crate::{Context, Program, ProgramCache, Request, Result};
 
@@ -129,8 +129,8 @@ impl ProgramCache {
 
     fn jobs(&self, context: &Context) -> usize {
         self.shared.settings.jobs.unwrap_or_else(|| {
-            let identity = context.devices().and_then(|devices| Identity::of(&devices[0], &[]));
-            machine_jobs().min(identity.map_or(1, |identity| identity.vendor().useful_workers))
+            let driver = context.devices().and_then(|devices| Driver::of(&devices[0]));
+            machine_jobs().min(driver.map_or(1, |driver| driver.vendor.useful_workers))
         })
     }
 }

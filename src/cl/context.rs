@@ -69,11 +69,12 @@ impl Context {
         .map(Self)
     }
 
-    /// AMD's offline devices, which stand for GPUs that are not there. Only a context lists them.
+    /// The stand-ins for GPUs that are not there. Only a context lists them, and a driver that has none
+    /// refuses the property.
     pub(crate) fn offline_devices(platform: &Platform) -> Vec<Device> {
         let properties = properties(platform, true);
         // SAFETY: the properties end in zero.
-        let create = || unsafe {
+        let context = unsafe {
             create!(clCreateContextFromType(
                 properties.as_ptr(),
                 CL_DEVICE_TYPE_ALL,
@@ -81,8 +82,7 @@ impl Context {
                 ptr::null_mut()
             ))
         };
-        let context = platform.is_amd().then(create).and_then(Result::ok).map(Self);
-        let mut devices = context.and_then(|context| context.devices().ok()).unwrap_or_default();
+        let mut devices = context.and_then(|raw| Self(raw).devices()).unwrap_or_default();
         devices.retain(Device::is_offline);
         devices
     }

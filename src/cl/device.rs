@@ -100,10 +100,6 @@ impl Platform {
         unsafe { query!(clGetPlatformInfo(self.0, name)) }
     }
 
-    pub(super) fn is_amd(&self) -> bool {
-        self.name().starts_with("AMD")
-    }
-
     /// Addresses likely to lie in the driver's own library, the likeliest first.
     fn driver_addresses(&self) -> Vec<usize> {
         let is_icd = |extensions: Reply| extensions.text().contains("cl_khr_icd");
@@ -149,8 +145,7 @@ pub(crate) struct DeviceDescription {
     /// Intel's number for the design of a chip.
     pub chip: Option<Vec<u8>>,
     pub is_cpu: bool,
-    /// Whether it takes the option `-x spir`.
-    pub takes_spir: bool,
+    pub extensions: String,
     pub driver_addresses: Vec<usize>,
 }
 
@@ -228,10 +223,11 @@ impl Device {
         self.platform().ok()?.devices().ok()?.iter().position(|device| *device == root)
     }
 
-    /// Whether it is one of AMD's stand-ins for a GPU that is not there, which can only compile.
+    /// Whether the device is a stand-in for a GPU that is not there, which can only compile and which its
+    /// platform does not list.
     pub(super) fn is_offline(&self) -> bool {
         self.info(CL_DEVICE_AVAILABLE).and_then(|reply| reply.uint()).is_ok_and(|reply| reply == 0)
-            && self.platform().is_ok_and(|platform| platform.is_amd())
+            && self.position().is_none()
     }
 
     /// Refuses IL where the driver may lack the functions for it. A loader calls them regardless.
@@ -278,7 +274,7 @@ impl Device {
         }
         let has_chip = extensions.text().contains("cl_intel_device_attribute_query");
         let chip = has_chip.then(|| self.info(CL_DEVICE_IP_VERSION_INTEL).ok()).flatten();
-        let takes_spir = extensions.text().split(' ').any(|name| name == "cl_khr_spir");
+        let names = extensions.text();
         replies.push(extensions.bytes);
 
         let types = self.info(CL_DEVICE_TYPE)?.words().next().unwrap_or(0) as u64;
@@ -288,7 +284,7 @@ impl Device {
             platform_version: platform.info(CL_PLATFORM_VERSION)?.text(),
             chip: chip.map(|reply| reply.bytes),
             is_cpu: types & CL_DEVICE_TYPE_CPU != 0,
-            takes_spir,
+            extensions: names,
             driver_addresses: platform.driver_addresses(),
         })
     }

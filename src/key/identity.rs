@@ -6,24 +6,21 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
-use super::driver::Driver;
-use super::driver_files::DriverFiles;
-use super::fingerprint::{file_name, named_content};
 use super::inputs::Implied;
 use super::variables::{Rule, possible_paths, settings_in};
-use super::vendors::Vendor;
 use crate::base::digest::{Digest, Hasher};
 use crate::base::environment::{self, Variables};
 use crate::base::facts::{self, Fact, Topic};
 use crate::base::files::{means_absent, read_file};
 use crate::base::limits::MAX_FILE;
 use crate::base::patterns::Patterns;
+use crate::driver::{Driver, DriverFiles, Vendor, file_name, named_content};
 use crate::store::Entry;
-use crate::{Device, Error, Result};
+use crate::{Error, Result};
 
 pub(crate) struct Identity {
     pub digest: Digest,
-    driver: &'static Driver,
+    pub driver: &'static Driver,
     pub facts: Vec<Fact>,
     pub implied: Implied,
     /// The paths of its configuration, and of the files that variables may name.
@@ -40,8 +37,7 @@ pub(crate) struct Identity {
 
 impl Identity {
     /// `extra_variables` extends the vendor's table.
-    pub fn of(device: &Device, extra_variables: &[String]) -> Result<Self> {
-        let driver = Driver::of(device)?;
+    pub fn of(driver: &'static Driver, extra_variables: &[String]) -> Self {
         let mut identity = Self {
             digest: Digest([0; 32]),
             driver,
@@ -57,12 +53,12 @@ impl Identity {
         let completed = driver.find_files().and_then(|all| identity.complete(all, extra_variables));
         identity.uncacheable_reason = completed.err().map(|error| error.to_string());
         identity.digest = facts::digest(&identity.facts);
-        Ok(identity)
+        identity
     }
 
     /// Adds the parts of the driver that only IL goes through.
     pub fn include_translator(&mut self) {
-        match self.files().map(DriverFiles::translator).transpose() {
+        match self.files().map(|files| files.translator(self.vendor())).transpose() {
             Ok(facts) => self.translator = facts.unwrap_or_default(),
             Err(error) => self.uncacheable_reason = Some(error.to_string()),
         }
@@ -94,10 +90,6 @@ impl Identity {
         let chip = self.driver.chip.as_ref().map(|chip| chip.digest);
         let others = self.facts.iter().filter(|fact| Some(fact.digest) != chip);
         facts::digest(&others.cloned().collect::<Vec<_>>())
-    }
-
-    pub fn has_load_option(&self) -> bool {
-        self.driver.load_option.is_some()
     }
 
     pub fn vendor(&self) -> &'static Vendor {
@@ -136,8 +128,7 @@ impl Identity {
     /// Whether a compile in this process would now give what the identity stands for.
     pub fn is_unchanged(&self, extra_variables: &[String]) -> bool {
         let is_same = |now: Self| now.digest == self.digest && !now.has_other_settings;
-        !self.has_other_settings
-            && Self::of(&self.driver.device, extra_variables).is_ok_and(is_same)
+        !self.has_other_settings && is_same(Self::of(self.driver, extra_variables))
     }
 
     /// Notes that this process compiles now, at which the driver may read its settings for good.
@@ -284,8 +275,8 @@ fn identity_facts(driver: &[Fact], configuration: &[Fact], variables: &Variables
 
 #[cfg(test)]
 mod tests {
-    use super::super::driver::{device_digest, device_facts};
     use super::*;
+    use crate::driver::{device_digest, device_facts};
 
     /// Users' entries are filed under this. If it changes, all of theirs become misses.
     #[test]

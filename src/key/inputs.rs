@@ -2,14 +2,13 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::uneven_groups;
-use super::vendors::Vendor;
 use crate::base::digest::{Digest, Hasher};
 use crate::base::error::AtPath;
 use crate::base::facts::{self, Fact, Topic};
 use crate::base::files::{absolute, check_size};
 use crate::base::limits::{MAX_FILE, MAX_HEADERS};
 use crate::base::spec::{Code, ProgramSpec, is_same_name};
+use crate::driver::{LinkOption, Vendor};
 use crate::source::{Branches, Options, Scan, Walk};
 use crate::{Error, Result};
 
@@ -51,7 +50,7 @@ pub(crate) struct Implied {
     pub compiles_stray_words: bool,
     pub source_folder: Option<PathBuf>,
     pub macros: &'static str,
-    pub forgets_uneven_groups: bool,
+    pub link_option: Option<LinkOption>,
 }
 
 impl Implied {
@@ -59,12 +58,12 @@ impl Implied {
     pub(super) fn of(vendor: &Vendor) -> Self {
         Self {
             options: Vec::new(),
-            folders: vendor.implied_folders(),
+            folders: (vendor.implied_folders)(),
             headers: vendor.implied_headers,
             compiles_stray_words: vendor.compiles_stray_words,
             source_folder: (vendor.source_folder)(),
             macros: vendor.macros,
-            forgets_uneven_groups: vendor.forgets_uneven_groups,
+            link_option: vendor.link_option,
         }
     }
 
@@ -91,10 +90,13 @@ impl Inputs {
             spec.is_object
                 .then(|| Fact::new(Topic::Parameter, "the kind of build", Digest::of("object"))),
         );
-        let link_option =
-            uneven_groups::link_option(spec).filter(|_| implied.forgets_uneven_groups);
+        let link_option = implied.link_option.and_then(|choose| choose(spec));
         facts.extend(link_option.map(|option| {
-            Fact::new(Topic::Parameter, "the rule for uneven work-groups", Digest::of(option))
+            Fact::new(
+                Topic::Parameter,
+                "the option that the driver's link needs",
+                Digest::of(option),
+            )
         }));
         let lists = implied.options.iter().map(|(_, options)| options).chain([&spec.options]);
         let options = Options::of(lists.map(String::as_str));

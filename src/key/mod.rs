@@ -1,20 +1,12 @@
 //! Everything that decides a binary, and the key made of it.
 
-mod builtins;
 mod description;
-mod driver;
-mod driver_files;
 mod explain;
-mod fingerprint;
 mod identity;
 mod inputs;
-pub(crate) mod pocl;
-pub(crate) mod uneven_groups;
 mod variables;
-mod vendors;
 
 pub(crate) use self::description::Description;
-pub(crate) use self::driver::load_option;
 pub(crate) use self::explain::{Changes, History};
 pub(crate) use self::identity::Identity;
 pub(crate) use self::inputs::Inputs;

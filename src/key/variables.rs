@@ -1,23 +1,19 @@
 //! Which environment variables count, and what they stand for.
 
+use crate::base::environment::Variables;
+use crate::base::patterns::{Patterns, matches_any};
+use crate::driver::{Vendor, all_vendors};
+use crate::source::Options;
 use std::env;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use super::vendors::Vendor;
-use crate::base::environment::Variables;
-use crate::base::patterns::{Patterns, matches_any};
-use crate::source::Options;
-
-/// Our own settings, those that we give a worker, and the loader's, whose effect shows in the
-/// libraries that are loaded.
-const NOT_THE_DRIVERS: &str = "OPENCL_CACHE_* CUDA_CACHE_* POCL_CACHE_DIR POCL_KERNEL_CACHE \
-    OCL_ICD_* OPENCL_LAYER* OPENCL_VENDOR_PATH OPENCL_DYLIB_PATH VK_*";
+/// Our own settings, and the loader's, whose effect shows in the libraries that are loaded.
+const NOT_THE_DRIVERS: &str =
+    "OPENCL_CACHE_* OCL_ICD_* OPENCL_LAYER* OPENCL_VENDOR_PATH OPENCL_DYLIB_PATH VK_*";
 /// A variable with one of these in its name is a credential, whichever vendor it is named after.
 const CREDENTIAL_WORDS: &str =
     "CERT CERTIFICATE* CODESIGN* CREDENTIAL* KEY KEYCHAIN NOTAR* PASSW* SECRET* SIGNING TOKEN";
-/// Apple's tools sign programs with these, and its driver reads none of them.
-const APPLES_SIGNING: &str = "APPLE_*";
 /// Words in the names of drivers that say nothing about which one it is.
 const COMMON_WORDS: &str = "AND COMPUTE CPU DEVICE DLL DRIVER FOR GPU ICD PLATFORM RUNTIME THE";
 /// A variable with one of these in its name names no input of the compiler: it names what the
@@ -29,6 +25,7 @@ pub(super) struct Rule {
     variables: Patterns<'static>,
     ignored_variables: Patterns<'static>,
     option_variables: Patterns<'static>,
+    credentials: &'static str,
     /// The words that mark the variables of unknown code, in upper case. Empty if there is none.
     own_words: Vec<String>,
     /// The names of the layers' files, in upper case. Their words often run together.
@@ -41,10 +38,10 @@ impl Rule {
     /// `names` are those of the platform and of the driver's library, and `layers` those of the
     /// other layers' files.
     pub fn new(vendor: &'static Vendor, names: &[&str], layers: &[String]) -> Self {
-        let unknown = names.iter().filter(|_| !vendor.is_known());
+        let unknown = names.iter().filter(|_| vendor.has_unknown_code);
         let words = unknown.flat_map(|name| words_of(name.trim_start_matches("lib")));
         let mut own_words: Vec<_> = words.filter(|word| is_telling(word)).collect();
-        if !vendor.is_known() || !layers.is_empty() {
+        if vendor.has_unknown_code || !layers.is_empty() {
             own_words.extend(["CL", "OCL", "OPENCL"].map(Into::into));
         }
         let layer_names = layers.iter().map(|name| name.trim_start_matches("lib"));
@@ -55,6 +52,7 @@ impl Rule {
             variables: Patterns::of(vendor.variables),
             ignored_variables: Patterns::of(vendor.ignored_variables),
             option_variables: Patterns::of(vendor.option_variables),
+            credentials: vendor.credentials,
             own_words,
             layer_names,
             reads_switches,
@@ -90,13 +88,21 @@ impl Rule {
         !self.own_words.is_empty()
             && words_of(&name.to_string_lossy()).any(is_theirs)
             && !Patterns::of(NOT_THE_DRIVERS).has(name.as_encoded_bytes())
+            && !is_set_for_workers(name)
     }
 
     fn seems_a_setting(&self, name: &OsStr) -> bool {
         self.is_named_after_unknown_code(name)
-            && !matches_any(APPLES_SIGNING, name.as_encoded_bytes())
+            && !matches_any(self.credentials, name.as_encoded_bytes())
             && !has_word(name, CREDENTIAL_WORDS)
     }
+}
+
+/// A worker's private cache must not give it another key than the application has.
+fn is_set_for_workers(name: &OsStr) -> bool {
+    all_vendors().any(|vendor| {
+        name == vendor.cache_variable || vendor.cache_switches.iter().any(|(own, _)| name == *own)
+    })
 }
 
 fn is_telling(word: &str) -> bool {
@@ -151,11 +157,16 @@ fn words_of(name: &str) -> impl Iterator<Item = String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::driver::recognise;
 
     /// Whether the variable counts, and whether it holds options.
     fn role(platform: &str, has_layers: bool, variable: &str) -> (bool, bool) {
         let layers = Vec::from_iter(has_layers.then(|| "libScaleKernels.so".to_owned()));
-        let rule = Rule::new(Vendor::of(platform, false), &[platform, "libmali.so.1"], &layers);
+        let rule = Rule::new(
+            recognise(platform, false, String::new),
+            &[platform, "libmali.so.1"],
+            &layers,
+        );
         let (name, value) = variable.split_once('=').unwrap();
         (
             rule.counts(name.as_ref(), value.as_ref()),

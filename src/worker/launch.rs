@@ -18,8 +18,10 @@ pub(crate) struct Launch {
     driver_files: Digest,
     /// The working directory's identity, if it has no path with which a job could name it.
     nameless_directory: Option<u128>,
-    /// Whether the driver gets an empty cache that no other process uses.
-    pub(super) has_private_cache: bool,
+    /// The variable that gives the driver an empty cache which no other process uses, if it is to get one.
+    pub(super) cache_variable: Option<&'static str>,
+    /// The variables and values that go with such a cache.
+    pub(super) cache_switches: &'static [(&'static str, &'static str)],
 }
 
 /// The working directory, if a worker can get there by its path.
@@ -55,18 +57,8 @@ impl Launch {
             environment,
             driver_files: identity.files_digest(),
             nameless_directory: nameless.map(|metadata| os::file_id(here, &metadata)),
-            has_private_cache,
+            cache_variable: has_private_cache.then_some(identity.vendor().cache_variable),
+            cache_switches: identity.vendor().cache_switches,
         }
-    }
-
-    /// The variables that make PoCL and NVIDIA's driver keep all that they compile in `scratch`.
-    pub(super) fn private_cache_variables(scratch: &Path) -> [(OsString, OsString); 5] {
-        [
-            ("POCL_CACHE_DIR".into(), scratch.into()),
-            ("POCL_KERNEL_CACHE".into(), "1".into()),
-            ("CUDA_CACHE_PATH".into(), scratch.into()),
-            ("CUDA_CACHE_DISABLE".into(), "0".into()),
-            ("CUDA_CACHE_MAXSIZE".into(), (1 << 30).to_string().into()),
-        ]
     }
 }

@@ -51,11 +51,15 @@ impl Process {
         let temporary = env::temp_dir();
         let parents = [Some(&*temporary), spare_folder].into_iter().flatten();
         let has_room = |folder| os::free_space(folder).is_none_or(|free| free > PRIVATE_CACHE_SIZE);
-        let mut parents = parents.filter(|parent| launch.has_private_cache && has_room(parent));
+        let mut parents =
+            parents.filter(|parent| launch.cache_variable.is_some() && has_room(parent));
         let scratch = parents.find_map(|parent| scratch_in(parent, None).ok());
         let mut environment = launch.environment.clone();
-        if let Some(scratch) = &scratch {
-            environment.extend(Launch::private_cache_variables(scratch.path()));
+        if let Some((variable, scratch)) = launch.cache_variable.zip(scratch.as_ref()) {
+            environment.push((variable.into(), scratch.path().into()));
+            environment.extend(
+                launch.cache_switches.iter().map(|(name, value)| (name.into(), value.into())),
+            );
         }
 
         // Listed before and after, because other threads open and close files meanwhile.

@@ -2,7 +2,7 @@
 
 use super::actions::{Action, TargetReport};
 use super::state::Build;
-use super::target::{Round, Target, TargetState};
+use super::target::{Round, TargetProgress, TargetState};
 use super::{finding, loading};
 use crate::crash::{Place, Step};
 use crate::key::BinaryKind;
@@ -24,7 +24,7 @@ pub(crate) fn next_look(build: &mut Build<'_>) -> Option<Action> {
 
 /// Each target's report, once there is no next look.
 pub(crate) fn outlook(build: &Build<'_>) -> Vec<TargetReport> {
-    let report = |target: &Target<'_>| {
+    let report = |target: &TargetProgress<'_>| {
         let verdict = build.rules.verdict(&target.history, Step::Compile, build.risk_taker);
         let refusal = verdict.map(|verdict| {
             let text = format!("the build would fail, because compiling {}", verdict.detail);

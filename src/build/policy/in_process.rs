@@ -6,7 +6,7 @@ use super::actions::{Action, Objects};
 use super::rules::Rules;
 use super::saving;
 use super::state::Build;
-use super::target::Target;
+use super::target::TargetProgress;
 use crate::crash::{Change, Place, Step};
 use crate::worker::Compilation;
 use crate::{Error, Reason, ReasonKind, Result};
@@ -22,7 +22,7 @@ pub(super) fn compile(build: &mut Build<'_>, target: Option<usize>, objects: Obj
     // If the last compile crashed, retry with a fresh `-D` to bypass the driver's own cache,
     // and run alone, so that another crash is not blamed on other threads' compiles.
     let targets = &build.targets[scope];
-    let is_alone = targets.iter().any(Target::has_failed_to_compile);
+    let is_alone = targets.iter().any(TargetProgress::has_failed_to_compile);
     let choose =
         if target.is_some() { Rules::cache_buster_for_saving } else { Rules::cache_buster };
     let known = targets.iter().find_map(|target| choose(build.rules, &target.history));

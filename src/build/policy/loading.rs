@@ -5,7 +5,7 @@ use super::actions::Action;
 use super::retry::Attempts;
 use super::rules::death_reason;
 use super::state::Build;
-use super::target::Target;
+use super::target::TargetProgress;
 use crate::base::digest::Hasher;
 use crate::base::query::Differences;
 use crate::crash::{Change, CrashHistory, CrashKeys, Evidence, Place, Proof, Step};
@@ -69,7 +69,7 @@ fn load_here(build: &mut Build<'_>, proof: Option<Proof>) {
     }
     // Only a load that creates every kernel here shows that an earlier failure has passed.
     let proof = proof.filter(|_| !has_failed_to_load(build));
-    let check = build.rules.has_check.then(|| build.reports(Target::report_loaded));
+    let check = build.rules.has_check.then(|| build.reports(TargetProgress::report_loaded));
     build.ask(Action::Load { keys: blamed_keys(build), proof, check });
 }
 
@@ -88,7 +88,7 @@ pub(super) fn on_load(build: &mut Build<'_>, result: Result<Differences, (Step, 
     if let Err(reason) = build.rules.check_answers(Some(proof)) {
         return pass_over(build, &reason);
     }
-    build.finish(Target::report_loaded);
+    build.finish(TargetProgress::report_loaded);
 }
 
 /// Recording the failure also deletes the folder's entries: see [`Change::condemns_entry`].

@@ -3,7 +3,7 @@
 
 use super::actions::{Action, Objects};
 use super::state::Build;
-use super::target::{Round, Target};
+use super::target::{Round, TargetProgress};
 use super::{in_process, in_worker};
 use crate::crash::{Place, Step};
 use crate::{Error, Mode, Reason};
@@ -46,7 +46,7 @@ fn may_store(build: &Build<'_>, index: usize) -> Result<(), Reason> {
 }
 
 /// Where a worker must compile first anyway, its binary spares the application a second compile.
-fn hands_over(build: &Build<'_>, target: &Target<'_>) -> bool {
+fn hands_over(build: &Build<'_>, target: &TargetProgress<'_>) -> bool {
     // A cacheable program needs the worker only once, which is not worth a load that may fail again.
     let has_failed = target.history.own.last_failure(Step::Load).is_some();
     build.risk_taker == Place::Worker
@@ -58,7 +58,9 @@ fn hands_over(build: &Build<'_>, target: &Target<'_>) -> bool {
 }
 
 pub(super) fn build_from_source(build: &mut Build<'_>) {
-    if let Some(error) = build.targets.iter().filter_map(Target::compile_error).reduce(merge_logs) {
+    if let Some(error) =
+        build.targets.iter().filter_map(TargetProgress::compile_error).reduce(merge_logs)
+    {
         return build.fail(error);
     }
     let untried = build.targets.iter().position(|target| !target.is_known_to_compile());

@@ -2,7 +2,7 @@
 
 use super::actions::{Action, Outcome};
 use super::state::Build;
-use super::target::{Target, TargetState};
+use super::target::{TargetProgress, TargetState};
 use super::{deriving, finding, in_process, in_worker, loading, making, saving};
 use crate::Error;
 
@@ -40,7 +40,7 @@ pub(crate) fn update(build: &mut Build<'_>, outcome: Outcome) {
 /// else builds from source.
 fn choose(build: &mut Build<'_>) {
     if build.has_program {
-        return build.finish(Target::report_compiled);
+        return build.finish(TargetProgress::report_compiled);
     }
     let states = || build.targets.iter().map(|target| &target.state).enumerate();
     let looking = states().find_map(|(index, state)| match *state {
@@ -61,7 +61,7 @@ fn choose(build: &mut Build<'_>) {
     let missing = states()
         .find(|(_, state)| matches!(state, TargetState::NeedsTurn | TargetState::NeedsCompile));
     match missing.filter(|_| !is_in_vain) {
-        _ if build.rules.wants_binaries && has_all => build.finish(Target::report_loaded),
+        _ if build.rules.wants_binaries && has_all => build.finish(TargetProgress::report_loaded),
         _ if build.rules.wants_binaries => build.fail(Error::unavailable("it has no entry")),
         Some((index, TargetState::NeedsTurn)) => making::take_turn(build, index),
         Some((index, _)) => making::order_entry(build, index),

@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use super::actions::{Action, TargetReport};
 use super::retry::{Attempts, Next};
 use super::rules::Rules;
-use super::target::{Round, Target};
+use super::target::{Round, TargetProgress};
 use crate::crash::{Change, CrashHistory, CrashKeys, Place, Step};
 use crate::worker::News;
 use crate::{Error, Reason, Result};
 
 pub(crate) struct Build<'a> {
     pub(super) rules: &'a Rules,
-    pub(super) targets: Vec<Target<'a>>,
+    pub(super) targets: Vec<TargetProgress<'a>>,
     /// Who takes a risky step first: a worker, unless there turns out to be none.
     pub(super) risk_taker: Place,
     /// Nothing that is stored may go into this program, not even the objects of a link.
@@ -30,7 +30,7 @@ impl<'a> Build<'a> {
     pub fn new(rules: &'a Rules) -> Self {
         let mut build = Self {
             rules,
-            targets: rules.targets.iter().map(Target::new).collect(),
+            targets: rules.targets.iter().map(TargetProgress::new).collect(),
             is_after_rejection: false,
             risk_taker: if rules.has_worker { Place::Worker } else { Place::Application },
             attempts: Attempts::default(),
@@ -82,7 +82,7 @@ impl<'a> Build<'a> {
 
     /// Applies a change to our copy of the history, and has it written unless it changes nothing.
     pub(super) fn record(&mut self, keys: CrashKeys, change: Change) {
-        let held = self.targets.iter_mut().flat_map(Target::histories_mut);
+        let held = self.targets.iter_mut().flat_map(TargetProgress::histories_mut);
         let is_news = held
             .chain(&mut self.joint_history)
             .find(|history| history.keys == keys)
@@ -103,11 +103,14 @@ impl<'a> Build<'a> {
             .map_or(Ok(()), |verdict| Err(target.compiler_crashed(verdict.detail.clone(), place)))
     }
 
-    pub(super) fn reports(&self, report: fn(&Target<'a>) -> TargetReport) -> Vec<TargetReport> {
+    pub(super) fn reports(
+        &self,
+        report: fn(&TargetProgress<'a>) -> TargetReport,
+    ) -> Vec<TargetReport> {
         self.targets.iter().map(report).collect()
     }
 
-    pub(super) fn finish(&mut self, report: fn(&Target<'a>) -> TargetReport) {
+    pub(super) fn finish(&mut self, report: fn(&TargetProgress<'a>) -> TargetReport) {
         self.ask(Action::Finish(Ok(self.reports(report))));
     }
 }

@@ -7,7 +7,7 @@ use crate::key::BinaryKind;
 use crate::worker::Allowance;
 use crate::{BuildLog, Error, Origin, Reason, ReasonKind, SaveStatus};
 
-pub(super) struct Target<'a> {
+pub(super) struct TargetProgress<'a> {
     pub rules: &'a TargetRules,
     pub state: TargetState,
     /// The crash history of the driver's own binary.
@@ -69,7 +69,7 @@ pub(super) enum Round {
     AfterRejection,
 }
 
-impl<'a> Target<'a> {
+impl<'a> TargetProgress<'a> {
     pub fn new(rules: &'a TargetRules) -> Self {
         Self {
             rules,

@@ -136,6 +136,11 @@ pub(crate) fn ending(status: ExitStatus, has_called_exit: bool) -> Ending {
 
 pub(crate) fn block_broken_pipe() {}
 
+/// Windows keeps only the present environment.
+pub(crate) fn first_environment() -> Option<Vec<(std::ffi::OsString, std::ffi::OsString)>> {
+    None
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::windows::process::ExitStatusExt;
@@ -151,9 +156,4 @@ mod tests {
         assert_eq!(exceptions.map(|code| of(code, false)), [Ending::Crashed; 4]);
         assert_eq!([0, 1].map(|code| of(code, true)), [Ending::Crashed, Ending::Unclear]);
     }
-}
-
-/// Windows keeps only the present environment.
-pub(crate) fn first_environment() -> Option<Vec<(std::ffi::OsString, std::ffi::OsString)>> {
-    None
 }

@@ -2,52 +2,52 @@
 //! call, because a binary is an archive of the folder.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use super::archive::{Archive, File};
+use super::binary::with_own_folder;
 use super::folder::{Folder, GENERIC, VARIABLE_KERNEL};
-use super::with_own_folder;
-use crate::key::pocl::is_on;
+use super::settings::is_on;
+use crate::driver::vendor::{CodeFiles, LaunchCode};
 
 /// The bounds on one entry's launch code. Every hit reads all of it, and PoCL unpacks all of it.
 const MAX_LIBRARIES: usize = 1024;
 const MAX_BYTES: usize = 32 << 20;
 
 /// The code that PoCL generates at a kernel's first launch with each work-group size.
-pub(crate) struct LaunchCode {
-    pub folder: Folder,
+struct Variants {
+    folder: Folder,
     /// The variants that the binary has or that have been looked at, each as `/KERNEL/VARIANT`.
     seen: HashSet<String>,
     launches_generic_code: bool,
 }
 
-/// Libraries by their paths.
-pub(crate) struct Libraries(Vec<(String, Vec<u8>)>);
+/// `None` if the binary has an unknown format, or no room.
+pub(super) fn follow(binary: &[u8]) -> Option<Box<dyn LaunchCode>> {
+    let archive = Archive::parse(binary).filter(|archive| room(archive).0 > 0)?;
+    Some(Box::new(Variants {
+        folder: Folder::of(binary)?,
+        seen: archive.code().map(|file| variant_of(file.path).to_owned()).collect(),
+        launches_generic_code: !is_on("POCL_WORK_GROUP_SPECIALIZATION"),
+    }))
+}
 
-impl LaunchCode {
-    /// For a binary as the driver was given it. `None` for another driver's, or if it has no room.
-    pub fn of(binary: &[u8]) -> Option<Self> {
-        let archive = Archive::parse(binary).filter(|archive| room(archive).0 > 0)?;
-        Some(Self {
-            folder: Folder::of(binary)?,
-            seen: archive.code().map(|file| variant_of(file.path).to_owned()).collect(),
-            launches_generic_code: !is_on("POCL_WORK_GROUP_SPECIALIZATION"),
-        })
+impl LaunchCode for Variants {
+    fn folder(&self) -> &Path {
+        &self.folder.0
     }
 
-    /// The sound libraries that have appeared since the last call, if any.
-    pub fn take_new(&mut self) -> Option<Libraries> {
+    fn take_new(&mut self) -> Option<CodeFiles> {
         let paths = self.folder.libraries(|kernel, variant| {
             // A query for binaries generates the other generic ones, which would only slow hits down.
             (variant != GENERIC || kernel == VARIABLE_KERNEL || self.launches_generic_code)
                 && !self.seen.contains(&format!("/{kernel}/{variant}"))
         });
         self.seen.extend(paths.iter().map(|path| variant_of(path).to_owned()));
-        Some(Libraries::read(&self.folder, paths)).filter(|new| !new.0.is_empty())
+        Some(CodeFiles::read(&self.folder, paths)).filter(|new| !new.0.is_empty())
     }
 
-    /// A stored binary with as many of `new` as it has room for. `None` if that changes nothing, or
-    /// if they were made from other bitcode.
-    pub fn add(&self, new: &Libraries, binary: &[u8], options: &str) -> Option<Vec<u8>> {
+    fn add(&self, new: &CodeFiles, binary: &[u8], options: &str) -> Option<Vec<u8>> {
         let archive = with_own_folder(Archive::parse(binary)?, options);
         if !self.folder.has_bitcode(archive.bitcode()) {
             return None;
@@ -60,16 +60,16 @@ impl LaunchCode {
 
 /// A binary that a PoCL with no compiler can run. PoCL must have loaded `binary`, and have been asked
 /// for its size since. `None` if a kernel's library is missing.
-pub(crate) fn completed(binary: &[u8], options: &str) -> Option<Vec<u8>> {
+pub(super) fn complete(binary: &[u8], options: &str) -> Option<Vec<u8>> {
     let (archive, folder) = (Archive::parse(binary)?, Folder::of(binary)?);
-    let generic = Libraries::read(&folder, folder.libraries(|_, variant| variant == GENERIC));
+    let generic = CodeFiles::read(&folder, folder.libraries(|_, variant| variant == GENERIC));
     let of_kernels = generic.0.iter().filter(|(path, _)| !path[1..].starts_with(VARIABLE_KERNEL));
     let is_whole = of_kernels.count() == archive.kernel_count();
     let archive = generic.add_to(with_own_folder(archive, options), (usize::MAX, usize::MAX));
     (is_whole && folder.has_bitcode(archive.bitcode())).then(|| archive.encode())
 }
 
-impl Libraries {
+impl CodeFiles {
     fn read(folder: &Folder, paths: Vec<String>) -> Self {
         let read = |path: String| folder.read(&path).map(|content| (path, content));
         Self(paths.into_iter().filter_map(read).collect())
@@ -110,7 +110,7 @@ mod tests {
         let binary = sample(0);
         for (offered, size, added) in [(9, 1, 8), (2000, 1, MAX_LIBRARIES - 1), (40, 1 << 20, 31)] {
             let library = |items| (format!("/k/{items}-1-1/k.so"), vec![1; size]);
-            let new = Libraries((1..=offered).map(library).collect());
+            let new = CodeFiles((1..=offered).map(library).collect());
             let archive = Archive::parse(&binary).unwrap();
             assert_eq!(new.add_to(archive.clone(), room(&archive)).code().count(), 2 + added);
         }

@@ -1,19 +1,21 @@
 //! What is known of one device and its driver for as long as the process runs.
 
-use std::env;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
-
-use super::driver_files::DriverFiles;
-use super::vendors::Vendor;
+use super::files::DriverFiles;
+use super::fingerprint::file_name;
+use super::recognise::recognise;
+use super::vendor::Vendor;
 use crate::base::digest::{Digest, Hasher};
 use crate::base::environment::Variables;
 use crate::base::facts::{Fact, Topic};
 use crate::base::patterns::Patterns;
+use crate::base::spec::ProgramSpec;
 use crate::base::sync::get_or_try_init;
-use crate::{Device, Result};
+use crate::{Device, Result, os};
+use std::env;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 
-pub(super) struct Driver {
+pub(crate) struct Driver {
     pub device: Device,
     pub name: String,
     pub version: String,
@@ -22,6 +24,7 @@ pub(super) struct Driver {
     pub facts: Vec<Fact>,
     /// Tells apart chips that have one name.
     pub chip: Option<Fact>,
+    /// What a load adds to the options that built the binary.
     pub load_option: Option<&'static str>,
     addresses: Vec<usize>,
     /// Empty until they could be read, so that a passing error does not last.
@@ -37,11 +40,6 @@ pub(super) struct Driver {
     pub configuration: OnceLock<(Vec<u8>, Digest, Variables)>,
     /// The drivers form a list that needs no lock, which a fork could leave locked.
     next: OnceLock<Box<Self>>,
-}
-
-/// What a load on this device adds to the options that built the binary.
-pub(crate) fn load_option(device: &Device) -> Option<&'static str> {
-    Driver::of(device).ok()?.load_option
 }
 
 impl Driver {
@@ -61,17 +59,33 @@ impl Driver {
     }
 
     pub fn find_files(&self) -> Result<&DriverFiles> {
-        let find = || DriverFiles::find(&self.addresses, self.vendor, &self.platform);
+        let find = || DriverFiles::find(&self.addresses, self.vendor);
         get_or_try_init(&self.files, find)
+    }
+
+    /// What a binary of `spec`, or of its object, would lose of the source build.
+    pub fn loss(&self, spec: &ProgramSpec, is_object: bool) -> Option<&'static str> {
+        if spec.has_constants() && !(self.vendor.keeps_constants)(&self.version) {
+            return Some("this driver's binaries may lose specialization constants");
+        }
+        (self.vendor.loss)(spec, is_object)
     }
 
     fn examine(device: Device) -> Result<Self> {
         let description = device.describe()?;
         let (name, version) = (device.name(), device.driver_version());
         let platform = format!("{} {}", description.platform, description.platform_version);
-        let vendor = Vendor::of(&platform, description.is_cpu);
+        let vendor = recognise(&platform, description.is_cpu, || {
+            let libraries = os::driver_libraries(&description.driver_addresses, |_| true);
+            libraries
+                .iter()
+                .flatten()
+                .map(|library| file_name(&library.path))
+                .next()
+                .unwrap_or_default()
+        });
 
-        // Intel's targets for SSE4, AVX2 and AVX-512 share one device name.
+        // A driver's targets for SSE4, AVX2 and AVX-512 may share one device name.
         let instruction_sets = description.is_cpu.then(instruction_sets);
         let system = (env::consts::OS, env::consts::ARCH);
         let digest = device_digest(system, &description.replies, instruction_sets.as_deref());
@@ -84,7 +98,7 @@ impl Driver {
             chip,
             vendor,
             platform: description.platform,
-            load_option: (vendor.loads_as_spir && description.takes_spir).then_some("-x spir"),
+            load_option: (vendor.load_option)(&description.extensions),
             addresses: description.driver_addresses,
             files: OnceLock::new(),
             first_variables: OnceLock::new(),
@@ -109,7 +123,7 @@ fn special_application(vendor: &Vendor) -> Option<Fact> {
     is_special.then(|| Fact::new(Topic::Parameter, "the application's name", Digest::of(name)))
 }
 
-pub(super) fn device_digest(
+pub(crate) fn device_digest(
     (os, architecture): (&str, &str),
     replies: &[Vec<u8>],
     instruction_sets: Option<&[u8]>,
@@ -122,7 +136,7 @@ pub(super) fn device_digest(
     hasher.finish()
 }
 
-pub(super) fn device_facts(name: &str, version: &str, digest: Digest) -> [Fact; 2] {
+pub(crate) fn device_facts(name: &str, version: &str, digest: Digest) -> [Fact; 2] {
     [
         Fact::new(Topic::DriverVersion, "driver", Digest::of(version)).showing(version),
         Fact::new(Topic::Device, "device", digest).showing(name),

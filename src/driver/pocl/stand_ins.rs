@@ -5,7 +5,7 @@
 //! whose file exists. So a stand-in is put in their places, and is taken out of the binary again.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use sha1::{Digest, Sha1};
@@ -13,52 +13,44 @@ use sha1::{Digest, Sha1};
 use super::archive::Archive;
 use super::folder::{GENERIC, VARIABLE_KERNEL, children};
 use crate::base::files::write_file;
-use crate::elf;
+use crate::driver::elf;
+use crate::driver::vendor::EndQuickSave;
 
 /// The longest names of a kernel's folder and of its library, up to PoCL 5, in 6, and from 7 on.
 const NAME_LIMITS: [(usize, usize); 3] = [(255, 250), (64, 59), (59, 59)];
 
-/// One library that exports what PoCL looks for in each kernel's.
-pub(crate) struct StandIns(Vec<u8>);
+/// Plants the stand-ins for the program that was built last. They are all one library, which exports
+/// what PoCL looks for in each kernel's, and is for the processor of PoCL's own `library`.
+pub(super) fn plant(cache: &Path, kernels: &[String], library: &Path) -> Option<EndQuickSave> {
+    let kernels: Vec<_> = kernels.iter().map(String::as_str).chain([VARIABLE_KERNEL]).collect();
+    let mut model = [0; 64];
+    File::open(library).and_then(|mut file| file.read_exact(&mut model)).ok()?;
+    let symbols = kernels.iter().map(|kernel| format!("_pocl_kernel_{kernel}_workgroup"));
+    let stand_in = elf::empty_library(&model, &symbols.collect::<Vec<_>>())?;
 
-impl StandIns {
-    /// Plants them for the program that was built last. `cache` must be a PoCL cache that no other
-    /// process uses, and `driver` is PoCL's library.
-    pub fn plant(cache: &Path, kernels: &[String], driver: &Path) -> io::Result<Self> {
-        let kernels: Vec<_> = kernels.iter().map(String::as_str).chain([VARIABLE_KERNEL]).collect();
-        let mut model = [0; 64];
-        File::open(driver)?.read_exact(&mut model)?;
-        let symbols = kernels.iter().map(|kernel| format!("_pocl_kernel_{kernel}_workgroup"));
-        let library = elf::empty_library(&model, &symbols.collect::<Vec<_>>());
-        let library = library.ok_or(io::ErrorKind::Unsupported)?;
-
-        for program in latest_programs(cache) {
-            let original = program.join("stand-in");
-            write_file(&original, &library)?;
-            for kernel in &kernels {
-                let mut places = NAME_LIMITS.map(|limits| place(kernel, limits)).to_vec();
-                places.dedup();
-                for (folder, file) in places {
-                    // Where this fails, PoCL generates the real library.
-                    let _ = fs::create_dir_all(program.join(&folder))
-                        .and_then(|()| fs::hard_link(&original, program.join(folder).join(file)));
-                }
+    for program in latest_programs(cache) {
+        let original = program.join("stand-in");
+        write_file(&original, &stand_in).ok()?;
+        for kernel in &kernels {
+            let mut places = NAME_LIMITS.map(|limits| place(kernel, limits)).to_vec();
+            places.dedup();
+            for (folder, file) in places {
+                // Where this fails, PoCL generates the real library.
+                let _ = fs::create_dir_all(program.join(&folder))
+                    .and_then(|()| fs::hard_link(&original, program.join(folder).join(file)));
             }
         }
-        Ok(Self(library))
     }
-
-    /// `None` if the binary is not in the format that we know.
-    pub fn remove_from(&self, binary: &[u8]) -> Option<Vec<u8>> {
+    Some(Box::new(move |binary| {
         let mut archive = Archive::parse(binary)?;
-        archive.retain_code(|file| file.content != self.0);
+        archive.retain_code(|file| file.content != stand_in);
         Some(archive.encode())
-    }
+    }))
 }
 
 /// Empties a private cache, so that no two compiles share a folder in it.
-pub(crate) fn empty_cache(cache: &Path) {
-    children(cache).for_each(|(_, folder)| _ = fs::remove_dir_all(folder));
+pub(super) fn empty_cache(cache: &Path) -> bool {
+    children(cache).filter(|(_, folder)| fs::remove_dir_all(folder).is_err()).count() == 0
 }
 
 /// The folders whose bitcode was written last. A link's objects have folders too.

@@ -20,17 +20,17 @@ pub(super) const RENAMED: &str = "abs abs_diff acos acosh acospi add_sat all any
     work_group_* write_image* write_mem_fence";
 
 /// Whether PoCL's own cache is on.
-pub(crate) fn keeps_files() -> bool {
+pub(super) fn keeps_files() -> bool {
     is_on("POCL_KERNEL_CACHE")
 }
 
 /// Reads one of PoCL's switches that are on by default.
-pub(crate) fn is_on(variable: &str) -> bool {
+pub(super) fn is_on(variable: &str) -> bool {
     env::var_os(variable).is_none_or(|value| value.as_encoded_bytes().starts_with(b"1"))
 }
 
 /// As `pocl_cache_init_topdir` finds it.
-pub(crate) fn cache_folder() -> Option<PathBuf> {
+pub(super) fn cache_folder() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     if let Some(chosen) = variable("POCL_CACHE_DIR") {
         return Some(chosen);

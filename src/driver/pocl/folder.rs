@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::archive::{BITCODE, FOLDER_NAME, MAGIC};
 use super::damage::is_sound;
+use super::settings::cache_folder;
 use crate::base::files::{absolute, read_file};
 use crate::base::limits::MAX_FILE;
-use crate::key::pocl::cache_folder;
 
 /// The variant that serves every work-group size.
 pub(super) const GENERIC: &str = "0-0-0";
@@ -17,11 +17,10 @@ pub(super) const VARIABLE_KERNEL: &str = "pocl.gvar.init";
 /// How much of a long kernel name stays in the name of its library.
 const KEPT_OF_NAME: usize = 18;
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Folder(PathBuf);
+pub(super) struct Folder(pub PathBuf);
 
 impl Folder {
-    /// Where PoCL unpacks `binary`. `None` for another driver's.
+    /// Where PoCL unpacks `binary`. `None` if the binary has no such header.
     pub fn of(binary: &[u8]) -> Option<Self> {
         let name = binary.get(FOLDER_NAME).filter(|_| binary.starts_with(MAGIC))?;
         let name = str::from_utf8(name.split(|&byte| byte == 0).next()?).ok()?;

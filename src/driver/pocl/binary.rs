@@ -1,27 +1,20 @@
 //! PoCL's binary is an archive of one folder in PoCL's own cache. Saving packs whatever is in that
 //! folder, sound or not, and loading unpacks it there again, but keeps the files that exist.
 
-mod archive;
-mod code;
-mod damage;
-mod folder;
-mod stand_ins;
-
 use std::borrow::Cow;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use self::archive::{Archive, FOLDER_NAME, MAGIC};
-pub(crate) use self::code::{LaunchCode, Libraries, completed};
-pub(crate) use self::folder::Folder;
-pub(crate) use self::stand_ins::{StandIns, empty_cache};
+use super::archive::{Archive, FOLDER_NAME, MAGIC};
+use super::damage;
+use super::folder::Folder;
+use super::settings::keeps_files;
 use crate::base::random::random;
-use crate::key::pocl::keeps_files;
 
 /// How the names of the folders that we choose begin. PoCL's own have no lower-case letter.
 const OWN_FOLDER: &str = "oc/";
 
-/// The binary to store, of one that the driver has just given. Another driver's stays as it is.
+/// The binary to store, of one that the driver has just given.
 pub(super) fn for_saving<'a>(binary: &'a [u8], options: &str) -> Cow<'a, [u8]> {
     let Some((mut archive, folder)) = Archive::parse(binary).zip(Folder::of(binary)) else {
         return binary.into();
@@ -31,7 +24,7 @@ pub(super) fn for_saving<'a>(binary: &'a [u8], options: &str) -> Cow<'a, [u8]> {
 }
 
 /// The binary to load, of a stored one.
-pub(super) fn for_loading<'a>(binary: &'a [u8], options: &str) -> Cow<'a, [u8]> {
+pub(crate) fn for_loading<'a>(binary: &'a [u8], options: &str) -> Cow<'a, [u8]> {
     let mut binary = match Archive::parse(binary) {
         Some(archive) if has_own_folder(&archive) => Cow::Borrowed(binary),
         Some(archive) => Cow::Owned(with_own_folder(archive, options).encode()),
@@ -50,7 +43,7 @@ pub(super) fn for_loading<'a>(binary: &'a [u8], options: &str) -> Cow<'a, [u8]> 
 /// PoCL names a folder after the source. But two compiles of one source can lay out its variables
 /// differently, so that the code of one is wrong for the other. We name it after the bitcode, and
 /// after the options, through which a cache buster gets away from damaged files.
-fn with_own_folder<'a>(mut archive: Archive<'a>, options: &str) -> Archive<'a> {
+pub(super) fn with_own_folder<'a>(mut archive: Archive<'a>, options: &str) -> Archive<'a> {
     if has_own_folder(&archive) {
         return archive;
     }
@@ -80,7 +73,7 @@ fn has_own_folder(archive: &Archive<'_>) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::archive::tests::sample;
+    use super::super::archive::tests::sample;
     use super::*;
 
     #[test]

@@ -5,18 +5,29 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::builtins::Builtins;
+use super::elf;
 use super::fingerprint::{content, file_name, fingerprint, unless_absent};
-use super::vendors::{BYSTANDERS, COMPANIONS, Companions, INDIRECT_BYSTANDERS, Vendor};
+use super::vendor::Vendor;
 use crate::base::error::AtPath;
 use crate::base::facts::{Fact, Topic};
-use crate::base::patterns::{Patterns, matches_any};
-use crate::{Error, Result, elf, os};
+use crate::base::patterns::matches_any;
+use crate::{Error, Result, os};
+
+/// Libraries that drivers link to and that have no say in their code, so that a routine update of
+/// one is no miss. Any library not named here counts. Changing this list changes keys.
+const BYSTANDERS: &str = "ld-linux* libc.* libc++* libdl.* libdrm* libexpat.* libgcc_s.* \
+    libhwloc.* libimf.* libintlc.* libirng.* libm.* libnuma.* libpthread.* librt.* libsensors.* \
+    libstdc++.* libsvml.* libtbb* libturbojpeg.* libX* libxcb* libz.* libzstd.*";
+
+/// The same among the libraries that those link to in turn: LLVM's console, XML and solver.
+const INDIRECT_BYSTANDERS: &str = "libatomic.* libbsd.* libedit.* libelf.* libffi.* \
+    libiconv.* libicu* liblzma.* libmd.* libreadline.* libtinfo.* libutil.* libxml2.* libz3.*";
 
 /// The function that every OpenCL layer exports.
 const LAYER_FUNCTION: &std::ffi::CStr = c"clGetLayerInfo";
 
 #[derive(Default)]
-pub(super) struct DriverFiles {
+pub(crate) struct DriverFiles {
     pub library: PathBuf,
     /// Those in the key.
     pub facts: Vec<Fact>,
@@ -29,35 +40,31 @@ pub(super) struct DriverFiles {
     /// The OpenCL layers in this process but our own, in the order in which they were loaded.
     pub layers: Vec<PathBuf>,
     pub builtins: Builtins,
-    companions: Option<&'static Companions>,
 }
 
 impl DriverFiles {
     /// An error means that the driver cannot be known, at least for now.
-    pub fn find(addresses: &[usize], vendor: &Vendor, platform: &str) -> Result<Self> {
+    pub fn find(addresses: &[usize], vendor: &Vendor) -> Result<Self> {
         let is_bystander = |name: &[u8]| matches_any(BYSTANDERS, name);
         let libraries = os::driver_libraries(addresses, is_bystander).unwrap_or_default();
         let not_found = || Error::unavailable(os::why_no_driver());
         let driver = &libraries.first().ok_or_else(not_found)?.path;
 
-        let names = [&file_name(driver), platform].map(|name| name.as_bytes().to_vec());
-        let is_named =
-            |known: &&Companions| names.iter().any(|own| Patterns::of(known.driver).has(own));
-        let companions = COMPANIONS.iter().find(is_named);
-        let mut files = Self { library: driver.clone(), companions, ..Self::default() };
-        if let Some(Companions { builtins, builtins_owner, .. }) = companions
-            && let Some(owner) = (libraries.iter().map(|library| &library.path))
-                .find(|path| matches_any(builtins_owner, file_name(path).as_bytes()))
+        let mut files = Self { library: driver.clone(), ..Self::default() };
+        let is_owner =
+            |path: &&PathBuf| matches_any(vendor.builtins_owner, file_name(path).as_bytes());
+        if !vendor.builtins.is_empty()
+            && let Some(owner) = libraries.iter().map(|library| &library.path).find(is_owner)
         {
-            files.builtins = Builtins::find(owner, builtins)?;
+            files.builtins = Builtins::find(owner, vendor.builtins)?;
         }
         for library in &libraries {
             let digest = fingerprint(&library.path, &library.loaded_head).at(&library.path)?;
             files.facts.push(Fact::new(Topic::DriverFile, file_name(&library.path), digest));
         }
-        let mut compilers = files.add_companions()?;
+        let mut compilers = files.add_companions(vendor)?;
         // A known driver links to its compiler directly, or else loads it by name.
-        if !vendor.is_known() {
+        if vendor.has_unknown_code {
             compilers.extend(libraries.iter().skip(1).map(|library| library.path.clone()));
         }
         files.attested.append(&mut files.dependencies(compilers)?);
@@ -77,9 +84,10 @@ impl DriverFiles {
     }
 
     /// The files with which the driver translates SPIR-V, where they are not its own.
-    pub fn translator(&self) -> Result<Vec<Fact>> {
-        let start = self.companions.map_or("", |companions| companions.translator);
-        let Some((folder, start)) = start.rsplit_once('/') else { return Ok(Vec::new()) };
+    pub fn translator(&self, vendor: &Vendor) -> Result<Vec<Fact>> {
+        let Some((folder, start)) = vendor.translator.rsplit_once('/') else {
+            return Ok(Vec::new());
+        };
         let folder = self.library.with_file_name(folder);
         let (mut facts, mut programs) = (Vec::new(), Vec::new());
         for file in unless_absent(folder.read_dir()).at(&folder)?.into_iter().flatten() {
@@ -92,31 +100,28 @@ impl DriverFiles {
         Ok([facts, self.dependencies(programs)?].concat())
     }
 
-    /// Returns the paths of the libraries among them.
-    fn add_companions(&mut self) -> Result<Vec<PathBuf>> {
+    /// Adds the files that the driver opens by name. Returns the paths of the libraries among them.
+    fn add_companions(&mut self, vendor: &Vendor) -> Result<Vec<PathBuf>> {
         let mut found = Vec::new();
-        let Some(companions) = self.companions else {
-            return Ok(found);
-        };
-        for name in companions.keyed.split_ascii_whitespace() {
-            let path = find_companion(&self.library, name)?;
-            if name.ends_with(".cfg") {
-                // Intel's runtime looks in the working directory first.
-                self.configuration.extend([name.into()].into_iter().chain(path));
-            } else if let Some(path) = path {
+        if !vendor.configuration.is_empty() {
+            self.configuration.push(vendor.configuration.into());
+            self.configuration.extend(find_companion(&self.library, vendor.configuration)?);
+        }
+        for name in vendor.keyed_files.split_ascii_whitespace() {
+            if let Some(path) = find_companion(&self.library, name)? {
                 self.facts.extend(library_fact(name, &path)?);
                 found.extend(name.contains(".so").then_some(path));
             }
         }
-        for name in companions.attested.split_ascii_whitespace() {
+        for name in vendor.unkeyed_files.split_ascii_whitespace() {
             let real_name = file_name(&self.library.canonicalize().at(&self.library)?);
             let name = name.replace("VERSION", real_name.rsplit(".so.").next().unwrap_or_default());
             if let Some(path) = find_companion(&self.library, &name)? {
                 self.attested.extend(library_fact(&name, &path)?);
             }
         }
-        if !companions.program.is_empty() {
-            let name = format!("{}{}", companions.program, env::consts::EXE_SUFFIX);
+        if !vendor.compiler_program.is_empty() {
+            let name = format!("{}{}", vendor.compiler_program, env::consts::EXE_SUFFIX);
             let folders: Vec<_> =
                 env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
             let on_path =
@@ -126,7 +131,7 @@ impl DriverFiles {
             }
         }
         self.optional_configuration
-            .extend(companions.local.split_ascii_whitespace().map(Into::into));
+            .extend(vendor.optional_configuration.split_ascii_whitespace().map(Into::into));
         Ok(found)
     }
 

@@ -27,7 +27,7 @@ pub(super) fn content(path: &Path, loaded_head: &[u8]) -> io::Result<Digest> {
 }
 
 /// What a variable names: a file, or the files directly in a folder. `None` for anything else.
-pub(super) fn named_content(path: &Path) -> io::Result<Option<Digest>> {
+pub(crate) fn named_content(path: &Path) -> io::Result<Option<Digest>> {
     let Some(metadata) = unless_absent(path.metadata())? else { return Ok(None) };
     if !metadata.is_dir() {
         return unless_absent(metadata.is_file().then(|| content(path, &[])).transpose())
@@ -83,7 +83,7 @@ fn elf_section_table(head: &[u8]) -> Option<u64> {
     Some(u64::from_ne_bytes(*offset)).filter(|&offset| offset > 0)
 }
 
-pub(super) fn file_name(path: &Path) -> String {
+pub(crate) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 

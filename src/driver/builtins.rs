@@ -18,7 +18,7 @@ use crate::{Result, os};
 const PACKAGING_TIME: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub(super) struct Builtins {
+pub(crate) struct Builtins {
     /// The library that they come with.
     owner: PathBuf,
     files: Vec<PathBuf>,
@@ -27,7 +27,7 @@ pub(super) struct Builtins {
 }
 
 impl Builtins {
-    /// `patterns` are those of [`Companions::builtins`](super::vendors::Companions::builtins).
+    /// `patterns` are those of a vendor's field `builtins`.
     pub fn find(owner: &Path, patterns: &str) -> Result<Self> {
         let owner = owner.canonicalize().at(owner)?;
         let name = file_name(&owner);
