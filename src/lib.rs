@@ -75,37 +75,35 @@
 //! | `remote` | A store on Redis or S3 that many machines share. It needs Rust 1.91. |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod api;
 mod base;
-mod build;
-mod cache;
 mod cl;
-mod config;
 mod crash;
 mod driver;
-#[cfg(fuzzing)]
-pub mod fuzz;
-mod interop;
+mod engine;
 mod key;
-pub mod layer;
 mod os;
-mod report;
-mod request;
+mod policy;
 mod source;
+mod steps;
 mod store;
 mod worker;
 
+#[cfg(fuzzing)]
+pub use api::fuzz;
+#[doc(hidden)]
+pub use api::layer;
+pub use api::{
+    ArgumentInfo, Builder, Bundle, EntryInfo, KernelInfo, Program, ProgramCache, ProgramInfo,
+    Progress, Request, Stats, VerdictInfo, init,
+};
 pub use base::error::{BuildLog, Error, Result};
 pub use base::mode::Mode;
 pub use base::origin::{Origin, SaveStatus};
 pub use base::query::Query;
 pub use base::reason::{Reason, ReasonKind};
-pub use cache::{
-    ArgumentInfo, Builder, Bundle, EntryInfo, KernelInfo, Program, ProgramCache, ProgramInfo,
-    Progress, Stats, VerdictInfo, init,
-};
 pub use cl::{Context, Device, Kernel, Platform};
-pub use report::{DeviceReport, Report};
-pub use request::Request;
+pub use engine::{DeviceReport, Report};
 pub use store::Removed;
 #[cfg(feature = "remote")]
 pub use store::remote::{PublicKey, SigningKey};

@@ -7,6 +7,23 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 use syn::{Item, UseTree};
 
+/// Each folder of `src/`, and the others that it may import. `docs/architecture.md` has their jobs.
+const FOLDERS: [(&str, &str); 13] = [
+    ("os", ""),
+    ("base", "os"),
+    ("cl", "os base"),
+    ("source", "os base"),
+    ("driver", "os base cl source"),
+    ("key", "os base source driver"),
+    ("store", "os base"),
+    ("crash", "os base store"),
+    ("steps", "os base cl source driver key store crash"),
+    ("policy", "os base crash"),
+    ("worker", "os base cl source driver key store crash steps policy"),
+    ("engine", "os base cl source driver key store crash steps policy worker"),
+    ("api", "os base cl source driver key store crash steps policy worker engine"),
+];
+
 type Name = Vec<String>;
 
 /// One file, without its tests.
@@ -144,11 +161,26 @@ impl Library {
         files.filter(|file| file != module && self.0.contains_key(file)).collect()
     }
 
+    /// `module`, and every file that it imports, however indirectly.
+    fn reach(&self, module: &Name) -> BTreeSet<Name> {
+        let (mut reached, mut pending) = (BTreeSet::new(), vec![module.clone()]);
+        while let Some(file) = pending.pop() {
+            if reached.insert(file.clone()) {
+                pending.extend(self.imports(&file));
+            }
+        }
+        reached
+    }
+
+    /// The files in a folder of `src/`.
+    fn files_in(&self, folder: &str) -> impl Iterator<Item = &Name> {
+        self.0.keys().filter(move |name| name.get(1).is_some_and(|own| own == folder))
+    }
+
     /// A way in which `module` itself reaches out of the process's memory.
     fn effect(&self, module: &Name) -> Option<String> {
         const EFFECTS: &str = "std::env std::fs std::net std::process std::thread std::time::Instant \
-            std::time::SystemTime cl3:: libc:: rustix:: tempfile:: crate::clock crate::files \
-            crate::os::system crate::random crate::cl::call";
+            std::time::SystemTime cl3::load_library libc:: rustix:: tempfile:: crate::os::system";
         let mut names = self.names_used_by(module).map(|name| name.join("::"));
         names.find(|name| EFFECTS.split(' ').any(|effect| name.starts_with(effect)))
     }
@@ -174,16 +206,47 @@ fn no_files_import_each_other_even_by_way_of_others() {
 }
 
 #[test]
-fn the_policy_and_the_supervisor_import_nothing_that_does_io() {
+fn each_folder_imports_only_what_the_table_allows() {
+    let library = Library::read();
+    for (file, _) in library.0.iter().filter(|(file, _)| file.len() > 1) {
+        let allowed = FOLDERS.iter().find(|(folder, _)| *folder == file[1]);
+        let (folder, allowed) = allowed.unwrap_or_else(|| panic!("{file:?} is in no known folder"));
+        for used in library.imports(file) {
+            let is_allowed = used[1] == *folder || allowed.split(' ').any(|own| own == used[1]);
+            assert!(is_allowed, "{} imports {}", file.join("::"), used.join("::"));
+        }
+    }
+}
+
+#[test]
+fn an_import_is_followed_through_every_re_export() {
     let library = Library::read();
     let name = |text: &str| text.split("::").map(str::to_owned).collect::<Name>();
-    assert!(library.effect(&name("crate::store::dir")).is_some());
+    // The file names `crate::Device`, which `lib.rs` has from `cl/mod.rs`.
+    assert!(library.imports(&name("crate::driver::loaded")).contains(&name("crate::cl::device")));
+}
 
-    let policy =
-        library.0.keys().filter(|module| module.starts_with(&name("crate::build::policy")));
-    for module in policy.chain([&name("crate::worker::supervisor")]) {
-        for file in library.imports(module).iter().chain([module]) {
-            assert_eq!(library.effect(file), None, "{module:?} uses {file:?}");
+#[test]
+fn the_policy_reaches_nothing_that_does_io() {
+    let library = Library::read();
+    let effect_of = |file: &Name| {
+        let mut reached = library.reach(file).into_iter();
+        reached.find_map(|used| Some((library.effect(&used)?, used)))
+    };
+    assert!(library.files_in("steps").any(|file| effect_of(file).is_some()));
+    assert!(library.files_in("policy").count() > 10);
+    for file in library.files_in("policy") {
+        assert_eq!(effect_of(file), None, "{file:?}");
+    }
+}
+
+#[test]
+fn the_policy_names_no_vendor() {
+    for file in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/policy")).unwrap() {
+        let path = file.unwrap().path();
+        let text = if path.is_file() { fs::read_to_string(&path).unwrap() } else { continue };
+        for vendor in ["AMD", "Intel", "Mesa", "NVIDIA", "PoCL", "PTX", "rusticl"] {
+            assert!(!text.contains(vendor), "{} names {vendor}", path.display());
         }
     }
 }

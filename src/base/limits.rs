@@ -19,3 +19,8 @@ pub(crate) const MAX_EXPANSION: usize = 100_000;
 pub(crate) const MAX_TOTAL_EXPANSION: usize = 10_000_000;
 /// One device's binary, in bytes.
 pub(crate) const MAX_BINARY: usize = 1 << 30;
+
+/// The space that a file of `length` bytes takes, in whole blocks.
+pub(crate) fn disk_size(length: u64) -> u64 {
+    length.checked_next_multiple_of(4096).unwrap_or(u64::MAX)
+}

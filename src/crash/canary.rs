@@ -4,10 +4,10 @@
 use std::io;
 use std::sync::OnceLock;
 
-use super::history::CrashKeys;
-use super::record::Step;
 use crate::base::digest::Digest;
+use crate::base::keys::CrashKeys;
 use crate::base::random::random;
+use crate::base::step::Step;
 use crate::store::frame::Fields;
 use crate::store::{Slot, Slots};
 

@@ -2,17 +2,9 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::record::{Failure, Names, Place, Proof, Record, Step, Verdict};
-use crate::base::digest::Key;
-
-/// The two records that a failure is counted in: the program's own, and its driver's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct CrashKeys {
-    pub key: Key,
-    pub driver: Key,
-}
+use super::record::{Evidence, Failure, Names, Proof, Record, Verdict};
+use crate::base::keys::CrashKeys;
+use crate::base::step::{Place, Refusal, Step};
 
 /// Both records, as they were read at the time `now`.
 #[derive(Clone, Debug, PartialEq)]
@@ -111,6 +103,13 @@ impl CrashHistory {
 }
 
 impl Change {
+    pub fn refused(step: Step, refusal: &Refusal, process: u64) -> Self {
+        Self::Failed(
+            step,
+            Failure { evidence: Evidence::Refusal, process, detail: refusal.to_string() },
+        )
+    }
+
     /// Whether the stored binary may be at fault, and so should be deleted.
     pub fn condemns_entry(&self) -> bool {
         matches!(self, Self::Failed(Step::Load | Step::Check, _))

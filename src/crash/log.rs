@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use super::canary::{Canary, Marker};
-use super::history::{Change, CrashHistory, CrashKeys};
-use super::record::{Failure, Record, Step};
+use super::history::{Change, CrashHistory};
+use super::record::{Failure, Record};
 use crate::base::clock;
 use crate::base::digest::Key;
+use crate::base::keys::CrashKeys;
+use crate::base::step::Step;
 use crate::base::sync::{PerProcess, lock};
 use crate::store::{Bucket, CacheDir, Slot, Slots, Writer};
 use crate::{Mode, Result};

@@ -11,6 +11,6 @@ mod log;
 mod record;
 
 pub(crate) use self::canary::{Canary, process_id};
-pub(crate) use self::history::{Change, CrashHistory, CrashKeys};
+pub(crate) use self::history::{Change, CrashHistory};
 pub(crate) use self::log::{CrashLog, Memory};
-pub(crate) use self::record::{Evidence, Failure, Names, Place, Proof, Record, Step, Verdict};
+pub(crate) use self::record::{Evidence, Failure, Names, Proof, Record, Verdict};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::SlowSaves;
 use crate::base::digest::Key;
 use crate::base::query::Differences;
+use crate::base::step::{Place, Step};
 use crate::store::frame::{Stored, appended};
 
 const FAILURES_OF_A_KEY: usize = 2;
@@ -15,24 +16,6 @@ const MINUTE: u64 = 60;
 const DAY: u64 = 24 * 60 * MINUTE;
 /// A verdict lasts twice as long each time it is confirmed, up to 64 times the first.
 const MAX_DOUBLINGS: u32 = 6;
-
-/// A group of calls in which drivers are known to kill a process. The order is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Step {
-    Load,
-    Save,
-    Compile,
-    /// The application's own test of a loaded program. It is counted apart from `Load`, because a
-    /// load that goes well says nothing about wrong results.
-    Check,
-}
-
-/// The process that takes a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
-    Application,
-    Worker,
-}
 
 /// How we know of a failure. The order is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,24 +118,6 @@ impl Stored for Record {
 }
 
 impl Step {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Load => "load",
-            Self::Save => "save",
-            Self::Compile => "compile",
-            Self::Check => "check",
-        }
-    }
-
-    pub fn activity(self) -> &'static str {
-        match self {
-            Self::Load => "loading a binary",
-            Self::Save => "saving a binary",
-            Self::Compile => "compiling",
-            Self::Check => "checking a binary",
-        }
-    }
-
     /// How long its first verdict lasts. Refusing a compile is an error, so that one is short.
     pub(super) fn first_term(self) -> Duration {
         Duration::from_secs(if self == Self::Compile { MINUTE } else { DAY })

@@ -32,7 +32,7 @@ pub(crate) struct DriverFiles {
     /// Those in the key.
     pub facts: Vec<Fact>,
     /// Those that each entry names instead.
-    pub attested: Vec<Fact>,
+    pub unkeyed_driver_files: Vec<Fact>,
     /// The files that it reads anew for each program, which count present or absent.
     pub configuration: Vec<PathBuf>,
     /// Further such files, which count only where they exist.
@@ -67,7 +67,7 @@ impl DriverFiles {
         if vendor.has_unknown_code {
             compilers.extend(libraries.iter().skip(1).map(|library| library.path.clone()));
         }
-        files.attested.append(&mut files.dependencies(compilers)?);
+        files.unkeyed_driver_files.append(&mut files.dependencies(compilers)?);
 
         let mut layers = os::libraries_exporting(LAYER_FUNCTION);
         if !layers.is_empty() {
@@ -117,7 +117,7 @@ impl DriverFiles {
             let real_name = file_name(&self.library.canonicalize().at(&self.library)?);
             let name = name.replace("VERSION", real_name.rsplit(".so.").next().unwrap_or_default());
             if let Some(path) = find_companion(&self.library, &name)? {
-                self.attested.extend(library_fact(&name, &path)?);
+                self.unkeyed_driver_files.extend(library_fact(&name, &path)?);
             }
         }
         if !vendor.compiler_program.is_empty() {
@@ -127,7 +127,7 @@ impl DriverFiles {
             let on_path =
                 folders.iter().map(|folder| folder.join(&name)).find(|path| path.is_file());
             for path in [self.library.with_file_name(&name)].into_iter().chain(on_path) {
-                self.attested.extend(library_fact(&name, &path)?);
+                self.unkeyed_driver_files.extend(library_fact(&name, &path)?);
             }
         }
         self.optional_configuration
@@ -144,7 +144,7 @@ impl DriverFiles {
                 let is_bystander = [BYSTANDERS, INDIRECT_BYSTANDERS]
                     .iter()
                     .any(|list| matches_any(list, name.as_bytes()));
-                let mut known = self.facts.iter().chain(&self.attested).chain(&found);
+                let mut known = self.facts.iter().chain(&self.unkeyed_driver_files).chain(&found);
                 if is_bystander || known.any(|fact| fact.name == name) {
                     continue;
                 }

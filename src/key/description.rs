@@ -9,7 +9,6 @@ use super::inputs::Inputs;
 use crate::base::digest::Digest;
 use crate::base::facts::{Copies, Fact, Topic};
 use crate::base::spec::{Code, ProgramSpec};
-use crate::store::Metadata;
 
 /// The name of the fact that holds the [`Circumstances`].
 const CIRCUMSTANCES: &str = "circumstances";
@@ -61,11 +60,11 @@ impl Description {
         Self(facts)
     }
 
-    pub fn of_entry(entry: &Metadata) -> Option<Self> {
-        postcard::from_bytes(&entry.supplement.inputs).ok()
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
     }
 
-    pub fn for_entry(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         postcard::to_stdvec(self).unwrap_or_default()
     }
 

@@ -11,7 +11,6 @@ use crate::ReasonKind::{
 };
 use crate::base::digest::Key;
 use crate::base::facts::{Copies, Fact, Topic};
-use crate::store::frame::Stored;
 
 /// Enough for a few devices and variants; a miss reads and writes all of them.
 const BUILDS_KEPT: usize = 4;
@@ -42,10 +41,6 @@ enum Rank {
     Consequence,
     /// It follows from almost any change to includes.
     Remainder,
-}
-
-impl Stored for History {
-    const MAGIC: [u8; 8] = *b"OCLC-HIS";
 }
 
 impl History {

@@ -15,7 +15,6 @@ use crate::base::files::{means_absent, read_file};
 use crate::base::limits::MAX_FILE;
 use crate::base::patterns::Patterns;
 use crate::driver::{Driver, DriverFiles, Vendor, file_name, named_content};
-use crate::store::Entry;
 use crate::{Error, Result};
 
 pub(crate) struct Identity {
@@ -97,8 +96,8 @@ impl Identity {
     }
 
     /// The parts of the driver that an entry names. It serves only a driver that has the same.
-    pub fn attested(&self) -> Vec<(String, Digest)> {
-        let files = self.files().into_iter().flat_map(|files| &files.attested);
+    pub fn unkeyed_driver_files(&self) -> Vec<(String, Digest)> {
+        let files = self.files().into_iter().flat_map(|files| &files.unkeyed_driver_files);
         files
             .chain(&self.translator)
             .chain(&self.driver.chip)
@@ -112,17 +111,15 @@ impl Identity {
         Some([self.builtins_stamp, digest.unwrap_or(self.builtins_stamp)])
     }
 
-    /// A part of the driver that is not in the key, and in which the maker of `entry` differed.
-    pub fn foreign_part(&self, entry: &Entry) -> Option<String> {
-        if let Some(part) = entry.foreign_part(&self.attested()) {
-            return Some(part.to_owned());
+    /// Whether the driver has the headers and built-in functions that an entry has `stored`.
+    pub fn has_builtins(&self, stored: Option<[Digest; 2]>) -> bool {
+        let Some(DriverFiles { builtins, .. }) = self.files() else { return true };
+        match stored {
+            Some([stamp, digest]) => {
+                stamp == self.builtins_stamp || builtins.digest() == Some(digest)
+            }
+            None => builtins.seem_untouched(),
         }
-        let builtins = &self.files()?.builtins;
-        let are_same = entry.metadata.supplement.builtins.map_or_else(
-            || builtins.seem_untouched(),
-            |[stamp, digest]| stamp == self.builtins_stamp || builtins.digest() == Some(digest),
-        );
-        (!are_same).then(|| "one of its own headers or built-in functions".to_owned())
     }
 
     /// Whether a compile in this process would now give what the identity stands for.

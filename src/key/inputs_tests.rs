@@ -4,7 +4,8 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::Request;
-use crate::key::{BinaryKind, key};
+use crate::base::keys::BinaryKind;
+use crate::key::key;
 
 fn gather(request: Request) -> Result<Inputs> {
     Inputs::gather(&request.into_spec()?, &Implied::default(), b"")

@@ -5,10 +5,11 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::frame::{self, disk_size};
+use super::frame;
 use crate::base::digest::{Digest, Key};
 use crate::base::error::AtPath;
 use crate::base::files::write_file;
+use crate::base::limits::disk_size;
 use crate::{Error, Result, os};
 
 const CACHEDIR_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n\

@@ -36,7 +36,7 @@ pub(crate) struct Supplement {
     /// The options as the driver was given them.
     pub options: String,
     /// The names and digests of those parts of the driver that are not in the key.
-    pub attested: Vec<(String, Digest)>,
+    pub unkeyed_driver_files: Vec<(String, Digest)>,
     /// What the driver said of the program. It stays encoded, because few hits need it.
     #[serde(deserialize_with = "in_one_piece")]
     pub answers: Vec<u8>,
@@ -125,7 +125,7 @@ impl Entry {
 
     /// The name of a part of the driver in which the entry's maker differed from `ours`.
     pub fn foreign_part<'a>(&'a self, ours: &'a [(String, Digest)]) -> Option<&'a str> {
-        let theirs = &self.metadata.supplement.attested;
+        let theirs = &self.metadata.supplement.unkeyed_driver_files;
         let is_shared = |part: &&(String, Digest)| ours.contains(part) && theirs.contains(part);
         Some(&ours.iter().chain(theirs).find(|part| !is_shared(part))?.0)
     }
@@ -153,7 +153,7 @@ pub(super) mod tests {
         };
         let supplement = Supplement {
             options: "-w".to_owned(),
-            attested: vec![("a".to_owned(), KEY)],
+            unkeyed_driver_files: vec![("a".to_owned(), KEY)],
             answers: vec![1, 200],
             are_answers_exact: true,
             unused: true,

@@ -13,7 +13,6 @@ pub(super) const VERSION: u32 = 1;
 pub(super) const HEADER_LENGTH: usize = 64;
 /// The checksum covers everything behind itself.
 const CHECKED_FROM: usize = 16;
-const BLOCK: u64 = 4096;
 
 /// A value that can be stored in a frame.
 pub(crate) trait Stored: Serialize + DeserializeOwned {
@@ -110,11 +109,6 @@ pub(super) fn value_position(header: &[u8]) -> Option<(u64, u64)> {
     let value_length = u32::from_le_bytes(lengths.take().ok()?);
     let payload_length = u64::from_le_bytes(lengths.take().ok()?);
     Some((payload_length.checked_add(HEADER_LENGTH as u64)?, value_length.into()))
-}
-
-/// The space that a file of `length` bytes takes, in whole blocks.
-pub(crate) fn disk_size(length: u64) -> u64 {
-    length.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX)
 }
 
 /// Fixed-size fields, read from the front.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::dir::{Bucket, CacheDir};
 use super::eviction::{self, Removed};
-use super::frame::{self, Stored, disk_size};
+use super::frame::{self, Stored};
 use super::litter::FILE_PREFIX;
 use super::locks::LockedFile;
 use super::usage::Usage;
@@ -13,6 +13,7 @@ use crate::Result;
 use crate::base::digest::Key;
 use crate::base::error::AtPath;
 use crate::base::files::{check_write_size, replace, temporary_file};
+use crate::base::limits::disk_size;
 use crate::base::random::random;
 use crate::base::sync::poll;
 

@@ -2,24 +2,17 @@
 //! not the application. `build/in_worker.rs` does the work of their jobs.
 
 mod client;
-mod deadline;
+mod delegate;
+mod devices;
 mod jobs;
 mod launch;
 mod pool;
 mod process;
 mod protocol;
 mod server;
-mod supervisor;
+mod tasks;
 
-pub(crate) use self::deadline::TimeLimit;
-pub(crate) use self::jobs::{
-    Allowance, Compilation, CompileJob, DeviceId, Event, Job, Reply, SaveError, SentEntry, Task,
-};
-pub(crate) use self::launch::{Launch, working_directory};
-pub(crate) use self::pool::{Lease, machine_jobs};
-pub(crate) use self::server::{announce, is_started_as_worker, is_worker, scratch, serve};
-pub(crate) use self::supervisor::{Death, News};
-#[cfg(test)]
-pub(crate) use deadline::{Deadline, TICK};
-#[cfg(test)]
-pub(crate) use supervisor::{Input, Supervisor};
+pub(crate) use self::delegate::Delegate;
+pub(crate) use self::pool::machine_jobs;
+pub(crate) use self::server::{is_started_as_worker, serve};
+pub(crate) use self::tasks::run_job;

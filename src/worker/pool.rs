@@ -7,13 +7,13 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::{mem, thread};
 
 use super::client::Worker;
-use super::deadline::TimeLimit;
 use super::jobs::Job;
 use super::launch::Launch;
-use super::supervisor::News;
 use crate::base::exit::on_exit;
+use crate::base::rules::TimeLimit;
 use crate::base::sync::{PerProcess, lock};
 use crate::os;
+use crate::policy::{WorkerError, WorkerStatus};
 
 /// What a compiler may need for a large program.
 const MEMORY_PER_JOB: u64 = 768 << 20;
@@ -43,7 +43,11 @@ pub(crate) struct Lease(Option<Worker>);
 impl Lease {
     /// Waits until the machine has room for one more job. A thread must hold one lease at most.
     /// `spare_folder` is for the worker's files, if the temporary folder cannot take them.
-    pub fn take(launch: &Launch, job: &Job, spare_folder: Option<&Path>) -> Result<Self, News> {
+    pub fn take(
+        launch: &Launch,
+        job: &Job,
+        spare_folder: Option<&Path>,
+    ) -> Result<Self, WorkerStatus> {
         let (pool, room) = (POOL.get(), machine_jobs().max(job.settings.jobs.unwrap_or(0)));
         let waited = pool.lease_ended.wait_while(lock(&pool.state), |state| state.leases >= room);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
@@ -68,13 +72,13 @@ impl Lease {
     }
 
     /// Has the worker do `job`, and gives the lease back if the worker is still there.
-    pub fn run(mut self, job: &Job) -> (News, Option<Self>) {
-        let news = self.0.as_mut().map(|worker| worker.run(job));
-        let news = news.unwrap_or_else(|| News::Unavailable("has gone".to_owned()));
-        if !matches!(news, News::Replied(_)) {
+    pub fn run(mut self, job: &Job) -> (WorkerStatus, Option<Self>) {
+        let status = self.0.as_mut().map(|worker| worker.run(job));
+        let status = status.unwrap_or_else(|| WorkerStatus::Unavailable(WorkerError::Gone));
+        if !matches!(status, WorkerStatus::Replied(_)) {
             self.0 = None;
         }
-        (news, self.0.is_some().then_some(self))
+        (status, self.0.is_some().then_some(self))
     }
 
     pub fn fits(&self, launch: &Launch) -> bool {

@@ -11,12 +11,11 @@ use std::{env, process, thread};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use super::jobs::Event;
 use super::launch::Launch;
 use super::protocol::{self, Setup};
-use super::supervisor::Input;
 use crate::base::sync::{lock, poll};
 use crate::os::{self, Child, Ending, Output, OwnFile};
+use crate::policy::{Event, Input};
 use crate::store::scratch_in;
 
 /// How long to wait for a write to a worker, and for a worker to end.

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::key;
 use crate::os::OpenFile;
+use crate::policy::StartError;
 
 pub(super) const ARGUMENT: &str = "--opencl-cache-worker";
 /// Raise this with every change to a message or a job.
-const PROTOCOL_VERSION: u32 = 5;
+const PROTOCOL_VERSION: u32 = 6;
 const GREETING: &str = "opencl-cache worker ";
 /// How much an executable may print before it calls `init`.
 const MAX_CHATTER: u64 = 1 << 20;
@@ -35,16 +36,16 @@ pub(super) fn greet(mut output: impl Write, process: u64) -> io::Result<()> {
     output.write_all(format!("\n{GREETING}{} {process}\n", versions()).as_bytes())
 }
 
-/// The worker's process id, or `None` if no greeting came. The error completes "the worker ...".
-pub(super) fn read_greeting(input: impl BufRead) -> Option<Result<u64, String>> {
+/// The worker's process id, or `None` if no greeting came.
+pub(super) fn read_greeting(input: impl BufRead) -> Option<Result<u64, StartError>> {
     let mut lines = input.take(MAX_CHATTER).split(b'\n').map_while(Result::ok);
     let greeting = lines
         .find_map(|line| Some(String::from_utf8(line).ok()?.strip_prefix(GREETING)?.to_owned()))?;
     Some(match greeting.split_once(' ') {
         Some((theirs, process)) if theirs == versions() => {
-            process.parse().map_err(|_| "greeted oddly".to_owned())
+            process.parse().map_err(|_| StartError::OddGreeting)
         }
-        _ => Err("comes from a release with another protocol or key version".to_owned()),
+        _ => Err(StartError::OtherRelease),
     })
 }
 
@@ -70,8 +71,13 @@ mod tests {
     use super::*;
     use crate::Request;
     use crate::base::digest::Digest;
-    use crate::config::Settings;
-    use crate::crash::{CrashKeys, Step};
+    use crate::base::keys::BinaryKind;
+    use crate::base::keys::CrashKeys;
+    use crate::base::step::Step;
+    use crate::base::step::{Compilation, Refusal, SaveError};
+    use crate::policy::Reply;
+    use crate::policy::{Allowance, Event, SentEntry, WorkerError};
+    use crate::steps::Settings;
     use crate::worker::jobs::*;
 
     /// An application and its worker may come from different releases. If this fails, raise
@@ -80,7 +86,7 @@ mod tests {
     fn the_messages_are_pinned() {
         let mut bytes = Vec::new();
         greet(&mut bytes, 300).unwrap();
-        assert_eq!(bytes, b"\nopencl-cache worker 5.1 300\n");
+        assert_eq!(bytes, b"\nopencl-cache worker 6.1 300\n");
         bytes.extend(encode(&Setup { application: 2, inherited: vec![(3, 4)], scratch: None }));
 
         let keys = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
@@ -94,8 +100,7 @@ mod tests {
             Task::Compile(compile.into()),
             Task::Save(keys),
             Task::Try { entries: vec![entry()], is_object: false },
-            Task::MachineCode { from: entry(), keys, tests_driver: true },
-            Task::Complete { from: entry(), keys },
+            Task::Derive { kind: BinaryKind::Native, from: entry(), keys, tests_driver: true },
         ] {
             bytes.extend(encode(&Job {
                 settings: Settings::default(),
@@ -112,13 +117,13 @@ mod tests {
         let replies = [
             Reply::Compiled(Compilation { time, kernels: 2, doubt, added_option: None }),
             Reply::Made(Ok((entry(), Some(Default::default())))),
-            Reply::Made(Err(SaveError::Refused(Step::Save, "no".to_owned()))),
+            Reply::Made(Err(SaveError::Refused(Step::Save, Refusal::of("no")))),
             Reply::Made(Err(SaveError::UnknownFormat)),
             Reply::Made(Err(SaveError::FailedTest)),
             Reply::DoesNotCompile { code: -11, options: "-w".to_owned(), log: "oops".to_owned() },
             Reply::Tried(Ok(Default::default())),
             Reply::Failed,
-            Reply::Unable("cannot".to_owned()),
+            Reply::Unable(WorkerError::BadJob),
         ];
         let events = [
             Event::Heartbeat,
@@ -130,6 +135,6 @@ mod tests {
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "5dbb9cd78cb41c60");
+        assert_eq!(Digest::of(bytes).short(), "c850de1ee711c244");
     }
 }

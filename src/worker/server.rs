@@ -9,13 +9,14 @@ use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, thread};
 
-use super::deadline::{Deadline, TICK, TimeLimit};
-use super::jobs::{Event, Job, Reply, Task};
+use super::jobs::{Job, Task};
 use super::protocol::{self, Setup};
+use crate::base::rules::TimeLimit;
 use crate::base::stack::with_stack;
 use crate::base::sync::lock;
 use crate::crash::process_id;
 use crate::os;
+use crate::policy::{Deadline, Event, Reply, TICK};
 
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
@@ -34,10 +35,6 @@ pub(crate) fn is_started_as_worker() -> bool {
         env::args_os().nth(1).is_some_and(|argument| argument == protocol::ARGUMENT)
     });
     *ANSWER
-}
-
-pub(crate) fn is_worker() -> bool {
-    SERVER.get().is_some()
 }
 
 /// The folder that holds this worker's private driver cache, if it has one.

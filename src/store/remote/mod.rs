@@ -31,7 +31,7 @@ const BACKOFF: Duration = Duration::from_secs(60);
 const BAD_OBJECTS_TOLERATED: u32 = 3;
 
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(crate) struct RemoteSettings {
     /// May hold a password.
     pub url: Option<String>,
     pub public_keys: Vec<PublicKey>,
@@ -39,7 +39,7 @@ pub(crate) struct Settings {
     pub timeout: Duration,
 }
 
-impl Default for Settings {
+impl Default for RemoteSettings {
     fn default() -> Self {
         Self {
             url: None,
@@ -51,7 +51,7 @@ impl Default for Settings {
 }
 
 pub(crate) struct Remote {
-    settings: Settings,
+    settings: RemoteSettings,
     dir: Option<Arc<CacheDir>>,
     /// Names the store without giving away its password.
     id: Digest,
@@ -80,7 +80,7 @@ impl Stored for Backoff {
 }
 
 impl Remote {
-    pub fn new(settings: &Settings, dir: Option<Arc<CacheDir>>) -> Option<Self> {
+    pub fn new(settings: &RemoteSettings, dir: Option<Arc<CacheDir>>) -> Option<Self> {
         let id = Digest::of(url::describe(settings.url.as_ref()?));
         let mut settings = settings.clone();
         settings.public_keys.extend(settings.signing_key.as_ref().map(SigningKey::public_key));

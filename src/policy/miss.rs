@@ -1,0 +1,85 @@
+//! What to do about a target that has no entry: make one if that is allowed, and otherwise build
+//! the whole program from source.
+
+use super::actions::Action;
+use super::state::Build;
+use super::target::{Round, TargetProgress};
+use super::{in_process, in_worker};
+use crate::base::search::Objects;
+use crate::base::step::{Place, Step};
+use crate::{Error, Mode, Reason};
+
+/// One builder per key: the others wait, and then find its entry.
+pub(super) fn take_turn(build: &mut Build<'_>, index: usize) {
+    match may_store(build, index) {
+        Ok(()) => build.ask(Action::TakeTurn(index)),
+        Err(_) => build.targets[index].begin_round(Round::AfterTurn),
+    }
+}
+
+pub(super) fn on_turn(build: &mut Build<'_>, index: usize, writing: Result<(), Reason>) {
+    build.targets[index].storing = writing;
+    build.targets[index].begin_round(Round::AfterTurn);
+}
+
+pub(super) fn order_entry(build: &mut Build<'_>, index: usize) {
+    build.targets[index].storing = may_store(build, index);
+    let target = &build.targets[index];
+    match target.storing.clone() {
+        Err(reason) if !hands_over(build, target) => return build.targets[index].give_up(reason),
+        Ok(()) if build.rules.mode == Mode::Rebuild => {
+            build.queue.extend(target.rules.all_keys().map(|keys| Action::RemoveEntry(keys.key)));
+        }
+        _ => {}
+    }
+    match build.first_attempt_in {
+        Place::Application => in_process::compile(build, Some(index), Objects::LoadAndSave),
+        Place::Worker => in_worker::compile_for_saving(build, index),
+    }
+}
+
+fn may_store(build: &Build<'_>, index: usize) -> Result<(), Reason> {
+    let target = &build.targets[index];
+    build.rules.may_save(index, &target.history, build.first_attempt_in)?;
+    target.storage.clone()?;
+    target.storing.clone()?;
+    target.would_use_new_entry()
+}
+
+/// Where a worker must compile first anyway, its binary spares the application a second compile.
+fn hands_over(build: &Build<'_>, target: &TargetProgress<'_>) -> bool {
+    // A cacheable program needs the worker only once, which is not worth a load that may fail again.
+    let has_failed = target.history.own.last_failure(Step::Load).is_some();
+    build.first_attempt_in == Place::Worker
+        && !(has_failed && target.rules.cacheable().is_ok())
+        && target.rules.hands_over
+        && !target.is_known_to_compile()
+        && target.would_use_new_entry().is_ok()
+        && build.rules.may_take_binary(&target.history, Place::Worker).is_ok()
+}
+
+pub(super) fn build_from_source(build: &mut Build<'_>) {
+    if let Some(error) =
+        build.targets.iter().filter_map(TargetProgress::compile_error).reduce(merge_logs)
+    {
+        return build.fail(error);
+    }
+    let untried = build.targets.iter().position(|target| !target.is_known_to_compile());
+    if let (Some(index), Place::Worker) = (untried, build.first_attempt_in) {
+        return in_worker::try_compile(build, index);
+    }
+    let objects = match build.rules.mode {
+        Mode::Off => Objects::Ignore,
+        _ if build.is_after_rejection => Objects::Ignore,
+        _ if build.rules.has_worker => Objects::LoadProven,
+        _ => Objects::LoadAndSave,
+    };
+    in_process::compile(build, None, objects);
+}
+
+fn merge_logs(earlier: Error, mut later: Error) -> Error {
+    if let Error::Build { logs, .. } = &mut later {
+        logs.splice(..0, earlier.build_logs().iter().cloned());
+    }
+    later
+}

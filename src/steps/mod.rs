@@ -1,0 +1,27 @@
+//! The steps of a build: look up, compile, link, save and load. Each does what it is told, in the
+//! application or in a worker, and `policy` decides which comes next.
+
+pub(crate) mod compile;
+mod compiled;
+mod context;
+pub(crate) mod derive;
+mod launch_code;
+pub(crate) mod link;
+pub(crate) mod load;
+pub(crate) mod lookup;
+mod migration;
+mod miss_reason;
+mod monitor;
+mod prepared;
+pub(crate) mod save;
+mod settings;
+mod shared;
+mod staging;
+
+pub(crate) use self::compiled::{CompileArgs, Compiled};
+pub(crate) use self::context::{InWorker, RequestContext};
+pub(crate) use self::launch_code::{Watch, add_launch_code};
+pub(crate) use self::prepared::{Prepared, RequestSettings};
+pub(crate) use self::settings::Settings;
+pub(crate) use self::shared::Shared;
+pub(crate) use self::staging::without_own_defines;

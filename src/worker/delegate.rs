@@ -1,0 +1,124 @@
+//! The application's end of a worker's job: it hands the job over, and waits for its end.
+
+use super::jobs::{CompileJob, DeviceId, Job, Task};
+use super::launch::{Launch, working_directory};
+use super::pool::Lease;
+use crate::Device;
+use crate::base::stack::compiler_stack;
+use crate::policy::{Allowance, CompileOrder, Reply, SentEntry, WorkerError, WorkerStatus};
+use crate::steps::lookup::Found;
+use crate::steps::{RequestContext, Settings};
+use crate::store::Bucket;
+
+/// Keeps its worker from one job to the next, until it is dropped.
+#[derive(Default)]
+pub(crate) struct Delegate(Option<Lease>);
+
+impl Delegate {
+    /// Has a worker load each device's entry.
+    pub fn try_entries(
+        &mut self,
+        cx: &RequestContext<'_>,
+        found: &[Option<Found>],
+    ) -> WorkerStatus {
+        let (mut devices, mut entries) = (Vec::<DeviceId>::new(), Vec::new());
+        for (device, target) in &cx.request.devices {
+            let id = device_id(cx, device, *target);
+            // Sub-devices of one root are one device to the worker.
+            if let Some(found) = found[*target].as_ref().filter(|_| !devices.contains(&id)) {
+                devices.push(id);
+                entries.push(sent(cx, *target, found));
+            }
+        }
+        let task = Task::Try { entries, is_object: cx.request.spec.is_object };
+        self.run(cx, &Job { devices, ..job(cx, 0, task) }, false)
+    }
+
+    pub fn compile(&mut self, cx: &RequestContext<'_>, order: CompileOrder) -> WorkerStatus {
+        let CompileOrder { target, saves, has_private_cache, cache_buster, uses_objects } = order;
+        let (spec, stamp) = (cx.request.spec.clone(), cx.request.inputs.stamp);
+        let task = CompileJob { spec, stamp, saves, cache_buster, uses_objects };
+        self.run(cx, &job(cx, target, Task::Compile(Box::new(task))), has_private_cache)
+    }
+
+    /// Has the worker that has just compiled take the binary.
+    pub fn save(
+        &mut self,
+        cx: &RequestContext<'_>,
+        target: usize,
+        allowance: Allowance,
+    ) -> WorkerStatus {
+        let task = Task::Save(cx.rules.targets[target].keys);
+        let job = Job { allowance, ..job(cx, target, task) };
+        let gone = || WorkerStatus::Replied(Reply::Unable(WorkerError::Gone));
+        self.0.take().map_or_else(gone, |lease| self.run_with(lease, cx, &job))
+    }
+
+    pub fn derive(
+        &mut self,
+        cx: &RequestContext<'_>,
+        target: usize,
+        found: &Found,
+        tests_driver: bool,
+    ) -> WorkerStatus {
+        let kind = cx.rules.targets[target].best_kind();
+        let (from, keys) = (sent(cx, target, found), cx.rules.targets[target].keys_of(kind));
+        let task = Task::Derive { kind, from, keys, tests_driver };
+        let allowance = Allowance { compile_time: found.hit.compile_time, budget: None };
+        self.run(cx, &Job { allowance, ..job(cx, target, task) }, kind.needs_worker())
+    }
+
+    fn run(&mut self, cx: &RequestContext<'_>, job: &Job, has_private_cache: bool) -> WorkerStatus {
+        let Some(invocation) = cx.shared.settings.worker.clone() else {
+            return WorkerStatus::Unavailable(WorkerError::NotSetUp);
+        };
+        let identity = &cx.request.targets[0].identity;
+        let launch = Launch::here_and_now(invocation, identity, has_private_cache);
+        let held = self.0.take().filter(|lease| lease.fits(&launch));
+        let spare_folder = cx.dir.as_ref().ok().map(|dir| dir.bucket(Bucket::Temporary));
+        match held.map_or_else(|| Lease::take(&launch, job, spare_folder.as_deref()), Ok) {
+            Ok(lease) => self.run_with(lease, cx, job),
+            Err(status) => status,
+        }
+    }
+
+    fn run_with(&mut self, lease: Lease, cx: &RequestContext<'_>, job: &Job) -> WorkerStatus {
+        let (status, lease) = lease.run(job);
+        self.0 = lease;
+        // The deaths that count as failures are logged when they are recorded.
+        let label = cx.request.spec.label();
+        match &status {
+            WorkerStatus::Died(death) if death.step.is_none() || death.evidence.is_none() => {
+                log::warn!("{label}: the worker {}", death.detail);
+            }
+            WorkerStatus::Replied(Reply::Unable(why)) => log::debug!("{label}: {why}"),
+            _ => {}
+        }
+        status
+    }
+}
+
+fn job(cx: &RequestContext<'_>, target: usize, task: Task) -> Job {
+    let (mode, timeout) = (cx.rules.mode, cx.rules.limit.setting());
+    let device = &cx.request.targets[target].device;
+    Job {
+        settings: Settings { mode, timeout, ..cx.shared.settings.clone() },
+        platform: device.platform().map(|platform| platform.name()).unwrap_or_default(),
+        devices: vec![device_id(cx, device, target)],
+        directory: working_directory().map(Into::into),
+        stack_size: compiler_stack(),
+        allowance: Allowance::default(),
+        task,
+    }
+}
+
+fn sent(cx: &RequestContext<'_>, target: usize, found: &Found) -> SentEntry {
+    let keys = cx.rules.targets[target].keys_of(found.hit.kind);
+    SentEntry { keys, bytes: found.entry.bytes().to_vec() }
+}
+
+fn device_id(cx: &RequestContext<'_>, device: &Device, target: usize) -> DeviceId {
+    let identity = &cx.request.targets[target].identity;
+    let digest = identity.uncacheable_reason.is_none().then_some(identity.digest);
+    DeviceId { position: device.position(), identity: digest }
+}
