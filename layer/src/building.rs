@@ -56,7 +56,8 @@ impl Arguments {
                     "it is built for a sub-device, a foreign device, or one device twice".into()
                 );
             }
-            // The library would tidy these, and some drivers refuse them as they are.
+            // The library would tidy tabs and line ends, and some drivers refuse options that have
+            // them.
             let options = text(self.options).filter(|options| !options.contains(char::is_control));
             let options =
                 options.ok_or("its options have a control character, or are not UTF-8")?;
@@ -211,7 +212,9 @@ unsafe fn step_aside(program: Handle, before: Record, next: impl FnOnce() -> i32
         registry::retain_program(program);
         registry::set_state(program, State::Real);
         let status = next();
-        stand_in.into_iter().for_each(|kernel| _ = next!(clReleaseKernel(kernel)));
+        if let Some(kernel) = stand_in {
+            let _ = next!(clReleaseKernel(kernel));
+        }
         let is_built =
             |device: &Device| build_status(program, device.as_raw()) == Some(CL_BUILD_SUCCESS);
         if status != CL_SUCCESS && twin.call.devices.iter().all(is_built) {
@@ -259,7 +262,7 @@ unsafe fn build_status(program: Handle, device: Handle) -> Option<i32> {
         .map(|status| status as i32)
 }
 
-/// Null counts as empty. `None` if it is not UTF-8.
+/// Reads a C string, of which null counts as empty. `None` if the string is not UTF-8.
 pub unsafe fn text(string: *const c_char) -> Option<String> {
     // SAFETY: the caller vouches for the string.
     let string = if string.is_null() { c"" } else { unsafe { CStr::from_ptr(string) } };

@@ -9,7 +9,8 @@ use cl3::layer::cl_icd_dispatch;
 
 pub type Handle = *mut c_void;
 
-/// The first loader's table. All lead to the same drivers, through the objects themselves.
+/// The first loader's table. Every loader's leads to the same drivers, through the objects
+/// themselves.
 pub static BENEATH: OnceLock<cl_icd_dispatch> = OnceLock::new();
 
 /// Calls a function beneath the layer.
@@ -44,7 +45,9 @@ impl Outcome for Handle {
 
 pub fn whole_reply(ask: impl Fn(usize, *mut c_void, *mut usize) -> i32) -> Option<Vec<u8>> {
     let (mut size, mut bytes) = (0, Vec::new());
-    (ask(0, ptr::null_mut(), &raw mut size) == CL_SUCCESS).then_some(())?;
+    if ask(0, ptr::null_mut(), &raw mut size) != CL_SUCCESS {
+        return None;
+    }
     bytes.try_reserve_exact(size).ok()?;
     bytes.resize(size, 0);
     (size == 0 || ask(size, bytes.as_mut_ptr().cast(), ptr::null_mut()) == CL_SUCCESS)

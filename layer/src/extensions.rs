@@ -11,7 +11,8 @@ use cl3::program::CL_PROGRAM_DEVICES;
 use crate::driver::{Handle, handles};
 use crate::registry;
 
-/// Each of these takes a device or a queue, then the program, then a name, and then what is listed.
+/// Declares wrappers for the functions that take a device or a queue, then the program, then a
+/// name, and then what is listed.
 macro_rules! wrappers {
     ($($function:ident($($argument:ident: $type:ty),*);)*) => {
         /// The wrapper for the function of this name.

@@ -40,12 +40,14 @@ pub unsafe fn create(program: Handle, name: *const c_char, status: *mut i32) -> 
             return Some(next!(clCreateKernel(twin.program.as_raw(), name, status)));
         };
         let kernel = create_one(program, &twin, index);
-        status.as_mut().into_iter().for_each(|status| *status = kernel.err().unwrap_or(CL_SUCCESS));
+        if let Some(status) = status.as_mut() {
+            *status = kernel.err().unwrap_or(CL_SUCCESS);
+        }
         Some(kernel.unwrap_or(ptr::null_mut()))
     }
 }
 
-/// In the order of the source build, which a loaded program may not have.
+/// Creates the kernels in the order of the source build, which a loaded program may not have.
 pub unsafe fn create_all(
     program: Handle,
     room: u32,
@@ -75,7 +77,9 @@ pub unsafe fn create_all(
                 }
             }
         }
-        count.as_mut().into_iter().for_each(|count| *count = total as u32);
+        if let Some(count) = count.as_mut() {
+            *count = total as u32;
+        }
     }
     Some(CL_SUCCESS)
 }
@@ -107,7 +111,7 @@ pub unsafe fn work_group_info(
     if query != Query::LocalMemorySize {
         return Some(reply.replay(stored.raw(query)?));
     }
-    // This figure grows with the arguments that the application has set.
+    // The size of local memory grows with the arguments that the application has set.
     let unset = origin.twin.program.kernel(stored.name()).ok()?;
     let of_arguments = own.saturating_sub(ask(unset.as_raw())?);
     Some(reply.bytes(&stored.local_memory_size()?.saturating_add(of_arguments).to_ne_bytes()))
@@ -128,7 +132,7 @@ pub fn argument_info(
         argument.zip(known(&OF_ARGUMENT, query)).and_then(|(argument, query)| argument.raw(query));
     match answer {
         Some(answer) => Some(reply.replay(answer)),
-        // Drivers differ in their errors for a wrong index or query, so one is asked.
+        // Drivers differ in their errors for a wrong index or query, so the driver is asked.
         None => with_sample_kernel(&origin.twin, |sample| ask(sample, argument.is_none().into())),
     }
 }

@@ -23,7 +23,9 @@ pub unsafe fn link(
     unsafe {
         let objects = list(count, objects)?;
         let twins: Vec<_> = objects.iter().map(|&object| registry::twin(object)).collect();
-        twins.iter().any(Option::is_some).then_some(())?;
+        if twins.iter().all(Option::is_none) {
+            return None;
+        }
 
         let (program, state, code) = match through_cache(context, arguments, &twins) {
             Ok(twin) => (
@@ -60,7 +62,9 @@ pub unsafe fn link(
             }
         };
         registry::set_state(program, state);
-        status.as_mut().into_iter().for_each(|status| *status = code);
+        if let Some(status) = status.as_mut() {
+            *status = code;
+        }
         arguments.notify(program);
         Some(program)
     }

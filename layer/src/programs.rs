@@ -197,7 +197,7 @@ unsafe fn binaries(
                 let sizes: Vec<_> = all.iter().map(|one| one.len().to_ne_bytes()).collect();
                 reply.bytes(sizes.as_flattened())
             }
-            // Applications expect PTX.
+            // Applications expect the driver's own binary, and not machine code.
             None if twin.program.report().is_native_code() && is_for_all => {
                 ask(twin.as_built(program))
             }

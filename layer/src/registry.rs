@@ -17,7 +17,7 @@ use crate::twin::{Call, Twin};
 pub struct Record {
     pub kind: Kind,
     pub state: State,
-    /// The application's.
+    /// How many references the application holds.
     pub references: u32,
     /// The kernels that were made from a twin of this program, and are alive.
     pub kernels: u32,
@@ -26,7 +26,7 @@ pub struct Record {
 #[derive(Clone)]
 pub enum Kind {
     Source,
-    /// With its specialization constants.
+    /// A module, with its specialization constants.
     Il(BTreeMap<u32, Vec<u8>>),
     /// A link has no source program, so the application holds the twin's own handle.
     Link,
@@ -40,7 +40,7 @@ pub enum State {
     Real,
     Building,
     Cached(Arc<Twin>),
-    /// The compiler crashes on it. The text is the log.
+    /// The compiler crashes on this call. The text is the log.
     Crashed(Arc<(Call, String)>),
 }
 
@@ -50,7 +50,7 @@ pub struct Origin {
     /// The address of the application's program.
     pub program: usize,
     pub twin: Arc<Twin>,
-    /// Its place among the twin's kernels.
+    /// The kernel's place among the twin's kernels.
     pub index: usize,
 }
 

@@ -48,7 +48,7 @@ pub fn report_uncached(why: &str) {
 
 fn append(line: impl Display) {
     if let Some(path) = env::var_os("OPENCL_CACHE_LAYER_REPORT") {
-        // In one write, because other processes append too.
+        // The line goes out in one write, because other processes append too.
         let line = line.to_string().replace('\n', " ") + "\n";
         let _ = File::options()
             .append(true)
@@ -60,7 +60,7 @@ fn append(line: impl Display) {
 struct Logger;
 
 impl log::Log for Logger {
-    /// Only our own log: that of the storage clients may show credentials.
+    /// Shows only our own log, because the storage clients' logs may show credentials.
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
         metadata.target().starts_with("opencl_cache")
     }

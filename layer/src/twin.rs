@@ -15,7 +15,7 @@ const POCL: &str = "Portable Computing Language";
 /// A build, a compile or a link, as the application has asked for it.
 pub struct Call {
     pub devices: Vec<Device>,
-    /// `None` for a null pointer.
+    /// The options, or `None` for a null pointer.
     pub options: Option<String>,
     /// For a compile, the text of each embedded header by its name.
     pub headers: Option<BTreeMap<String, Vec<u8>>>,
@@ -27,11 +27,12 @@ pub struct Twin {
     /// For a compiled object, the request that makes it a part of a link.
     pub part: Option<Request>,
     differing: Vec<Query>,
-    /// Per device. It is decoded when first needed, which many applications never do.
+    /// Each device's answers. They are decoded when first needed, which many applications never do.
     info: OnceLock<Vec<Option<ProgramInfo>>>,
     /// Whether the real program has been built from the same inputs, once that has been tried.
     real_build: OnceLock<bool>,
-    /// Per device. They are kept, so that the sizes and the bytes are those of the same binaries.
+    /// Each device's binary. They are kept, so that the sizes and the bytes are those of the same
+    /// binaries.
     binaries: OnceLock<Option<Vec<Vec<u8>>>>,
 }
 
@@ -165,7 +166,9 @@ impl Twin {
                 None,
                 none
             ));
-            programs.into_iter().for_each(|header| _ = next!(clReleaseProgram(header)));
+            for header in programs {
+                let _ = next!(clReleaseProgram(header));
+            }
         }
     }
 }

@@ -98,7 +98,7 @@ impl ProgramCache {
         let total = queue.len();
         let jobs = self.jobs(&context).min(total);
         if jobs > 1 {
-            // The largest first, so that it does not run alone at the end.
+            // The largest program goes first, so that it does not run alone at the end.
             queue.sort_by_cached_key(|(_, request)| Reverse(request.size()));
         }
         let queue = Mutex::new(queue.into_iter());

@@ -47,17 +47,17 @@ impl EntryInfo {
         self.name.as_deref()
     }
 
-    /// The name of its device.
+    /// The name of the entry's device.
     pub fn device(&self) -> &str {
         &self.device
     }
 
-    /// The version of its driver.
+    /// The version of the entry's driver.
     pub fn driver_version(&self) -> &str {
         &self.driver_version
     }
 
-    /// The options and defines of its request. It is `None` for an entry that version 0.1.0 saved.
+    /// The options and defines of the entry's request. It is `None` for an entry that version 0.1.0 saved.
     pub fn options(&self) -> Option<&str> {
         self.options.as_deref()
     }
@@ -77,12 +77,12 @@ impl EntryInfo {
         self.size
     }
 
-    /// How long it took to compile.
+    /// How long the program took to compile.
     pub fn compile_time(&self) -> Duration {
         self.compile_time
     }
 
-    /// When it was last saved or loaded. A bundle does not record that, and gives the start of 1970.
+    /// When the entry was last saved or loaded. A bundle does not record that, and gives the start of 1970.
     pub fn last_used(&self) -> SystemTime {
         self.last_used
     }

@@ -13,8 +13,12 @@ const KEY: Digest = Digest([7; 32]);
 pub fn scanner(text: &[u8]) {
     let scan = Scan::of(text, Branches::Possible);
     let mut macros = Macros::default();
-    scan.defines.iter().for_each(|define| _ = macros.define(define));
-    scan.computed.iter().take(4).for_each(|operand| _ = macros.resolve(operand));
+    for define in &scan.defines {
+        macros.define(define);
+    }
+    for operand in scan.computed.iter().take(4) {
+        let _ = macros.resolve(operand);
+    }
 
     let followed =
         Scan::of(&[text, b";\n*/ ;\n#include \"wanted.h\""].concat(), Branches::Possible);

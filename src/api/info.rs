@@ -63,6 +63,7 @@ impl ProgramInfo {
     }
 
     /// The build log as the driver wrote it, even if that is only white space.
+    #[doc(hidden)]
     pub fn build_log(&self) -> &str {
         &self.build_log
     }
@@ -90,27 +91,27 @@ impl ProgramInfo {
 }
 
 impl KernelInfo {
-    /// Its name.
+    /// The kernel's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its arguments.
+    /// The kernel's arguments.
     pub fn arguments(&self) -> &[ArgumentInfo] {
         &self.arguments
     }
 
-    /// Its attributes, such as `vec_type_hint(float4)`.
+    /// The kernel's attributes, such as `vec_type_hint(float4)`.
     pub fn attributes(&self) -> Option<String> {
         self.replies.text(Query::Attributes)
     }
 
-    /// The largest work-group that it can be launched with.
+    /// The largest work-group that the kernel can be launched with.
     pub fn work_group_size(&self) -> Option<u64> {
         self.replies.number(Query::WorkGroupSize)
     }
 
-    /// Its `reqd_work_group_size`, if it has one.
+    /// The kernel's `reqd_work_group_size`, if it has one.
     pub fn required_work_group_size(&self) -> Option<[u64; 3]> {
         Some(self.replies.required_work_group()).filter(|size| *size != [0; 3])
     }
@@ -120,7 +121,7 @@ impl KernelInfo {
         self.replies.number(Query::PreferredWorkGroupMultiple)
     }
 
-    /// The bytes of local memory that it uses, without any for its arguments.
+    /// The bytes of local memory that the kernel uses, without any for its arguments.
     pub fn local_memory_size(&self) -> Option<u64> {
         self.replies.number(Query::LocalMemorySize)
     }
@@ -138,12 +139,12 @@ impl KernelInfo {
 }
 
 impl ArgumentInfo {
-    /// Its name.
+    /// The argument's name.
     pub fn name(&self) -> Option<String> {
         self.replies.text(Query::ArgumentName)
     }
 
-    /// Its type without qualifiers, such as `float*`.
+    /// The argument's type without qualifiers, such as `float*`.
     pub fn type_name(&self) -> Option<String> {
         self.replies.text(Query::TypeName)
     }

@@ -1,5 +1,4 @@
-//! For an OpenCL layer that is built on this crate, such as `opencl-cache-layer`. Applications need
-//! nothing from here.
+//! What only `opencl-cache-layer` needs, which depends on this very version of the crate.
 
 use std::ffi::c_void;
 
@@ -21,7 +20,9 @@ pub const PASS_THROUGH: u32 = cl::PASS_THROUGH;
 pub unsafe fn call_through(table: &[*const c_void]) {
     environment::note_at_load();
     os::keep_loaded(call_through as *const _);
-    table.first().into_iter().for_each(|&function| os::keep_loaded(function));
+    if let Some(&function) = table.first() {
+        os::keep_loaded(function);
+    }
     // SAFETY: the caller vouches for the table.
     unsafe {
         cl::use_dispatch_table(table.iter().map(|function| function.expose_provenance()).collect())

@@ -133,6 +133,7 @@ impl Program {
 
     /// Whether the headers, the declared dependencies and the driver's settings are as they were when
     /// the program was built. It is false where that cannot be known.
+    #[doc(hidden)]
     pub fn is_up_to_date(&self) -> bool {
         self.0.request.inputs.uncacheable_reason.is_none() && self.has_same_inputs()
     }
@@ -156,7 +157,9 @@ impl Program {
     pub fn save(&self) -> SaveStatus {
         let Inner { request, built, .. } = self.current();
         if let Body::Loaded(loaded) = &built.body {
-            loaded.launch_code.iter().for_each(|watch| watch.add_code());
+            for watch in &loaded.launch_code {
+                watch.add_code();
+            }
         }
         let mut statuses = (0..request.targets.len()).map(|target| self.save_target(target));
         statuses.find(|status| *status != SaveStatus::Saved).unwrap_or(SaveStatus::Saved)

@@ -9,7 +9,7 @@ use super::query::{Differences, Query};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Answers {
     pub program: Replies,
-    /// In the order of the source build.
+    /// The kernels, in the order of the source build.
     pub kernels: Vec<KernelAnswers>,
 }
 
@@ -46,11 +46,13 @@ impl Answers {
     pub fn compare(&self, loaded: &Self, differences: &mut Differences) {
         for (own, theirs) in self.all_replies().zip(loaded.all_replies()) {
             let differs = |&query: &Query| match query {
-                // rusticl lists them in another order each time, loaded or not.
+                // rusticl lists the kernels in another order each time, loaded or not.
                 Query::KernelNames => own.kernel_names() != theirs.kernel_names(),
                 _ => own.0.get(&query.number()) != theirs.0.get(&query.number()),
             };
-            Query::ALL.iter().copied().filter(differs).for_each(|query| differences.add(query));
+            for query in Query::ALL.iter().copied().filter(differs) {
+                differences.add(query);
+            }
         }
     }
 

@@ -13,7 +13,7 @@ use crate::os;
 
 /// Reads a source, header or dependency, in bounded time and memory.
 pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    // Asked first, because opening a pipe waits for a writer.
+    // The kind of file is checked first, because opening a pipe waits for a writer.
     let metadata = path.metadata().at(path)?;
     if !metadata.is_file() {
         let what = if metadata.is_dir() { "a folder" } else { "a device, pipe or socket" };
@@ -23,7 +23,7 @@ pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
     check_size(&name, metadata.len(), limit)?;
     let file = File::open(path).at(path)?;
     let mut bytes = read_up_to(&file, metadata.len() + 1).at(path)?;
-    // It has grown since, or is one of the system's files that state no size.
+    // The file has grown since, or is one of the system's files that state no size.
     if bytes.len() as u64 > metadata.len() {
         file.take(limit).read_to_end(&mut bytes).at(path)?;
     }
@@ -31,7 +31,7 @@ pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// As a rule in one system call, where `read_to_end` would feel its way with several.
+/// Reads at most `length` bytes, as a rule in one system call. `read_to_end` would take several.
 pub(crate) fn read_up_to(mut file: &File, length: u64) -> io::Result<Vec<u8>> {
     let (mut bytes, mut filled) = (Vec::new(), 0);
     bytes.try_reserve_exact(length as usize)?;
@@ -55,7 +55,7 @@ pub(crate) fn check_size(what: &str, size: u64, limit: u64) -> Result<()> {
     Ok(())
 }
 
-/// Comes before every write, because one past `ulimit -f` kills the process with `SIGXFSZ`.
+/// Checks a size before every write, because one past `ulimit -f` kills the process with `SIGXFSZ`.
 pub(crate) fn check_write_size(file_size: u64) -> io::Result<()> {
     if file_size > os::file_size_limit() {
         let problem = format!("{file_size} bytes are over this process's file size limit");
@@ -72,7 +72,7 @@ pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// A new file in `folder`, which is deleted unless it is put in place with [`replace`].
 pub(crate) fn temporary_file(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {
-    // Not tempfile's own way, which on Windows marks the file as temporary for good.
+    // The file is opened our way, because tempfile's marks it as temporary for good on Windows.
     let create = |path: &Path| os::careful_options().write(true).create_new(true).open(path);
     tempfile::Builder::new().prefix(prefix).make_in(folder, create)
 }

@@ -15,7 +15,7 @@ pub(crate) const MAX_DIRECTIVES: usize = 1_000_000;
 pub(crate) const MAX_DEPTH: usize = 200;
 /// The tokens handled while expanding the macros in one include.
 pub(crate) const MAX_EXPANSION: usize = 100_000;
-/// The same for all includes of one program together.
+/// The tokens handled for all includes of one program together.
 pub(crate) const MAX_TOTAL_EXPANSION: usize = 10_000_000;
 /// One device's binary, in bytes.
 pub(crate) const MAX_BINARY: usize = 1 << 30;

@@ -37,7 +37,7 @@ pub enum SaveStatus {
     /// The program was built, and not saved.
     #[non_exhaustive]
     NotSaved {
-        /// Why not.
+        /// Why the program was not saved.
         reason: Reason,
     },
 }

@@ -28,7 +28,7 @@ macro_rules! queries {
         impl Query {
             pub(crate) const ALL: &[Self] = &[$(Self::$query),*];
 
-            /// OpenCL's name for it, such as `CL_KERNEL_ARG_NAME`.
+            /// OpenCL's name for the query, such as `CL_KERNEL_ARG_NAME`.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$query => $name,)*
@@ -85,7 +85,7 @@ pub(crate) struct Differences {
 }
 
 impl Differences {
-    /// None at all, or else any.
+    /// No differences, or unknown ones.
     pub fn unknown_if(are_unknown: bool) -> Self {
         Self { are_unknown, ..Self::default() }
     }

@@ -12,7 +12,7 @@ use super::reason::{Reason, ReasonKind};
 pub(crate) struct Rules {
     pub mode: Mode,
     pub limit: TimeLimit,
-    /// Never empty.
+    /// The request's targets, of which there is at least one.
     pub targets: Vec<TargetRules>,
     /// The context has one device only, so a program that is built in it can be saved from.
     pub has_lone_device: bool,
@@ -20,9 +20,10 @@ pub(crate) struct Rules {
     pub requires_worker: bool,
     /// The caller wants the program's binaries from its entries, and no program.
     pub wants_binaries: bool,
-    /// False if the caller waits for a save however long it takes.
+    /// Whether a slow save is given up. It is not if the caller waits for a save however long it
+    /// takes.
     pub has_save_budget: bool,
-    /// False if the entry is wanted for more than this machine's next start.
+    /// Whether a slow save may wait for later builds. It may not if other machines want the entry.
     pub may_put_off_save: bool,
     pub has_check: bool,
     pub needs_argument_names: bool,
@@ -35,7 +36,7 @@ pub(crate) struct Rules {
     pub min_compile_time: Duration,
     pub max_size: u64,
     pub file_size_limit: u64,
-    /// This process, as failures name it.
+    /// The id by which failures name this process.
     pub process: u64,
     /// A random number, for a cache buster that has never been used.
     pub fresh_cache_buster: u64,

@@ -38,7 +38,7 @@ pub(crate) struct Hit {
     pub origin: Origin,
     pub checksum: u64,
     pub compile_time: Duration,
-    /// In bytes.
+    /// The entry's size in bytes.
     pub size: u64,
 }
 
@@ -46,7 +46,7 @@ pub(crate) struct Hit {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Objects {
     Ignore,
-    /// Load those that have been linked before, and save none.
+    /// Load the objects that have been linked before, and save none.
     LoadProven,
     LoadAndSave,
 }

@@ -22,7 +22,7 @@ pub(crate) struct ProgramSpec {
     pub needs_exact_answers: bool,
     /// Only entries that hold a source build's answers will do.
     pub needs_exact_info: bool,
-    /// It is compiled and not linked.
+    /// The program is compiled and not linked.
     pub is_object: bool,
 }
 
@@ -40,12 +40,12 @@ impl ProgramSpec {
         Some(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
     }
 
-    /// Empty for anything but a link.
+    /// The parts of a link. Any other program has none.
     pub fn parts(&self) -> &[Self] {
         if let Code::Link(parts) = &self.code { parts } else { &[] }
     }
 
-    /// A link hands its own dependencies to every part.
+    /// Whether the caller has declared dependencies. A link hands its own to every part.
     pub fn declares_dependencies(&self) -> bool {
         match &self.code {
             Code::Link(parts) => parts.iter().all(Self::declares_dependencies),
@@ -53,12 +53,12 @@ impl ProgramSpec {
         }
     }
 
-    /// Whether it, or a part of it, is IL.
+    /// Whether the program, or a part of it, is IL.
     pub fn has_il(&self) -> bool {
         matches!(self.code, Code::Il { .. }) || self.parts().iter().any(Self::has_il)
     }
 
-    /// Whether it, or a part of it, sets a specialization constant.
+    /// Whether the program, or a part of it, sets a specialization constant.
     pub fn has_constants(&self) -> bool {
         matches!(&self.code, Code::Il { constants, .. } if !constants.is_empty())
             || self.parts().iter().any(Self::has_constants)

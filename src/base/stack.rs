@@ -6,7 +6,7 @@ use crate::os;
 
 /// Twice that of a main thread on Linux.
 const MINIMUM: usize = 16 << 20;
-/// For our own frames.
+/// The room for our own frames.
 const MARGIN: usize = 1 << 20;
 
 /// A stack that has room for every compile that would succeed on the calling thread.

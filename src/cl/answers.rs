@@ -10,7 +10,8 @@ use crate::base::answers::{Answers, KernelAnswers, Replies};
 use crate::base::query::Subject;
 use crate::{Query, Result};
 
-/// No kernel has more. The smallest limit on their size that a driver may set allows 1,024.
+/// No kernel has more arguments. The smallest limit on their size that a driver may set allows
+/// 1,024.
 const MAX_ARGUMENTS: u32 = 1 << 16;
 
 impl ProgramHandle {

@@ -217,7 +217,7 @@ impl Device {
         std::iter::successors(Some(self.clone()), parent).take(16)
     }
 
-    /// The place of its root device in the platform's list, which another process can find it by.
+    /// The place of the root device in the platform's list, by which another process can find it.
     pub(crate) fn position(&self) -> Option<usize> {
         let root = self.lineage().last()?;
         self.platform().ok()?.devices().ok()?.iter().position(|device| *device == root)
@@ -251,7 +251,7 @@ impl Device {
         for name in [CL_PLATFORM_NAME, CL_PLATFORM_VENDOR, CL_PLATFORM_VERSION] {
             replies.push(platform.info(name)?.bytes);
         }
-        // Not `CL_DEVICE_VENDOR_ID`, which PoCL numbers by device.
+        // `CL_DEVICE_VENDOR_ID` is left out, because PoCL numbers it by device.
         for name in [
             CL_DEVICE_NAME,
             CL_DEVICE_VENDOR,

@@ -179,7 +179,8 @@ impl ProgramHandle {
         }
     }
 
-    /// Only for a program built from source: asking a loaded one crashes some drivers.
+    /// The build log. Ask only a program that was built from source: asking a loaded one crashes
+    /// some drivers.
     pub fn log(&self, device: &Device) -> String {
         // SAFETY: program and device are valid.
         let log =

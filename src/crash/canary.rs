@@ -39,7 +39,7 @@ impl Canary {
 impl Drop for Canary {
     fn drop(&mut self) {
         for slot in &self.0 {
-            // If it stays, it counts as one failure, which the next success clears.
+            // A marker that stays counts as one failure, which the next success clears.
             let _ = Marker::erase(slot);
         }
     }

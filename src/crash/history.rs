@@ -6,13 +6,13 @@ use super::record::{Evidence, Failure, Names, Proof, Record, Verdict};
 use crate::base::keys::CrashKeys;
 use crate::base::step::{Place, Refusal, Step};
 
-/// Both records, as they were read at the time `now`.
+/// A program's record and its driver's, as they were read at the time `now`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CrashHistory {
     pub keys: CrashKeys,
     pub own: Record,
     pub driver: Record,
-    /// In seconds since 1970.
+    /// The time in seconds since 1970.
     pub now: u64,
 }
 

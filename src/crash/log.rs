@@ -150,7 +150,9 @@ impl<'a> CrashLog<'a> {
     pub fn forget_failures(&mut self) -> Result<u64> {
         self.sweep();
         // The markers that a full disk kept from being counted.
-        self.slots().for_each(|slot| _ = Marker::erase(&slot));
+        for slot in self.slots() {
+            let _ = Marker::erase(&slot);
+        }
         let Some(dir) = self.dir else { return Ok(0) };
         let mut keys: Vec<_> = dir.list(Bucket::Records).map(|file| file.key).collect();
         keys.extend(self.remembered().keys());

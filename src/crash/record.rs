@@ -36,16 +36,16 @@ pub(crate) enum Evidence {
 pub(crate) struct Failure {
     pub evidence: Evidence,
     pub process: u64,
-    /// Follows the step's [activity](Step::activity) in a sentence.
+    /// The words that follow the step's [activity](Step::activity) in a sentence.
     pub detail: String,
 }
 
 /// What is known of one key, or of one driver. It outlives the entry.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
-    /// By [`Step`].
+    /// The failures of each [`Step`].
     steps: [Failures; 4],
-    /// It only keeps its place in the format.
+    /// This field only keeps its place in the format.
     _unused: Option<(u64, bool)>,
     /// A worker has survived this compile, so none needs to go first again.
     pub compiled_in_worker: bool,
@@ -61,7 +61,7 @@ pub(crate) struct Record {
     /// For a driver, whether a test kernel gave the same results as machine code as from source.
     #[serde(deserialize_with = "appended")]
     pub is_native_code_sound: Option<bool>,
-    /// Empty until the record has had failures.
+    /// The names for a listing, which are empty until the record has had failures.
     #[serde(deserialize_with = "appended")]
     pub names: Names,
     #[serde(deserialize_with = "appended")]
@@ -69,7 +69,7 @@ pub(crate) struct Record {
     /// The time of a compile that was too short to be worth saving, so that none is made for a save.
     #[serde(deserialize_with = "appended")]
     pub short_compile: Option<Duration>,
-    /// For a driver, that its binaries have a format which a quick save cannot handle.
+    /// For a driver, whether its binaries have a format which a quick save cannot handle.
     #[serde(deserialize_with = "appended")]
     pub has_unknown_format: bool,
     /// An option that another layer added to the last compile, so that none is made for a save.
@@ -107,9 +107,10 @@ struct Failures {
 pub(crate) struct Verdict {
     evidence: Evidence,
     pub detail: String,
-    /// In seconds since 1970.
+    /// When the verdict was given, in seconds since 1970.
     since: u64,
-    /// How long it binds the application, in seconds. `None`: until a worker has succeeded.
+    /// How long the verdict binds the application, in seconds. `None` means until a worker has
+    /// succeeded.
     lasts: Option<u64>,
 }
 
@@ -118,7 +119,8 @@ impl Stored for Record {
 }
 
 impl Step {
-    /// How long its first verdict lasts. Refusing a compile is an error, so that one is short.
+    /// How long a step's first verdict lasts. Refusing a compile is an error, so that verdict is
+    /// short.
     pub(super) fn first_term(self) -> Duration {
         Duration::from_secs(if self == Self::Compile { MINUTE } else { DAY })
     }

@@ -19,15 +19,16 @@ const PACKAGING_TIME: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(crate) struct Builtins {
-    /// The library that they come with.
+    /// The library that the files come with.
     owner: PathBuf,
     files: Vec<PathBuf>,
-    /// After a change to them nothing is cached for the rest of the process, so one digest will do.
+    /// The files' digest. After a change to them nothing is cached for the rest of the process, so
+    /// one will do.
     digest: OnceLock<Digest>,
 }
 
 impl Builtins {
-    /// `patterns` are those of a vendor's field `builtins`.
+    /// Finds the files that `patterns` name, as a vendor's field `builtins` has them.
     pub fn find(owner: &Path, patterns: &str) -> Result<Self> {
         let owner = owner.canonicalize().at(owner)?;
         let name = file_name(&owner);
@@ -47,7 +48,7 @@ impl Builtins {
         Ok(Self { owner, files, digest: OnceLock::new() })
     }
 
-    /// Changes when any of them is written or replaced.
+    /// A digest that changes when any of the files is written or replaced.
     pub fn stamp(&self) -> Digest {
         let mut hasher = Hasher::default();
         for file in &self.files {
@@ -59,7 +60,7 @@ impl Builtins {
         hasher.finish()
     }
 
-    /// `None` if one of them cannot be read.
+    /// The digest of the files' content, or `None` if one cannot be read.
     pub fn digest(&self) -> Option<Digest> {
         let read = || -> io::Result<Digest> {
             let mut hasher = Hasher::default();

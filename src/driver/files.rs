@@ -19,7 +19,8 @@ const BYSTANDERS: &str = "ld-linux* libc.* libc++* libdl.* libdrm* libexpat.* li
     libhwloc.* libimf.* libintlc.* libirng.* libm.* libnuma.* libpthread.* librt.* libsensors.* \
     libstdc++.* libsvml.* libtbb* libturbojpeg.* libX* libxcb* libz.* libzstd.*";
 
-/// The same among the libraries that those link to in turn: LLVM's console, XML and solver.
+/// The bystanders among the libraries that a compiler links to in turn: LLVM's console, XML and
+/// solver.
 const INDIRECT_BYSTANDERS: &str = "libatomic.* libbsd.* libedit.* libelf.* libffi.* \
     libiconv.* libicu* liblzma.* libmd.* libreadline.* libtinfo.* libutil.* libxml2.* libz3.*";
 
@@ -29,11 +30,11 @@ const LAYER_FUNCTION: &std::ffi::CStr = c"clGetLayerInfo";
 #[derive(Default)]
 pub(crate) struct DriverFiles {
     pub library: PathBuf,
-    /// Those in the key.
+    /// The files that are in the key.
     pub facts: Vec<Fact>,
-    /// Those that each entry names instead.
+    /// The files that each entry names instead.
     pub unkeyed_driver_files: Vec<Fact>,
-    /// The files that it reads anew for each program, which count present or absent.
+    /// The files that the driver reads anew for each program, which count present or absent.
     pub configuration: Vec<PathBuf>,
     /// Further such files, which count only where they exist.
     pub optional_configuration: Vec<PathBuf>,

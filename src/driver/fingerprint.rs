@@ -9,9 +9,9 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::base::digest::{Digest, Hasher};
 use crate::base::files::means_absent;
 
-/// Holds a library's headers and, as a rule, its build id.
+/// This many bytes hold a library's headers and, as a rule, its build id.
 const HEAD: u64 = 1024;
-/// Holds its section table.
+/// This many bytes hold a library's section table.
 const SAMPLE: u64 = 4096;
 /// A file up to this size can count by all of its bytes.
 const WHOLE: u64 = 1 << 20;
@@ -56,7 +56,7 @@ pub(super) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     result.map(Some).or_else(|error| if means_absent(&error) { Ok(None) } else { Err(error) })
 }
 
-/// Size, headers and section table. Hashing a whole compiler takes most of a second.
+/// The digest of a file's size, headers and section table. Hashing a whole compiler takes most of a second.
 pub(super) fn fingerprint(path: &Path, loaded_head: &[u8]) -> io::Result<Digest> {
     let mut file = File::open(path)?;
     let size = file.metadata()?.len();

@@ -22,18 +22,19 @@ pub(crate) struct Driver {
     pub platform: String,
     pub vendor: &'static Vendor,
     pub facts: Vec<Fact>,
-    /// Tells apart chips that have one name.
+    /// The chip's number, which tells apart chips that have one name.
     pub chip: Option<Fact>,
     /// What a load adds to the options that built the binary.
     pub load_option: Option<&'static str>,
     addresses: Vec<usize>,
-    /// Empty until they could be read, so that a passing error does not last.
+    /// The driver's files. This is empty until they could be read, so that a passing error does not
+    /// last.
     pub files: OnceLock<DriverFiles>,
-    /// Its variables as they were before it was loaded.
+    /// The driver's variables as they were before it was loaded.
     pub first_variables: OnceLock<Variables>,
-    /// Stands for the files that it may read only once, as we first saw them.
+    /// The digest of the files that the driver may read only once, as we first saw them.
     pub first_files: OnceLock<Digest>,
-    /// It has compiled under other settings than the first, and may have kept those.
+    /// The driver has compiled under other settings than the first, and may have kept those.
     pub has_met_other_settings: AtomicBool,
     /// The first configuration file that was read, with its digest and settings. It is read for every
     /// program, and comparing is quicker than hashing.

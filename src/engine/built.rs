@@ -19,17 +19,18 @@ pub(crate) enum Body {
 }
 
 pub(crate) struct Loaded {
-    /// They go before the handle, with which PoCL may delete the code.
+    /// The watches are dropped before the handle, with which the driver may delete the code.
     pub launch_code: Vec<Watch>,
     pub handle: ProgramHandle,
-    /// In the order of the source build.
+    /// The kernels' names, in the order of the source build.
     pub kernel_names: Vec<String>,
     /// Whom a later failure of this program counts against.
     pub keys: Vec<CrashKeys>,
     pub differences: Differences,
     /// Each target's stored answers, still encoded. Empty where there are none.
     pub answers: Vec<Vec<u8>>,
-    /// Each device's binary, if it is an object. PoCL gives none for an object that it has loaded.
+    /// Each device's binary, if the program is an object. A driver may give none for an object that
+    /// it has loaded.
     pub objects: Vec<Vec<u8>>,
     /// Whether this process has created each kernel once, which is part of the load.
     pub has_created_kernels: bool,

@@ -106,7 +106,9 @@ impl<'a> Executor<'a> {
                 Outcome::Nothing
             }
             Action::RemoveEntry(key) => {
-                cx.dir.iter().for_each(|dir| dir.remove(Bucket::Entries, key));
+                if let Ok(dir) = &cx.dir {
+                    dir.remove(Bucket::Entries, key);
+                }
                 Outcome::Nothing
             }
         }
@@ -214,7 +216,8 @@ impl<'a> Executor<'a> {
             let known = proof.map(|proof| proof.differences);
             let loaded = load(&binaries, known).map_err(|why| (Step::Load, why))?;
             if let Some((check, reports)) = self.check.zip(check) {
-                // On a program of its own, because a launch changes program-scope variables.
+                // The check gets a program of its own, because a launch changes program-scope
+                // variables.
                 let copy = load(&load::binaries(vendor, &entries), Some(loaded.differences));
                 let copy = copy.map_err(|why| (Step::Load, why))?;
                 let copy = Body::Loaded(Loaded { has_created_kernels: true, ..copy });

@@ -26,7 +26,7 @@ use crate::{Device, Origin, Query, Reason, ReasonKind, SaveStatus};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// Never empty.
+    /// Each device's report. There is at least one.
     pub(crate) devices: Vec<DeviceReport>,
     pub(crate) elapsed: Duration,
     pub(crate) compile_time: Duration,
@@ -87,7 +87,7 @@ impl Report {
         self.differences.queries()
     }
 
-    /// Whether it was loaded as NVIDIA's [machine code](crate::Builder::native_code).
+    /// Whether the program was loaded as NVIDIA's [machine code](crate::Builder::native_code).
     pub fn is_native_code(&self) -> bool {
         self.is_native_code
     }
@@ -162,22 +162,22 @@ impl DeviceReport {
         &self.device
     }
 
-    /// Where its code came from.
+    /// Where the device's code came from.
     pub fn origin(&self) -> Origin {
         self.origin
     }
 
-    /// Why it needed a compile. `None` on a hit.
+    /// Why the device needed a compile. `None` on a hit.
     pub fn reason(&self) -> Option<&Reason> {
         self.reason.as_ref()
     }
 
-    /// What became of its compiled binary. `None` on a hit.
+    /// What became of the device's compiled binary. `None` on a hit.
     pub fn save_status(&self) -> Option<&SaveStatus> {
         self.save_status.as_ref()
     }
 
-    /// Its compiler's warnings, replayed on a hit.
+    /// The warnings of the device's compiler, replayed on a hit.
     pub fn build_log(&self) -> &str {
         // Some drivers write an empty line where they have nothing to say.
         if self.build_log.trim().is_empty() { "" } else { &self.build_log }

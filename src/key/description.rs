@@ -21,7 +21,7 @@ pub(crate) struct Description(pub(super) Vec<Fact>);
 pub(super) struct Circumstances {
     pub working_directory: Digest,
     pub is_from_file: bool,
-    /// Of the source without its white space.
+    /// The digest of the source without its white space.
     pub bare_source: Option<Digest>,
 }
 
@@ -54,7 +54,8 @@ impl Description {
                 *fact = fact.clone().holding(&copies);
             }
         }
-        // With one digest for all, it never counts as a change itself.
+        // The circumstances always have the same digest, so they never count as a change
+        // themselves.
         facts
             .push(Fact::new(Topic::Layout, CIRCUMSTANCES, Digest([0; 32])).holding(&circumstances));
         Self(facts)

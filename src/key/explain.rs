@@ -12,7 +12,8 @@ use crate::ReasonKind::{
 use crate::base::digest::Key;
 use crate::base::facts::{Copies, Fact, Topic};
 
-/// Enough for a few devices and variants; a miss reads and writes all of them.
+/// How many builds of a program are kept: enough for a few devices and variants. A miss reads and
+/// writes all of them.
 const BUILDS_KEPT: usize = 4;
 const CHANGES_NAMED: usize = 3;
 
@@ -37,9 +38,9 @@ struct Comparison {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Cause,
-    /// It may merely follow from a cause.
+    /// The difference may merely follow from a cause.
     Consequence,
-    /// It follows from almost any change to includes.
+    /// The difference follows from almost any change to includes.
     Remainder,
 }
 
@@ -180,7 +181,7 @@ impl Comparison {
         }
     }
 
-    /// For headers that are the same, but are looked for or found elsewhere.
+    /// The reason for headers that are the same, but are looked for or found elsewhere.
     fn folders(&self) -> Reason {
         let text = match self.is_now_from_file {
             Some(true) => {

@@ -22,11 +22,11 @@ pub(crate) struct Identity {
     pub driver: &'static Driver,
     pub facts: Vec<Fact>,
     pub implied: Implied,
-    /// The paths of its configuration, and of the files that variables may name.
+    /// The paths of the driver's configuration, and of the files that variables may name.
     pub paths: Vec<PathBuf>,
     /// Why the driver cannot be known for certain.
     pub uncacheable_reason: Option<String>,
-    /// Its settings are not the first that the driver may have read.
+    /// The present settings are not the first that the driver may have read.
     has_other_settings: bool,
     /// The variables that are named after the driver, and are left out as credentials.
     pub credentials: Vec<String>,

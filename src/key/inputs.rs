@@ -20,13 +20,13 @@ const LAST_FOLDERS: &[&str] =
 pub(crate) struct Inputs {
     pub digest: Digest,
     pub facts: Vec<Fact>,
-    /// Equal for two gatherings between which no input was written, not even written back.
+    /// A digest that is equal for two gatherings between which no input was written, not even written back.
     pub stamp: Digest,
     /// The digest of the headers, if there are any.
     pub headers: Option<Digest>,
     /// Every path at which a file is an input or would be one, those of a link's parts included.
     pub paths: Vec<PathBuf>,
-    /// False only if it is certain that the compiler looks for no header.
+    /// Whether the compiler may look for a header. This is false only where that is certain.
     pub may_include: bool,
     /// Why the program cannot be cached.
     pub uncacheable_reason: Option<String>,
@@ -34,7 +34,7 @@ pub(crate) struct Inputs {
     pub is_incomplete: bool,
     /// What a link must add to its options for its binary to be right.
     pub link_option: Option<&'static str>,
-    /// Those of a link's parts.
+    /// The inputs of a link's parts.
     pub parts: Vec<Inputs>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct Implied {
     pub options: Vec<(String, String)>,
     /// Further include folders, which count only where they have a header.
     pub folders: Vec<PathBuf>,
-    /// Headers of its own that it looks for in the program's folders first.
+    /// The driver's own headers that it looks for in the program's folders first.
     pub headers: &'static [&'static str],
     pub compiles_stray_words: bool,
     pub source_folder: Option<PathBuf>,
@@ -54,7 +54,7 @@ pub(crate) struct Implied {
 }
 
 impl Implied {
-    /// Without the options of its variables.
+    /// What a vendor's driver implies, apart from the options in its variables.
     pub(super) fn of(vendor: &Vendor) -> Self {
         Self {
             options: Vec::new(),
@@ -164,7 +164,7 @@ impl Inputs {
         })
     }
 
-    /// For a cache that is off, and looks at no header.
+    /// The inputs for a cache that is off, and so looks at no header.
     pub fn untracked(spec: &ProgramSpec) -> Self {
         let parts = spec.parts().iter().map(Self::untracked).collect();
         let digest = code_digest(spec);
@@ -197,7 +197,7 @@ impl Inputs {
         searches.any(|fact| fact.topic == Topic::Header && is_same_name(&fact.name, name))
     }
 
-    /// The same for builds that are versions of one program: by name, or else by source.
+    /// A digest that all versions of one program share: that of its name, or else of its source.
     pub fn lineage(&self, spec: &ProgramSpec) -> Digest {
         match (&spec.file, &spec.name, &spec.code) {
             (Some(file), ..) => {
@@ -255,11 +255,13 @@ fn follow_includes(
     (walk.source_folder, walk.macros) = (implied.source_folder.clone(), implied.macros);
     let scan = |text: &[u8]| Scan::of(text, branches);
 
-    // One at a time, so that a comment left open in one hides no other.
+    // The defines are scanned one at a time, so that a comment left open in one hides no other.
     for define in &keyed.defines {
         walk.start_from("an option", scan(format!("#define {define}").as_bytes()))?;
     }
-    other.defines.iter().for_each(|define| walk.perhaps_define(define));
+    for define in &other.defines {
+        walk.perhaps_define(define);
+    }
     let named = keyed.forced.iter().map(|name| name.clone().into_bytes()).collect();
     walk.start_from("an option", Scan { named, ..Scan::default() })?;
     let strays = options.strays.iter().filter(|_| implied.compiles_stray_words);

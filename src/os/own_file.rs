@@ -10,7 +10,7 @@ use super::descriptor_id;
 ///
 /// It is for pipes and their like. A deleted file's identity may pass to another file.
 pub(crate) struct OwnFile {
-    /// `None` only while it is dropped.
+    /// The file, which is `None` only during `drop`.
     file: Option<File>,
     id: Option<u128>,
 }
@@ -20,7 +20,7 @@ impl OwnFile {
         Self { id: descriptor_id(&file), file: Some(file) }
     }
 
-    /// One that has no use but to show whether the application has closed it.
+    /// A file that has no use but to show whether the application has closed our descriptors.
     #[cfg(feature = "remote")]
     pub fn sentinel() -> io::Result<Self> {
         #[cfg(unix)]

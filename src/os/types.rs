@@ -14,7 +14,8 @@ pub(crate) type OpenFile = (i32, u128);
 /// A library that is loaded in this process.
 pub(crate) struct Library {
     pub path: PathBuf,
-    /// Its first bytes as they are in memory, where those equal the file's; otherwise empty.
+    /// The library's first bytes as they are in memory, where those equal the file's. Otherwise
+    /// empty.
     pub loaded_head: Vec<u8>,
 }
 

@@ -10,15 +10,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 pub(crate) struct NameWatcher {
-    /// `None` only while it is dropped.
+    /// The queue of events, which is `None` only during `drop`.
     events: Option<OwnedFd>,
-    /// Each with the number of its folder's watch.
+    /// The watched names, each with the number of its folder's watch.
     names: HashSet<(i32, Vec<u8>)>,
     has_seen_change: AtomicBool,
 }
 
 impl NameWatcher {
-    /// `None` if the user has no watchers left. A folder that cannot be watched is left out.
+    /// Begins to watch, unless the user has no watchers left. A folder that cannot be watched is
+    /// left out.
     pub fn start(paths: &BTreeSet<PathBuf>) -> Option<Self> {
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
         let watch = |path: &PathBuf| {
@@ -51,8 +52,8 @@ impl NameWatcher {
 
 impl Drop for NameWatcher {
     fn drop(&mut self) {
-        // Closing it makes the kernel pause for about 10 ms, so a thread does that. Not in a shared
-        // library, which may be unloaded under the thread.
+        // Closing the queue makes the kernel pause for about 10 ms, so a thread does that. A shared
+        // library has no such thread, because it may be unloaded under it.
         if let Some(events) = self.events.take().filter(|_| super::is_part_of_executable()) {
             let events = super::OwnFile::new(events.into());
             let _ = std::thread::Builder::new().spawn(move || drop(events));

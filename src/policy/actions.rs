@@ -108,7 +108,7 @@ pub(crate) struct Lookup {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CompileOrder {
     pub target: usize,
-    /// Whether its binary will be taken.
+    /// Whether the binary will be taken.
     pub saves: bool,
     /// Whether the driver gets an empty cache, as a quick save and machine code need.
     pub has_private_cache: bool,
@@ -122,7 +122,7 @@ pub(crate) struct TargetReport {
     pub origin: Origin,
     pub reason: Option<Reason>,
     pub save_status: Option<SaveStatus>,
-    /// Whether `flush` is to build it again and save it.
+    /// Whether `flush` is to build the program again and save it.
     pub is_save_put_off: bool,
 }
 

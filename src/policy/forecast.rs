@@ -7,7 +7,8 @@ use super::{loading, lookup};
 use crate::base::step::{Place, Step};
 use crate::{Origin, Reason, ReasonKind};
 
-/// `None` once every target has an entry that would serve, or has looked everywhere.
+/// The next look-up, or `None` once every target has an entry that would serve or has looked
+/// everywhere.
 pub(crate) fn next_look(build: &mut Build<'_>) -> Option<Action> {
     loop {
         match build.queue.pop_front() {

@@ -43,7 +43,7 @@ fn may_search(
     let is_saved = matches!(build.targets[index].save_status, Some(SaveStatus::Saved));
     match round {
         Round::AfterRejection => Err(None),
-        // Its program has just been rebuilt.
+        // The program whose binaries are wanted has just been rebuilt.
         _ if build.rules.wants_binaries && kind == BinaryKind::Executable => Ok(()),
         // The old entry is still there if it could not be deleted.
         Round::AfterCompile if build.rules.mode == Mode::Rebuild && !is_saved => Err(None),

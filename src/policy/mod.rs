@@ -2,6 +2,7 @@
 //! so `simulation` can drive it through every order of events.
 //!
 //! Start at `next.rs`. `actions.rs` has the words that the policy and the executor share.
+//! `supervisor.rs` and `deadline.rs` decide when a worker has died or has taken too long.
 
 mod actions;
 mod deadline;

@@ -1,4 +1,4 @@
-//! The two functions that the loop in `build/mod.rs` calls in turn.
+//! The two functions that the loop in `engine/run.rs` calls in turn.
 
 use super::actions::{Action, Outcome};
 use super::state::Build;

@@ -28,7 +28,8 @@ pub(super) enum Next {
 }
 
 impl Attempts {
-    /// For a compile. It changes `order` where that may help the next attempt.
+    /// Decides what follows a failed compile, and changes `order` where that may help the next
+    /// attempt.
     pub fn after_compile(
         &mut self,
         status: WorkerStatus,
@@ -59,7 +60,7 @@ impl Attempts {
         }
     }
 
-    /// For a failure that says nothing about the job itself.
+    /// Decides what follows a failure that says nothing about the job itself.
     pub fn after(&mut self, status: WorkerStatus) -> Next {
         self.count += 1;
         let (is_hopeless, next) = match status {

@@ -19,7 +19,7 @@ impl TargetRules {
     pub(super) fn failure_of(&self, death: &Death) -> Option<(CrashKeys, Change)> {
         let (step, keys) = death.step?;
         let evidence = match death.evidence? {
-            // The next edit may mend it, and the key would not notice.
+            // The next edit may mend the crash, and the key would not notice.
             Evidence::Crash if self.uncacheable_reason.is_some() => Evidence::Unclear,
             evidence => evidence,
         };
@@ -146,8 +146,8 @@ impl Rules {
         anew.or(history.own.cache_buster)
     }
 
-    /// The same for a compile that is to be saved. A damaged file in the driver's own cache may be
-    /// why the last save or load failed.
+    /// The cache buster for a compile that is to be saved. A damaged file in the driver's own cache
+    /// may be why the last save or load failed.
     pub(super) fn cache_buster_for_saving(&self, history: &CrashHistory) -> Option<u64> {
         let failure = history.own.last_failure(Step::Save).or(history.own.last_failure(Step::Load));
         let anew = failure.map(|_| !self.fresh_cache_buster);

@@ -74,7 +74,7 @@ impl<'a> Build<'a> {
         }
     }
 
-    /// For a worker's failure that says nothing about the job, which is then ordered again.
+    /// Counts a worker's failure that says nothing about the job, which is then ordered again.
     pub(super) fn count_failed_attempt(&mut self, status: WorkerStatus) {
         match self.attempts.after(status) {
             Next::WithoutWorker(why) => self.lose_worker(&why),

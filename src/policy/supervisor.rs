@@ -37,12 +37,12 @@ pub(crate) enum Input {
 /// What the one who waits for a worker needs to know.
 #[derive(Clone, Debug)]
 pub(crate) enum WorkerStatus {
-    /// It has greeted, and takes jobs.
+    /// The worker has greeted, and takes jobs.
     Ready,
     /// The job is over. A worker that could not be started for now counts as [`Reply::Unable`].
     Replied(Reply),
     Died(Death),
-    /// Its save has passed the budget, and it has ended itself.
+    /// The worker's save has passed the budget, and it has ended itself.
     OverBudget,
     /// The process has not greeted as a worker does.
     Unfit(StartError),
@@ -53,7 +53,8 @@ pub(crate) enum WorkerStatus {
 #[derive(Clone, Debug)]
 pub(crate) struct Death {
     pub step: CurrentStep,
-    /// `None` if it was ended from outside, which says nothing about the driver.
+    /// What the death proves. `None` if the worker was ended from outside, which says nothing about
+    /// the driver.
     pub evidence: Option<Evidence>,
     pub process: u64,
     /// How the worker ended, in the words that a record keeps.

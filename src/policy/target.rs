@@ -19,7 +19,7 @@ pub(super) struct TargetProgress<'a> {
     pub storage: Result<(), Reason>,
     /// Why a binary that this request makes is used and not stored.
     pub storing: Result<(), Reason>,
-    /// Why it could not be loaded at first.
+    /// Why the target could not be loaded at first.
     pub miss_reason: Option<Reason>,
     /// The reason of the miss is that the entry lacks answers which the request needs.
     lacks_answers: bool,
@@ -30,9 +30,9 @@ pub(super) struct TargetProgress<'a> {
     /// Whether a worker has survived the compile as the application would make it.
     pub was_tried: bool,
     pub quick_save: QuickSave,
-    /// That of the latest save.
+    /// The time allowed for the latest save.
     pub allowance: Allowance,
-    /// Whether asking for its binary leaves the program that was compiled here unfit for launches.
+    /// Whether asking for the binary leaves the program that was compiled here unfit for launches.
     pub is_spoilt_by_save: bool,
     pub has_derived: bool,
     pub save_status: Option<SaveStatus>,
@@ -43,7 +43,7 @@ pub(super) struct TargetProgress<'a> {
 pub(super) enum QuickSave {
     NotTried,
     Tried,
-    /// It met a surprise, so the usual save follows.
+    /// The quick save met a surprise, so the usual save follows.
     Failed,
 }
 
@@ -65,7 +65,7 @@ pub(super) enum TargetState {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Round {
     First,
-    /// Another builder may have saved it while we waited.
+    /// Another builder may have saved the entry while we waited.
     AfterTurn,
     Remote,
     AfterCompile,
@@ -231,7 +231,7 @@ impl<'a> TargetProgress<'a> {
         Error::CompilerCrashed { device: self.rules.device_name.clone(), detail, retry_in }
     }
 
-    /// Its report, if the whole program is loaded.
+    /// The target's report, if the whole program is loaded.
     pub fn report_loaded(&self) -> TargetReport {
         match self.hit().filter(|_| !self.was_compiled) {
             Some(hit) => TargetReport::new(hit.origin, None),
@@ -239,7 +239,7 @@ impl<'a> TargetProgress<'a> {
         }
     }
 
-    /// Its report, if the whole program is built from source.
+    /// The target's report, if the whole program is built from source.
     pub fn report_compiled(&self) -> TargetReport {
         let other_device = || Reason::new(ReasonKind::OtherDevice, "another device has no binary");
         let own_reason =

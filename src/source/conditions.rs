@@ -64,7 +64,7 @@ fn is_defined(name: &[u8]) -> Option<bool> {
     (name == VERSION_MACRO).then_some(true)
 }
 
-/// `None` if drivers may differ.
+/// The value of a condition, or `None` if drivers may differ.
 fn evaluate(condition: &[u8]) -> Option<bool> {
     let mut parser = Parser { rest: condition, depth: 0 };
     parser.any().ok().filter(|_| parser.rest.trim_ascii().is_empty())?

@@ -28,9 +28,9 @@ type FileId = u128;
 /// A text with directives in it.
 struct Includer {
     name: String,
-    /// Numbered in the order found, which no path affects.
+    /// The text's number in the order found, which no path affects.
     number: usize,
-    /// `None` for text that is not in a file.
+    /// The file's folder, or `None` for text that is not in a file.
     folder: Option<(PathBuf, FileId)>,
     depth: usize,
 }
@@ -52,7 +52,7 @@ pub(crate) struct Walk {
     /// Every path that was tried or read.
     pub paths: Vec<PathBuf>,
     pub facts: Vec<Fact>,
-    /// Changes when any file that was read is written, even with the same bytes.
+    /// A digest that changes when any file that was read is written, even with the same bytes.
     pub stamp: Hasher,
     pub uses_own_path: bool,
     pub has_skipped: bool,
@@ -354,7 +354,7 @@ impl Walk {
                 )));
             }
             let text = match self.read(path, &metadata) {
-                // The driver cannot read it either, and may not need to.
+                // The driver cannot read the file either, and may not need to.
                 Err(Error::Io { cause, .. }) if means_absent(&cause) => {
                     self.uncacheable_reason = Some(format!("{}: {cause}", path.display()));
                     return Ok(None);

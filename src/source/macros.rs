@@ -16,7 +16,7 @@ const MAX_COMBINATIONS: usize = 1024;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Unresolved {
-    /// The compiler can resolve it, but we cannot be certain how.
+    /// The compiler can resolve the include, but we cannot be certain how.
     Uncertain(String),
     TooLarge,
 }
@@ -24,7 +24,7 @@ pub(crate) enum Unresolved {
 #[derive(Default)]
 pub(crate) struct Macros {
     definitions: HashMap<Vec<u8>, Vec<Unparsed>>,
-    /// Those that only this driver defines.
+    /// The macros that only this driver defines.
     drivers_own: Patterns<'static>,
     seen: HashSet<Vec<u8>>,
     tokens_spent: usize,
@@ -49,7 +49,7 @@ type Text = Rc<[u8]>;
 struct Token {
     text: Text,
     follows_space: bool,
-    /// It named a macro inside that macro's own expansion, and is never expanded again.
+    /// The token named a macro inside that macro's own expansion, and is never expanded again.
     is_painted: bool,
 }
 
@@ -229,7 +229,7 @@ impl<'a> Expansion<'a> {
         Ok(chosen.map(|chosen| chosen.parsed.get_or_init(|| Definition::parse(&chosen.after_name))))
     }
 
-    /// `None` if no parenthesis follows, so that the name is not a call.
+    /// A call's arguments. `None` if no parenthesis follows, so that the name is not a call.
     fn arguments(
         &mut self,
         pending: &mut Vec<Pending>,

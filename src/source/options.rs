@@ -67,9 +67,9 @@ pub(crate) struct Options {
     pub other: Reading<BTreeSet<String>>,
     /// The words that are neither option nor value in some reading. Clang compiles such a file.
     pub strays: BTreeSet<String>,
-    /// Debug information holds paths.
+    /// The options ask for debug information, which holds paths.
     pub records_paths: bool,
-    /// `-U__OPENCL_VERSION__` is among them.
+    /// `-U__OPENCL_VERSION__` is among the options.
     pub undefines_version: bool,
     /// A word that we do not understand, and that may make the compiler read anything.
     pub unknown: Option<String>,
@@ -87,9 +87,15 @@ impl Options {
             }
         }
         let Self { keyed, other, .. } = &mut options;
-        keyed.folders.iter().for_each(|folder| _ = other.folders.remove(folder));
-        keyed.forced.iter().for_each(|file| _ = other.forced.remove(file));
-        keyed.defines.iter().for_each(|define| _ = other.defines.remove(define));
+        for folder in &keyed.folders {
+            other.folders.remove(folder);
+        }
+        for file in &keyed.forced {
+            other.forced.remove(file);
+        }
+        for define in &keyed.defines {
+            other.defines.remove(define);
+        }
         options
     }
 
@@ -170,7 +176,7 @@ fn definition(value: &str) -> String {
     }
 }
 
-/// Not so the `-` and the `-1` in a quoted formula.
+/// Tells an option from the `-` and the `-1` in a quoted formula.
 fn looks_like_option(word: &str) -> bool {
     matches!(word.as_bytes(), [b'@', ..] | [b'-', b'-' | b'A'..=b'Z' | b'a'..=b'z', ..])
 }

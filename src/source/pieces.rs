@@ -27,7 +27,7 @@ impl Pieces {
             // A lone underscore is too common to look for.
             let lacks_one = piece.len() + 1 == word.len();
             let (before, after) = (text[..start].trim_ascii_end(), after.trim_ascii_start());
-            // As in the C library's `__CONCAT(__, name)`.
+            // The C library has such a first argument in `__CONCAT(__, name)`.
             let is_first_argument = before.ends_with(b"(") && after.starts_with(b",");
             let is_first = begins && !before.ends_with(b"##");
             let is_last = ends && !after.starts_with(b"##") && !is_first_argument;

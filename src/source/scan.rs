@@ -23,7 +23,7 @@ const FILE_WORDS: &[&str] =
 /// Which branches of conditionals to read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Branches {
-    /// Those that some OpenCL compiler may take.
+    /// The branches that some OpenCL compiler may take.
     #[default]
     Possible,
     All,
@@ -41,7 +41,7 @@ pub(crate) struct Scan {
     pub pieces: Pieces,
     /// Whether a branch was left out.
     pub has_skipped: bool,
-    /// It defines or undefines `__OPENCL_VERSION__`, so no file's branches can be left out.
+    /// The file defines or undefines `__OPENCL_VERSION__`, so no file's branches can be left out.
     pub changes_version: bool,
     /// What the file uses that makes its meaning uncertain.
     pub uncacheable_reason: Option<&'static str>,
@@ -55,7 +55,7 @@ impl Scan {
         if first.has_apostrophe_in_number {
             scan.merge(Scanner::read(&text, branches, Apostrophe::SeparatesDigits).found);
         }
-        // These three become `#`, `\` and `^`, or not, depending on the compiler.
+        // These three trigraphs become `#`, `\` and `^`, or not, depending on the compiler.
         if memmem::find_iter(&text, "??").any(|at| {
             matches!(
                 text.get(at + 2..at + 4),
@@ -99,7 +99,7 @@ struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
     found: Scan,
-    /// `None` if all branches are read.
+    /// The open conditionals, or `None` if all branches are read.
     conditionals: Option<Conditionals>,
     apostrophe: Apostrophe,
     has_apostrophe_in_number: bool,
@@ -108,7 +108,7 @@ struct Scanner<'a> {
 /// The first place at which something of interest may begin.
 fn next_stop(text: &[u8]) -> Option<usize> {
     const BLOCK: usize = 16;
-    // Without branches, so that the compiler tests a whole block at once.
+    // The test has no branches, so that the compiler tests a whole block at once.
     let is_stop = |byte: u8, next: u8| {
         (byte == b'/')
             | (byte == b'"')
@@ -250,7 +250,8 @@ impl<'a> Scanner<'a> {
             b"if" | b"elif" => self.presence_tests(operand),
             b"define" => self.define(operand),
             b"undef" => self.found.changes_version |= split_word(operand).0 == VERSION_MACRO,
-            // In a live branch these take their line as plain text, in which `/*` opens nothing.
+            // In a live branch these directives take their line as plain text, in which `/*` opens
+            // nothing.
             b"error" | b"warning" | b"pragma"
                 if spans_lines && (name != b"pragma" || operand.starts_with(b"mark")) =>
             {
@@ -361,7 +362,7 @@ impl<'a> Scanner<'a> {
                     }
                     self.include(operand);
                 }
-                // It asks only whether the compiler has the feature.
+                // The condition asks only whether the compiler has the feature.
                 [] | [b')' | b'&' | b'|', ..] => {}
                 _ => self.found.uncacheable_reason = Some("__has_include without parentheses"),
             }

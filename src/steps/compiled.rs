@@ -21,17 +21,18 @@ pub(crate) struct Compiled {
     pub handle: ProgramHandle,
     pub kernel_names: Vec<String>,
     pub time: Duration,
-    /// Per device.
+    /// Each device's build log.
     pub logs: Vec<String>,
-    /// Per device.
+    /// Each device's answers.
     pub answers: Result<Vec<Answers>>,
     /// Why the request's inputs may not be those that were compiled.
     pub doubt: Option<&'static str>,
     /// An option that another layer has added. It may come from anywhere, and name any header.
     pub added_option: Option<String>,
-    /// As the driver was given them.
+    /// The options as the driver was given them.
     pub options: String,
-    /// Whether it is a link of loaded objects, and so may answer otherwise than a source build.
+    /// Whether the program is a link of loaded objects, and so may answer otherwise than a source
+    /// build.
     pub has_loaded_parts: bool,
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct RequestContext<'a> {
     /// The cache's folder, or why this request has none.
     pub dir: Result<&'a CacheDir, Reason>,
     pub crash_log: CrashLog<'a>,
-    /// `None` in the application.
+    /// The worker that takes the steps, or `None` in the application.
     pub worker: Option<InWorker>,
 }
 

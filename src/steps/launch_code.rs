@@ -31,7 +31,7 @@ static WATCHLIST: PerProcess<Mutex<Watchlist>> = PerProcess::new();
 
 #[derive(Default)]
 struct Watchlist {
-    /// The one that was loaded last comes last.
+    /// The watched folders, with the one that was loaded last at the end.
     folders: VecDeque<Arc<Watched>>,
     has_timer: bool,
 }
@@ -49,7 +49,7 @@ struct Watched {
 pub(crate) struct Watch(Arc<Watched>);
 
 impl Watch {
-    /// `None` if `binary`, which was loaded for `target`, can get no launch code.
+    /// Begins to watch, unless `binary`, which was loaded for `target`, can get no launch code.
     pub(crate) fn start(cx: &RequestContext<'_>, target: usize, binary: &[u8]) -> Option<Self> {
         let (rules, shared) = (&cx.rules.targets[target], Arc::clone(cx.shared));
         if cx.rules.mode == Mode::ReadOnly || rules.cacheable().is_err() || cx.dir.is_err() {
@@ -78,7 +78,9 @@ impl Drop for Watch {
 /// Adds the code of this process's launches so far.
 pub(crate) fn add_launch_code() {
     let folders = lock(WATCHLIST.get()).folders.clone();
-    folders.iter().for_each(|watched| watched.add_code());
+    for watched in &folders {
+        watched.add_code();
+    }
 }
 
 impl Watchlist {

@@ -26,7 +26,7 @@ use crate::{Context, Mode, Result};
 
 struct Object {
     handle: ProgramHandle,
-    /// Per device.
+    /// Each device's build log.
     logs: Vec<String>,
     compile_time: Duration,
     /// The keys and checksum of the entry that it was loaded from.
@@ -97,7 +97,9 @@ fn link_objects(
     for (object, part) in objects.iter().zip(spec.parts()).rev() {
         compiled.time = compiled.time.saturating_add(object.compile_time);
         let logs = compiled.logs.iter_mut().zip(&object.logs).filter(|_| !part.is_object);
-        logs.for_each(|(log, part)| log.insert_str(0, part));
+        for (log, part) in logs {
+            log.insert_str(0, part);
+        }
     }
     Ok(compiled)
 }

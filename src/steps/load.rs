@@ -34,7 +34,7 @@ pub(crate) fn load(
     }
     handle.build(&devices_of(entries), &c_options(&load_options(entries)?)).map_err(Refusal::of)?;
 
-    // rusticl lists them in another order each time.
+    // rusticl lists the kernels in another order each time.
     let mut names = handle.kernel_names().map_err(Refusal::of)?;
     names.sort_unstable();
     for (_, entry) in entries {
@@ -58,7 +58,7 @@ pub(crate) fn prove(
     examine(&load(context, entries, &binaries, is_object)?, entries, is_object)
 }
 
-/// For the first load of binaries: creates every kernel, and compares it with the source build's.
+/// Creates every kernel of a first load, and compares it with the source build's.
 pub(crate) fn examine(
     handle: &ProgramHandle,
     entries: &[(&Device, &Entry)],

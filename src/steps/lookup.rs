@@ -80,7 +80,7 @@ pub(crate) fn fetch(cx: &RequestContext<'_>, search: &Search, keeps: bool) -> Op
     let entry = cx.shared.fetch(keys.key).or_else(|| former(cx, search)?.in_remote())?;
     let found = accept(cx, search, entry, Origin::Remote).ok()?;
     if keeps {
-        // It is served from memory either way, and trouble with the folder is warned of.
+        // The entry is served from memory either way, and trouble with the folder is warned of.
         let _ = save::store(cx, &found.entry);
     }
     Some(found)

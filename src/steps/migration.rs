@@ -18,7 +18,7 @@ pub(super) struct Former<'a> {
 }
 
 impl<'a> Former<'a> {
-    /// `None` if they are today's keys.
+    /// The former keys, unless they are the same as today's.
     pub fn of(
         cx: &'a RequestContext<'a>,
         target: &'a Target,
@@ -52,7 +52,7 @@ impl<'a> Former<'a> {
         }
         let entry = self.refile(dir.inspect_entry(self.old.key).ok()??)?;
         if !dir.is_read_only && self.cx.rules.mode != Mode::ReadOnly {
-            // It is served from memory either way.
+            // The entry is served from memory either way.
             let _ = save::store(self.cx, &entry);
         }
         Some(entry)
@@ -66,7 +66,7 @@ impl<'a> Former<'a> {
         self.refile(self.cx.shared.fetch(self.old.key)?)
     }
 
-    /// `None` if it could be another program, as that of another chip is.
+    /// Files an entry under today's key, unless it could be another program, as another chip's is.
     fn refile(&self, entry: Entry) -> Option<Entry> {
         let is_right = entry.has_full_key() && self.target.foreign_part(&entry).is_none();
         is_right.then(|| entry.derive(self.new.key, entry.binary()).ok())?

@@ -21,7 +21,7 @@ impl Stored for History {
 struct Findings {
     /// How the request differs from the entry that is most like it, and what that entry is called.
     nearest: Option<(Changes, String)>,
-    /// For each source, that it has no such entry, or why it cannot be used.
+    /// A note for each source, which says that it has no such entry or why it cannot be used.
     notes: Vec<String>,
 }
 

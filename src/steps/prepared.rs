@@ -19,7 +19,7 @@ use crate::{Context, Device, Error, Mode, Reason, ReasonKind, Result, os};
 /// The part of a request that says how to go about it, and does not change the program.
 #[derive(Clone, Default)]
 pub(crate) struct RequestSettings {
-    /// `None` for all of the context's.
+    /// The devices to build for, or `None` for all of the context's.
     pub devices: Option<Vec<Device>>,
     pub mode: Option<Mode>,
     pub timeout: Option<Duration>,
@@ -34,9 +34,9 @@ pub(crate) struct Prepared {
     pub spec: ProgramSpec,
     pub inputs: Inputs,
     pub context: Context,
-    /// In the caller's order, each with the index of its target.
+    /// The devices in the caller's order, each with the index of its target.
     pub devices: Vec<(Device, usize)>,
-    /// Never empty, and in the same order as those in `rules`.
+    /// The targets, in the same order as in `rules`. There is at least one.
     pub targets: Vec<Target>,
     pub rules: Rules,
     #[cfg(feature = "ocl-0_19")]
@@ -45,7 +45,7 @@ pub(crate) struct Prepared {
 
 /// Equal devices, which share a key.
 pub(crate) struct Target {
-    /// The first of them.
+    /// The first of the equal devices.
     pub device: Device,
     pub identity: Identity,
 }

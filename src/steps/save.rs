@@ -90,7 +90,7 @@ pub(crate) fn store(cx: &RequestContext<'_>, entry: &Entry) -> Result<(), Reason
     cx.rules.too_large(entry.bytes().len() as u64).map_or(Ok(()), Err)?;
     let stored = cx.dir.clone()?.writer().put(Bucket::Entries, entry.key, entry.bytes());
     stored.map_err(|error| match error {
-        // Not trouble with the folder, and so worth no warning.
+        // A busy entry is no trouble with the folder, and so is worth no warning.
         Error::Io { cause, .. } if cause.kind() == ErrorKind::ResourceBusy => {
             let text = "another program has the entry open, so the save is put off";
             Reason::new(ReasonKind::NotCached, text)

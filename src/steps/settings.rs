@@ -10,10 +10,11 @@ use crate::os::Invocation;
 use crate::store::{CacheDir, DEFAULT_LIMIT, Prebuilt};
 use crate::{Error, Mode, Result};
 
-/// Serialised for a worker, which is sent only what it needs: no secret of the remote store.
+/// A cache's settings. A worker is sent only what it needs: no secret of the remote store.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Settings {
-    /// `None` where there is no home folder. Not a `PathBuf`, which serde takes only as UTF-8.
+    /// The folder, or `None` where there is no home. It is no `PathBuf`, which serde takes only as
+    /// UTF-8.
     pub dir: Option<OsString>,
     pub namespace: Option<String>,
     pub allows_shared_dir: bool,

@@ -17,7 +17,7 @@ pub(crate) struct Shared {
     pub memory: Arc<Memory>,
     is_read_only: bool,
     read_only: OnceLock<Arc<Self>>,
-    /// Empty until the folder could be opened, so that a passing error does not last.
+    /// The folder. This is empty until it could be opened, so that a passing error does not last.
     dir: OnceLock<Arc<CacheDir>>,
     #[cfg(feature = "remote")]
     remote: PerProcess<OnceLock<Option<crate::store::remote::Remote>>>,

@@ -82,7 +82,7 @@ pub(crate) fn without_own_defines(text: &str) -> String {
     kept
 }
 
-/// An object's headers are embedded instead.
+/// Whether the headers in memory are written to the stage. An object's are embedded instead.
 fn stages_headers(spec: &ProgramSpec) -> bool {
     !spec.headers.is_empty() && !spec.is_object
 }
@@ -130,7 +130,7 @@ fn populate(stage: &Path, spec: &ProgramSpec, folders: &[PathBuf]) -> io::Result
         for (name, text) in &spec.headers {
             let path = root.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&root))?;
-            // As with `A.h` and `a.h`, where letter case does not count.
+            // Two names are one file where letter case does not count, as `A.h` and `a.h` are.
             if fs::read(&path).is_ok_and(|other| other != *text) {
                 return Err(io::Error::other(format!(
                     "the header {name} is the same file as another here"

@@ -57,7 +57,7 @@ impl<'a> Medium<'a> {
         postcard::from_bytes(&self.slice(start, length).ok()??).ok()
     }
 
-    /// `None` if the bundle ends before the slice does.
+    /// Reads a part of the bundle. `None` if the bundle ends before the part does.
     fn slice(self, offset: u64, length: u64) -> io::Result<Option<Cow<'a, [u8]>>> {
         let end = offset.saturating_add(length);
         if end > self.length()? {
@@ -196,7 +196,9 @@ mod tests {
         for medium in [Medium::Memory(fixture), Medium::File(&file)] {
             let reader = Reader::new(medium).unwrap();
             let entries = KEYS.map(|key| reader.find(key).unwrap().unwrap());
-            entries.iter().for_each(|entry| assert_is_sample(entry, has_appended_fields));
+            for entry in &entries {
+                assert_is_sample(entry, has_appended_fields);
+            }
             assert!(reader.find(Digest([2; 32])).unwrap().is_none());
             assert!(reader.descriptions().eq(entries.map(|entry| entry.metadata)));
             assert_eq!(bundle_of(reader.entries().unwrap()), fixture);

@@ -43,7 +43,7 @@ impl Bucket {
 /// A stored file, as a listing shows it.
 pub(crate) struct Listed {
     pub key: Key,
-    /// In whole blocks, as a disk counts.
+    /// The file's size in whole blocks, as a disk counts.
     pub size: u64,
     pub last_used: SystemTime,
 }
@@ -64,7 +64,7 @@ pub(crate) struct CacheDir {
     /// Others may write here, and what we create is opened to them.
     pub(super) is_shared: bool,
     pub(super) is_on_network: bool,
-    /// Nothing in it may be changed, not even the time of a file's last use.
+    /// Nothing in the folder may be changed, not even the time of a file's last use.
     pub is_read_only: bool,
 }
 
@@ -129,7 +129,7 @@ impl CacheDir {
         &self.root
     }
 
-    /// False once somebody has removed it. Any write would make it anew.
+    /// Whether the folder is still there. Any write would make it anew.
     pub fn exists(&self) -> bool {
         self.ours.exists()
     }
@@ -160,13 +160,14 @@ impl CacheDir {
         })
     }
 
-    /// One such file.
+    /// Describes one file as a listing does.
     pub fn stat(&self, bucket: Bucket, key: Key) -> Option<Listed> {
         Listed::new(key, &fs::symlink_metadata(self.path(bucket, key)).ok()?)
     }
 
     pub fn remove(&self, bucket: Bucket, key: Key) {
-        // Most often it is gone already. If it cannot go, it fails its checks again next time.
+        // Most often the file is gone already. If it cannot go, it fails its checks again next
+        // time.
         let _ = fs::remove_file(self.path(bucket, key));
     }
 

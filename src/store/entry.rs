@@ -11,7 +11,7 @@ use crate::base::digest::{Digest, Key};
 /// An entry that has passed its checks: there is no other way to get one.
 pub(crate) struct Entry {
     pub key: Key,
-    /// What a proof knows it by. Adding launch code does not change this.
+    /// The checksum by which a proof knows the entry. Adding launch code does not change it.
     pub checksum: u64,
     pub metadata: Metadata,
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
@@ -42,9 +42,9 @@ pub(crate) struct Supplement {
     pub answers: Vec<u8>,
     /// False for a link of loaded parts, whose answers may not be those of a source build.
     pub are_answers_exact: bool,
-    /// It only keeps its place in the format.
+    /// This field only keeps its place in the format.
     pub unused: bool,
-    /// The inputs of its key, to explain a miss by. They stay encoded too.
+    /// The inputs of the entry's key, to explain a miss by. They stay encoded too.
     #[serde(deserialize_with = "in_one_piece")]
     pub inputs: Vec<u8>,
     /// The entry's checksum before any launch code was added to it.

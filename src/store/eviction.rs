@@ -43,9 +43,9 @@ impl Removed {
 struct Group {
     key: Key,
     last_used: SystemTime,
-    /// By [`BUCKETS`].
+    /// The size of the group's file in each of the [`BUCKETS`].
     sizes: [Option<u64>; 3],
-    /// The part of them that is in the present count.
+    /// The part of those sizes that is in the present count.
     counted: u64,
 }
 
@@ -71,8 +71,9 @@ pub(super) fn evict(folder: &CacheDir, target: u64, cutoff: Option<SystemTime>) 
     (removed, left)
 }
 
-/// Counts on by a window, and makes room for `size` bytes. The work grows with `size`, and not with
-/// the folder. So a folder that is far over its limit comes down with each write, not at once.
+/// Scans the next [`WINDOW`] files to update the folder's size, and makes room for `size` bytes.
+/// The work grows with `size`, and not with the folder. So a folder that is far over its limit
+/// comes down with each write, not at once.
 pub(super) fn make_room(folder: &CacheDir, usage: &mut Usage, size: u64, limit: u64) {
     let (mut freed, mut spare) = (0, SPARE);
     let is_full = |usage: &Usage| usage.total.saturating_add(size) > limit;
@@ -116,7 +117,9 @@ fn next_window(folder: &CacheDir, usage: &mut Usage) -> (Vec<Group>, bool) {
         let index = usage.count.bucket as usize;
         let Some(&bucket) = BUCKETS.get(index) else {
             *usage = Usage::just_counted(usage.count.bytes);
-            groups.values_mut().for_each(|group| group.counted = 0);
+            for group in groups.values_mut() {
+                group.counted = 0;
+            }
             if std::mem::replace(&mut is_from_start, true) {
                 break;
             }

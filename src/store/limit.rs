@@ -29,7 +29,7 @@ impl CacheDir {
         self.remember_limit(self.chosen_limit.unwrap_or_else(|| self.limit()))
     }
 
-    /// Returns `limit`. If it cannot be written, the next writer tries again.
+    /// Writes the folder's limit down, and returns it. If that fails, the next writer tries again.
     pub(super) fn remember_limit(&self, limit: u64) -> u64 {
         let (temporary, text) = (self.bucket(Bucket::Temporary), format!("{limit}\n"));
         let write = || {

@@ -24,7 +24,8 @@ const HOST_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// A private folder that is removed when this is dropped.
 pub(crate) struct Scratch {
-    /// It goes first, so that nobody takes the folder for abandoned while it is being removed.
+    /// The lock is dropped first, so that nobody takes the folder for abandoned while it is being
+    /// removed.
     _lock: Option<KeyLock>,
     folder: TempDir,
 }

@@ -17,7 +17,8 @@ pub(crate) struct LockedFile {
 }
 
 impl LockedFile {
-    /// `None` if somebody holds it. An error if there is no such file, or no locking here.
+    /// Locks a file, unless somebody holds it. It is an error if there is no such file, or no
+    /// locking here.
     pub(super) fn try_open(path: &Path) -> io::Result<Option<Self>> {
         let file = os::careful_options().read(true).write(true).open(path)?;
         match file.try_lock() {
@@ -47,7 +48,7 @@ impl LockedFile {
         (&self.file).write_all(value)
     }
 
-    /// When it was last written.
+    /// When the file was last written.
     pub fn written(&self) -> Option<SystemTime> {
         self.file.metadata().ok()?.modified().ok()
     }
@@ -95,7 +96,7 @@ impl CacheDir {
         self.creating_in(path.parent().unwrap_or(path), create)?;
         self.share(path);
         match LockedFile::try_open(path) {
-            // Somebody took it and let go of it in between.
+            // Somebody took the lock and let go of it in between.
             Err(error) if is_missing(&error) => Ok(None),
             result => result,
         }

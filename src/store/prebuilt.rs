@@ -68,7 +68,7 @@ impl Prebuilt {
         }
     }
 
-    /// What to call it in a reason.
+    /// What to call the source in a reason.
     pub fn name(&self) -> String {
         match self {
             Self::Path(path) => path.file_name().unwrap_or(path.as_os_str()).display().to_string(),
@@ -95,7 +95,7 @@ impl Prebuilt {
             Self::Embedded(bytes) => return read(Medium::Memory(bytes), &self.name()),
             Self::Path(path) => path,
         };
-        // Asked first, because opening a pipe waits for a writer.
+        // The kind of file is checked first, because opening a pipe waits for a writer.
         if !path.metadata().at(path)?.is_file() {
             return Err(Error::invalid(format!("{} is not a file", path.display())));
         }

@@ -36,7 +36,7 @@ impl CacheDir {
         self.read_entry(key, !self.is_read_only)
     }
 
-    /// The same for maintenance, which leaves the order of eviction alone.
+    /// Reads an entry for maintenance, which leaves the order of eviction alone.
     pub fn inspect_entry(&self, key: Key) -> Result<Option<Entry>, ReadError> {
         self.read_entry(key, false)
     }

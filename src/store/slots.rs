@@ -34,7 +34,7 @@ impl<'a> Slots<'a> {
         for number in 0..MAX_SLOTS {
             let path = self.folder.join(number.to_string());
             let file = match self.dir.try_lock_file(&path) {
-                // In a shared folder, it may be another user's.
+                // In a shared folder, the slot may be another user's.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied && path.is_file() => {
                     continue;
                 }

@@ -18,7 +18,7 @@ type Counters = [u64; COUNTERS];
 
 pub(crate) struct Totals {
     pub hits: u64,
-    /// For the kinds that occurred.
+    /// The number of misses of each kind that has occurred.
     pub misses: Vec<(ReasonKind, u64)>,
     pub time_saved: Duration,
 }

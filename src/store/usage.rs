@@ -10,7 +10,7 @@ const COUNT_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
 pub(super) struct Usage {
-    /// In bytes. It errs on the high side.
+    /// The folder's size in bytes. It errs on the high side.
     pub total: u64,
     /// When the last count ended, in seconds since 1970.
     counted_at: u64,

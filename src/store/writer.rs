@@ -43,7 +43,7 @@ impl CacheDir {
 }
 
 impl Writer<'_> {
-    /// For small files that are to be written even if the folder is full.
+    /// Makes a writer for small files that are to be written even if the folder is full.
     pub fn removing_nothing(self) -> Self {
         Self { makes_room: false, ..self }
     }
@@ -64,7 +64,7 @@ impl Writer<'_> {
         let (temporary, destination) = (folder.bucket(Bucket::Temporary), folder.bucket(bucket));
         let create = || temporary_file(&temporary, FILE_PREFIX);
         let mut file = folder.creating_in(&temporary, create).at(&temporary)?;
-        // Not synced: what a power cut leaves half written fails its checksum.
+        // The file is not synced: what a power cut leaves half written fails its checksum.
         if let Err(error) = file.as_file_mut().write_all(bytes) {
             folder.remove_litter(self.has_turn());
             return Err(error).at(&temporary);
@@ -83,7 +83,9 @@ impl Writer<'_> {
     pub fn evict(&self, target: u64, cutoff: Option<SystemTime>) -> Removed {
         self.folder.remove_litter(self.has_turn());
         let (removed, left) = eviction::evict(self.folder, target, cutoff);
-        self.usage.iter().for_each(|file| Usage::just_counted(left).write(file));
+        if let Some(file) = &self.usage {
+            Usage::just_counted(left).write(file);
+        }
         removed
     }
 

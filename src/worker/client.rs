@@ -15,7 +15,7 @@ use crate::policy::{Reply, StartError, Supervisor, TICK, WorkerError, WorkerStat
 /// How long an executable that did not work as a worker is left alone.
 const BACKOFF: Duration = Duration::from_secs(300);
 
-/// Such an executable, with when and why it failed.
+/// An executable that did not work as a worker, with when and why it failed.
 type Unfit = (PathBuf, Instant, WorkerError);
 
 static UNFIT: PerProcess<Mutex<Vec<Unfit>>> = PerProcess::new();

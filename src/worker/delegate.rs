@@ -10,7 +10,7 @@ use crate::steps::lookup::Found;
 use crate::steps::{RequestContext, Settings};
 use crate::store::Bucket;
 
-/// Keeps its worker from one job to the next, until it is dropped.
+/// Hands jobs to a worker, which it keeps from one job to the next until it is dropped.
 #[derive(Default)]
 pub(crate) struct Delegate(Option<Lease>);
 

@@ -11,7 +11,7 @@ use crate::{Context, Device, Platform};
 
 /// The job's devices, and a context of them.
 pub(super) fn open(job: &Job) -> Result<(Vec<Device>, Context), WorkerError> {
-    // Kept for later jobs: on NVIDIA each costs a third of a second.
+    // Contexts are kept for later jobs, because making one can take a third of a second.
     static CONTEXTS: Mutex<Vec<(Vec<Device>, Context)>> = Mutex::new(Vec::new());
 
     let platforms = Platform::all().map_err(|error| WorkerError::NoPlatform(error.to_string()))?;

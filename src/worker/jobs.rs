@@ -27,9 +27,9 @@ pub(crate) struct Job {
 /// How a worker finds the application's device.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct DeviceId {
-    /// Its place in the platform's list, which tells equal devices apart.
+    /// The device's place in the platform's list, which tells equal devices apart.
     pub position: Option<usize>,
-    /// `None` if the application could not work it out.
+    /// The digest of the device's identity, or `None` if the application could not work it out.
     pub identity: Option<Digest>,
 }
 

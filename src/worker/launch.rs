@@ -14,7 +14,7 @@ use crate::os::{self, Invocation};
 pub(crate) struct Launch {
     pub(super) invocation: Invocation,
     pub(super) environment: Vec<(OsString, OsString)>,
-    /// Of the driver's files, some of which it looks for in the working directory.
+    /// The digest of the driver's files, some of which it looks for in the working directory.
     driver_files: Digest,
     /// The working directory's identity, if it has no path with which a job could name it.
     nameless_directory: Option<u128>,

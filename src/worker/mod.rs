@@ -1,5 +1,5 @@
 //! Workers: other processes that make the risky driver calls first, so that a crash ends them and
-//! not the application. `build/in_worker.rs` does the work of their jobs.
+//! not the application. `delegate.rs` is the application's end of a job, and `tasks.rs` the worker's.
 
 mod client;
 mod delegate;

@@ -24,14 +24,14 @@ static POOL: PerProcess<Pool> = PerProcess::new();
 
 #[derive(Default)]
 struct Pool {
-    /// Never held while a process starts or ends.
+    /// This lock is never held while a process starts or ends.
     state: Mutex<State>,
     lease_ended: Condvar,
 }
 
 #[derive(Default)]
 struct State {
-    /// The one that was used longest ago comes first.
+    /// The idle workers, with the one that was used longest ago first.
     idle: Vec<Worker>,
     leases: usize,
     has_exit_task: bool,
@@ -74,7 +74,7 @@ impl Lease {
     /// Has the worker do `job`, and gives the lease back if the worker is still there.
     pub fn run(mut self, job: &Job) -> (WorkerStatus, Option<Self>) {
         let status = self.0.as_mut().map(|worker| worker.run(job));
-        let status = status.unwrap_or_else(|| WorkerStatus::Unavailable(WorkerError::Gone));
+        let status = status.unwrap_or(WorkerStatus::Unavailable(WorkerError::Gone));
         if !matches!(status, WorkerStatus::Replied(_)) {
             self.0 = None;
         }
@@ -96,11 +96,14 @@ impl Drop for Lease {
     }
 }
 
-/// Workers also leave when they find the application gone, but that is a moment later.
+/// Ends the idle workers. They also leave when they find the application gone, but that is a moment
+/// later.
 fn end_idle_workers() {
     let idle = mem::take(&mut lock(&POOL.get().state).idle);
-    // All at once, so that they are not waited for one after another.
-    idle.iter().for_each(|worker| worker.process.kill());
+    // All are killed first, so that they are not waited for one after another.
+    for worker in &idle {
+        worker.process.kill();
+    }
 }
 
 /// How many compiles the machine has cores and memory for.

@@ -26,7 +26,7 @@ const LAST_WORDS: usize = 2000;
 /// The room that a private driver cache needs. On a full disk, PoCL fails to compile.
 const PRIVATE_CACHE_SIZE: u64 = 64 << 20;
 
-/// Dropping it ends the worker.
+/// A worker's process. Dropping this ends the worker.
 pub(super) struct Process {
     input: Arc<OwnFile>,
     state: Arc<Mutex<State>>,
@@ -39,7 +39,7 @@ pub(super) struct Process {
 struct State {
     child: Child,
     output: Output,
-    /// Once it is known, the process's id may be another's.
+    /// How the worker has ended. Once that is known, the process's id may be another's.
     status: Option<ExitStatus>,
 }
 

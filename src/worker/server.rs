@@ -25,7 +25,7 @@ static SERVER: OnceLock<Server> = OnceLock::new();
 struct Server {
     replies: Mutex<File>,
     scratch: Option<PathBuf>,
-    /// `None` between jobs.
+    /// The time limit of the present job, or `None` between jobs.
     deadline: Mutex<Option<Deadline>>,
 }
 
@@ -52,7 +52,8 @@ pub(crate) fn announce(event: Event) {
     let _ = lock(&server.replies).write_all(&protocol::encode(&event));
 }
 
-/// It waits for no lock, because the other threads have been ended already.
+/// Says that `exit` was called. This waits for no lock, because the other threads have been ended
+/// already.
 fn announce_exit() {
     if let Some(Ok(mut replies)) = SERVER.get().map(|server| server.replies.try_lock()) {
         let _ = replies.write_all(&protocol::encode(&Event::Exiting));

@@ -24,7 +24,7 @@ use std::{env, io, slice};
 /// What one job leaves for the next.
 enum Held {
     Program(Box<Unsaved>),
-    /// For the entry with this checksum.
+    /// The machine code of the entry with this checksum.
     MachineCode(u64, Assembled),
 }
 

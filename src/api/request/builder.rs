@@ -209,6 +209,7 @@ impl Request {
     ///
     /// A link then compiles all its parts. In return the raw handle may lack argument names, even
     /// with `-cl-kernel-arg-info`.
+    #[doc(hidden)]
     pub fn needs_exact_info(mut self) -> Self {
         self.needs_exact_info = true;
         self
@@ -219,6 +220,7 @@ impl Request {
     ///
     /// Its [headers](Self::header) reach the driver as embedded headers. As a part of a
     /// [`link`](Self::link), it adds nothing to the link's log.
+    #[doc(hidden)]
     pub fn compile_only(mut self) -> Self {
         self.is_object = true;
         self

@@ -27,7 +27,7 @@ pub(super) fn unhide(source: &mut Vec<u8>, headers: &mut BTreeMap<String, Vec<u8
         rename_includes(text, &renamed);
     }
     for name in renamed {
-        // Another header may reach it by a path that is spelled otherwise.
+        // Another header may reach this one by a path that is spelled otherwise.
         let forwarding = format!("#include \"{}{SECOND_NAME}\"\n", file_name(&name));
         let text = headers.insert(name.clone(), forwarding.into_bytes());
         headers.insert(name + SECOND_NAME, text.unwrap_or_default());

@@ -11,7 +11,7 @@ pub enum Flag {
     IncludeDir(PathBuf),
 }
 
-/// In the order of the command line.
+/// The defines and options, in the order of the command line.
 pub struct Flags(pub Vec<Flag>);
 
 #[derive(Args)]

@@ -111,7 +111,7 @@ fn completions(shell: Shell) -> String {
     String::from_utf8_lossy(&script).replace(" opencl_cache\n", " opencl-cache\n")
 }
 
-/// Only our own log: that of the storage clients may show credentials.
+/// Shows only our own log, because the storage clients' logs may show credentials.
 fn start_log(verbosity: u8) {
     let level = match verbosity {
         0 => LevelFilter::Warn,

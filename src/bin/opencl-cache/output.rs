@@ -39,7 +39,7 @@ impl Output {
         if self.is_json { print(format!("{object}\n").as_bytes()) } else { table(rows) }
     }
 
-    /// One sentence, or one object.
+    /// Prints one sentence, or with `--json` one object.
     pub fn sentence(self, object: Value, text: impl Display) -> io::Result<()> {
         let line = if self.is_json { object.to_string() } else { plain(&text.to_string(), &[]) };
         print(format!("{line}\n").as_bytes())

@@ -119,7 +119,7 @@ pub fn explain(cache: &ProgramCache, programs: &Programs, output: Output) -> Out
     Ok(is_success)
 }
 
-/// It draws on a terminal only.
+/// A progress bar, which draws on a terminal only.
 fn progress_bar(template: &str, length: usize) -> ProgressBar {
     let style =
         ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());

@@ -99,7 +99,7 @@ fn read_header(argument: &str) -> Result<(&str, Vec<u8>), String> {
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {
     let failed = |error| format!("{}: {error}", path.display());
-    // Asked first, because opening a pipe waits for a writer.
+    // The kind of file is checked first, because opening a pipe waits for a writer.
     let metadata = path.metadata().map_err(failed)?;
     if !metadata.is_file() {
         return Err(format!("{} is not a file", path.display()));

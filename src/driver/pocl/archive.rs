@@ -28,13 +28,13 @@ pub(super) struct Archive<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct File<'a> {
-    /// From the program's folder on, with a leading slash.
+    /// The path from the program's folder on, with a leading slash.
     pub path: &'a str,
     pub content: &'a [u8],
 }
 
 impl<'a> Archive<'a> {
-    /// `None` unless every byte is where the format has it, and there is bitcode.
+    /// Reads a binary. `None` unless every byte is where the format has it, and there is bitcode.
     pub fn parse(binary: &'a [u8]) -> Option<Self> {
         let mut input = Input(binary.strip_prefix(MAGIC)?);
         let (_device, version, kernels) = (input.u64()?, input.u32()?, input.u32()?);
@@ -77,7 +77,9 @@ impl<'a> Archive<'a> {
 
     pub fn rename_folder(&mut self, name: &str) {
         let padded = name.bytes().chain(std::iter::repeat(0));
-        self.header[FOLDER_NAME].iter_mut().zip(padded).for_each(|(old, new)| *old = new);
+        for (old, new) in self.header[FOLDER_NAME].iter_mut().zip(padded) {
+            *old = new;
+        }
     }
 
     pub fn has_variables(&self) -> bool {

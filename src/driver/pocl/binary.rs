@@ -35,7 +35,9 @@ pub(crate) fn for_loading<'a>(binary: &'a [u8], options: &str) -> Cow<'a, [u8]> 
     if binary.starts_with(MAGIC) && !keeps_files() {
         let name = binary.to_mut().iter_mut().skip(FOLDER_NAME.start + OWN_FOLDER.len());
         let name = name.take_while(|byte| byte.is_ascii_alphanumeric() || b"/_".contains(byte));
-        name.zip(format!("{:016x}", random()).bytes().cycle()).for_each(|(old, new)| *old = new);
+        for (old, new) in name.zip(format!("{:016x}", random()).bytes().cycle()) {
+            *old = new;
+        }
     }
     binary
 }
@@ -48,7 +50,7 @@ pub(super) fn with_own_folder<'a>(mut archive: Archive<'a>, options: &str) -> Ar
         return archive;
     }
     if archive.has_variables() {
-        // It comes from a folder that two compiles may have shared.
+        // The code comes from a folder that two compiles may have shared.
         archive.retain_code(|_| false);
     }
     let hash = xxh3_128_with_seed(archive.bitcode(), xxh3_64(options.as_bytes()));

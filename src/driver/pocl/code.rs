@@ -22,7 +22,8 @@ struct Variants {
     launches_generic_code: bool,
 }
 
-/// `None` if the binary has an unknown format, or no room.
+/// Begins to follow a loaded binary's folder. `None` if the binary has an unknown format, or no
+/// room.
 pub(super) fn follow(binary: &[u8]) -> Option<Box<dyn LaunchCode>> {
     let archive = Archive::parse(binary).filter(|archive| room(archive).0 > 0)?;
     Some(Box::new(Variants {
@@ -75,7 +76,7 @@ impl CodeFiles {
         Self(paths.into_iter().filter_map(read).collect())
     }
 
-    /// Adds those that `archive` lacks, up to a number of files and of bytes.
+    /// Adds the files that `archive` lacks, up to a number of files and of bytes.
     fn add_to<'a>(&'a self, mut archive: Archive<'a>, mut room: (usize, usize)) -> Archive<'a> {
         let present: HashSet<_> = archive.code().map(|file| file.path).collect();
         for (path, content) in self.0.iter().filter(|(path, _)| !present.contains(&**path)) {

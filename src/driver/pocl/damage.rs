@@ -1,8 +1,13 @@
 //! PoCL does not sync the files in its cache, so a power cut can empty them, wholly or in part.
 
+use std::ops::Range;
 use std::path::Path;
 
-use crate::driver::elf::{self, Section};
+use object::LittleEndian as LE;
+use object::elf::{SHF_EXECINSTR, SHT_NULL};
+use object::read::elf::{FileHeader, SectionHeader};
+
+use crate::driver::elf::Header;
 use crate::os;
 
 /// A disk loses data in pieces of at least this size.
@@ -34,12 +39,10 @@ fn is_from_this_boot(path: &Path) -> bool {
 }
 
 fn library_damage(library: &[u8]) -> Harm {
-    // Only the first section of a sound file is of no kind.
-    let is_whole = |all: &Vec<Section>| all.len() > 1 && all[1..].iter().all(|one| one.kind != 0);
-    let Some(sections) = elf::sections(library).filter(is_whole) else { return Harm::Certain };
+    let Some(sections) = sections(library) else { return Harm::Certain };
     let sectors = library.chunks(SECTOR).zip((0..).step_by(SECTOR));
     let blank = sectors.filter(|(sector, _)| sector.iter().all(|&byte| byte == 0));
-    let damage = |start: usize, Section { range, is_code, .. }: &Section| {
+    let damage = |start: usize, (range, is_code): &(Range<usize>, bool)| {
         let overlap = range.end.min(start + SECTOR).saturating_sub(range.start.max(start));
         // Some sections end in a few zeros, and padding follows them.
         match (overlap > 0 && overlap >= range.len().min(64), is_code) {
@@ -51,4 +54,36 @@ fn library_damage(library: &[u8]) -> Harm {
     let all =
         blank.flat_map(|(_, start)| sections.iter().map(move |section| damage(start, section)));
     all.max().unwrap_or(Harm::None)
+}
+
+/// Where each section is, and whether it is code. `None` if the table of sections is not whole.
+fn sections(library: &[u8]) -> Option<Vec<(Range<usize>, bool)>> {
+    let table = Header::parse(library).ok()?.section_headers(LE, library).ok()?;
+    // Only the first section of a sound file is of no kind.
+    let (_, sections) = table.split_first().filter(|(_, rest)| !rest.is_empty())?;
+    let describe = |section: &<Header as FileHeader>::SectionHeader| {
+        let (start, length) =
+            (section.sh_offset(LE) as usize, section.data(LE, library).ok()?.len());
+        let is_code = section.sh_flags(LE).contains(SHF_EXECINSTR);
+        (section.sh_type(LE) != SHT_NULL).then(|| (start..start.saturating_add(length), is_code))
+    };
+    sections.iter().map(describe).collect()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_that_is_cut_short_or_has_a_blank_sector_of_code_is_damaged() {
+        let mut library = std::fs::read("/bin/sh").unwrap();
+        assert!(library_damage(&library) < Harm::Certain);
+        for end in [0, 63, 5000, library.len() - 1] {
+            assert_eq!(library_damage(&library[..end]), Harm::Certain);
+        }
+        let code = sections(&library).unwrap().into_iter().filter(|(_, is_code)| *is_code);
+        let start = code.max_by_key(|(range, _)| range.len()).unwrap().0.start;
+        library[start.next_multiple_of(SECTOR)..][..SECTOR].fill(0);
+        assert_eq!(library_damage(&library), Harm::Certain);
+    }
 }

@@ -29,7 +29,7 @@ pub(super) fn is_on(variable: &str) -> bool {
     env::var_os(variable).is_none_or(|value| value.as_encoded_bytes().starts_with(b"1"))
 }
 
-/// As `pocl_cache_init_topdir` finds it.
+/// The folder of PoCL's own cache, as `pocl_cache_init_topdir` finds it.
 pub(super) fn cache_folder() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     if let Some(chosen) = variable("POCL_CACHE_DIR") {

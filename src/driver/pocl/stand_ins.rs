@@ -69,7 +69,7 @@ fn place(kernel: &str, (folder_limit, file_limit): (usize, usize)) -> (PathBuf, 
     (folder, format!("{}.so", shortened(kernel, file_limit)))
 }
 
-/// As `pocl_hash_clipped_name` does it.
+/// Shortens a long name as `pocl_hash_clipped_name` does.
 fn shortened(name: &str, limit: usize) -> String {
     let Some(start) = name.get(..limit - 41).filter(|_| name.len() > limit) else {
         return name.to_owned();

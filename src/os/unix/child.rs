@@ -41,7 +41,7 @@ pub(crate) fn spawn_worker(
     argument: &str,
     environment: &[(OsString, OsString)],
 ) -> io::Result<(Child, [File; 3])> {
-    // A socket, because it tells the worker who is at its other end.
+    // The input is a socket, because that tells the worker who is at its other end.
     let (their_input, input) = UnixStream::pair()?;
     let (output, their_output) = io::pipe()?;
     let (errors, their_errors) = io::pipe()?;
@@ -90,7 +90,8 @@ impl Child {
         }
     }
 
-    /// Call it only while there is no status: afterwards the ids may be given to others.
+    /// Kills the worker. Call this only while there is no status: afterwards the ids may be given
+    /// to others.
     pub fn kill(&mut self) {
         let _ = kill_process_group(self.group, Signal::KILL);
         if self.first_status.is_none() {
@@ -109,7 +110,7 @@ impl Child {
                 Ok(Some(_)) => {}
                 Ok(None) => return false,
                 Err(_) => {
-                    // The application has reaped it, or ignores `SIGCHLD`.
+                    // The application has reaped our child, or ignores `SIGCHLD`.
                     self.first_status.get_or_insert(ExitStatus::from_raw(1 << 8));
                     self.is_reaped = true;
                 }

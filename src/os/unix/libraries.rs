@@ -56,7 +56,8 @@ pub(crate) fn libraries_exporting(function: &CStr) -> Vec<Library> {
     found
 }
 
-/// By file name first, because reading every object's own name touches a page of each.
+/// Finds a library by its file name first, because reading every object's own name touches a page
+/// of each.
 fn find_named<T>(name: &[u8], describe: impl Fn(&Object<'_>) -> T) -> Option<T> {
     let has_file_name =
         |object: &Object<'_>| object.path.rsplit(|&byte| byte == b'/').next() == Some(name);

@@ -177,7 +177,7 @@ fn this_user() -> io::Result<&'static str> {
     }
 }
 
-/// For calls that fill a buffer, or else say how large it must be.
+/// Makes a call that fills a buffer, or else says how large the buffer must be.
 fn ask(call: impl Fn(*mut c_void, u32, *mut u32) -> i32) -> io::Result<Vec<u64>> {
     let (mut buffer, mut size) = (vec![0_u64; 128], 0);
     loop {

@@ -98,7 +98,9 @@ pub(crate) fn watch_for_exit<T>(farewell: fn(), work: impl FnOnce() -> T) -> T {
     /// Windows calls this with the thread's value, if it has one, when the thread ends the process.
     unsafe extern "system" fn call(farewell: *const c_void) {
         // SAFETY: the only value that is ever stored is a pointer to such a function.
-        unsafe { farewell.cast::<fn()>().as_ref() }.into_iter().for_each(|farewell| farewell());
+        if let Some(farewell) = unsafe { farewell.cast::<fn()>().as_ref() } {
+            farewell();
+        }
     }
     // SAFETY: the callback lives as long as the process.
     static SLOT: LazyLock<u32> = LazyLock::new(|| unsafe { FlsAlloc(Some(call)) });

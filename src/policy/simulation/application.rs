@@ -34,9 +34,10 @@ pub type DiedIn = (Call, Key);
 #[derive(Debug, PartialEq)]
 enum Body {
     Loaded,
-    /// For one target, or for all.
+    /// A source build for one target, or for all.
     Compiled(Option<usize>),
-    /// Its binary was asked for, on a driver where that leaves it unfit for launches.
+    /// A source build whose binary was asked for, on a driver where that leaves it unfit for
+    /// launches.
     Spoilt,
 }
 

@@ -23,10 +23,10 @@ pub enum Fault {
     Error,
     Crash,
     Hang,
-    /// From outside, as for want of memory or when a container ends.
+    /// The process is killed from outside, as for want of memory or when a container ends.
     Killed,
     Io,
-    /// It succeeds, but after a long time.
+    /// The call succeeds, but after a long time.
     Slow,
 }
 

@@ -17,10 +17,10 @@ pub type Binary = u64;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Folder {
-    /// `None` is a damaged entry.
+    /// The entries, of which `None` is a damaged one.
     pub entries: BTreeMap<Key, Option<Binary>>,
     pub records: BTreeMap<Key, Record>,
-    /// Those that a dead process has left, with its id.
+    /// The markers that a dead process has left, each with its id.
     pub markers: Vec<(Step, CrashKeys, u64)>,
 }
 
@@ -28,7 +28,7 @@ pub struct Machine {
     pub folder: Folder,
     pub prebuilt: BTreeMap<Key, Binary>,
     pub remote: BTreeMap<Key, Binary>,
-    /// In seconds.
+    /// The time in seconds.
     pub now: u64,
     pub faults: Faults,
     /// The binaries that have been loaded together, with every kernel created and compared.
@@ -61,7 +61,8 @@ impl Machine {
         }
     }
 
-    /// For a process, a cache buster or a binary. No two sums of them are equal either.
+    /// A number for a process, a cache buster or a binary. No two sums of such numbers are equal
+    /// either.
     pub fn fresh_number(&mut self) -> u64 {
         self.last_number += 1;
         xxhash_rust::xxh3::xxh3_64(&self.last_number.to_le_bytes())
@@ -77,7 +78,7 @@ impl Machine {
         CrashHistory { keys, own: read(keys.key), driver: read(keys.driver), now: self.now }
     }
 
-    /// As `CrashLog::record` does.
+    /// Records a change as `CrashLog::record` does.
     pub fn record(&mut self, mode: Mode, keys: CrashKeys, change: &Change) {
         if mode == Mode::Off {
             return;
@@ -91,7 +92,7 @@ impl Machine {
         self.folder.records.insert(keys.driver, history.driver);
     }
 
-    /// As `CrashLog::sweep` does.
+    /// Counts the markers as `CrashLog::sweep` does.
     pub fn sweep(&mut self, mode: Mode) {
         for (step, keys, process) in std::mem::take(&mut self.folder.markers) {
             self.record(mode, keys, &Change::Failed(step, Failure::of_marker(process)));

@@ -70,7 +70,7 @@ impl Scenario {
         }
     }
 
-    /// As `Prepared::new` makes them.
+    /// The rules as `Prepared::new` makes them.
     pub fn rules(self) -> Rules {
         let is_off = self.mode == Mode::Off;
         let keys = |key, driver| CrashKeys { key: Digest([key; 32]), driver: Digest([driver; 32]) };

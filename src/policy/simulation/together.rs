@@ -10,7 +10,7 @@ use super::scenario::{EntryState, Scenario, Variant};
 use super::{is_common, lasting_faults, scenarios};
 use crate::Mode;
 
-/// Runs both to their end. The second has a worker or not, whatever the scenario says.
+/// Runs two applications to their end. The second has a worker or not, whatever the scenario says.
 fn run(
     scenario: Scenario,
     has_worker: bool,
@@ -22,7 +22,9 @@ fn run(
     machine.borrow_mut().faults = Faults { plan: plan.clone(), calls: Vec::new() };
     machine.borrow_mut().is_shared = true;
     let mut rules = [scenario, Scenario { has_worker, ..scenario }].map(Scenario::rules);
-    rules.iter_mut().for_each(|rules| machine.borrow_mut().begin_process(rules));
+    for rules in &mut rules {
+        machine.borrow_mut().begin_process(rules);
+    }
 
     let mut running: Vec<_> = rules.iter().map(|rules| Application::new(&machine, rules)).collect();
     let (mut random, mut ends, mut idle_rounds) = (fastrand::Rng::with_seed(seed), Vec::new(), 0);

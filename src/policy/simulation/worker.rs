@@ -28,7 +28,7 @@ pub struct Worker {
 pub struct Dies;
 
 impl Worker {
-    /// As `Worker::start` does.
+    /// Starts a worker as `worker/client.rs` does.
     pub fn start(machine: &mut Machine, limit: TimeLimit) -> Result<Self, WorkerStatus> {
         let (allowance, script) = Default::default();
         let mut worker = Self { limit, allowance, supervisor: Supervisor::new(limit), script };
@@ -142,7 +142,7 @@ impl Worker {
         Err(Dies)
     }
 
-    /// As the worker's watchdog does.
+    /// Lets time pass as the worker's watchdog does.
     fn take_time(&mut self, step: Step, time: Duration) -> Result<(), Dies> {
         let mut deadline = Deadline::new(self.limit, self.allowance);
         deadline.begin_step(step);

@@ -12,7 +12,7 @@ use reqsign_core::{
     ProvideCredentialChain, Result,
 };
 
-/// AWS's two in their order, and then OpenDAL's own.
+/// AWS's two variables in their order, and then OpenDAL's own.
 const ENDPOINT_VARIABLES: [&str; 4] =
     ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AWS_S3_ENDPOINT"];
 /// OpenDAL turns this into the endpoint of the bucket's region.
@@ -102,20 +102,20 @@ impl ProvideCredential for WithProcesses {
 struct Host;
 
 impl FileRead for Host {
-    /// It blocks, so that a profile can be read where there is no runtime.
+    /// This read blocks, so that a profile can be read where there is no runtime.
     async fn file_read(&self, path: &str) -> Result<Vec<u8>> {
         Ok(fs::read(path)?)
     }
 }
 
 impl CommandExecute for Host {
-    /// Not through `tokio::process`, which may install a handler for `SIGCHLD`.
+    /// Runs a program without `tokio::process`, which may install a handler for `SIGCHLD`.
     async fn command_execute(&self, program: &str, arguments: &[&str]) -> Result<CommandOutput> {
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::null());
         let output = tokio::task::spawn_blocking(move || command.output()).await;
         let output = output.map_err(|error| Error::unexpected(error.to_string()))??;
-        // What it prints on failure may hold a secret, and would end up in our log.
+        // What the program prints on failure may hold a secret, and would end up in our log.
         let (status, stderr) = (output.status.code().unwrap_or(-1), Vec::new());
         Ok(CommandOutput { status, stdout: output.stdout, stderr })
     }

@@ -18,11 +18,11 @@ const UPLOAD_BYTES_PER_SECOND: usize = 1 << 20;
 
 /// The runtime runs only while a caller waits, so between two calls nothing touches its descriptors.
 pub(super) struct Connection {
-    /// `None` only while it is dropped.
+    /// The client and its runtime, which are `None` only during `drop`.
     parts: Option<(Client, Runtime)>,
     name: String,
     owner: u32,
-    /// It stands for the descriptors of the runtime and the client, which we cannot check.
+    /// A file that stands for the descriptors of the runtime and the client, which we cannot check.
     sentinel: OwnFile,
 }
 
@@ -46,7 +46,8 @@ impl Connection {
         Ok(Self { parts, name, owner: process::id(), sentinel })
     }
 
-    /// False in a forked child, and after the application has closed our descriptors.
+    /// Whether the connection may be used. It may not in a forked child, nor after the application
+    /// has closed our descriptors.
     pub fn is_ours(&self) -> bool {
         self.owner == process::id() && self.sentinel.get().is_ok()
     }

@@ -32,7 +32,7 @@ const BAD_OBJECTS_TOLERATED: u32 = 3;
 
 #[derive(Clone)]
 pub(crate) struct RemoteSettings {
-    /// May hold a password.
+    /// The store's URL, which may hold a password.
     pub url: Option<String>,
     pub public_keys: Vec<PublicKey>,
     pub signing_key: Option<SigningKey>,
@@ -64,7 +64,7 @@ struct State {
     connection: Option<Arc<Connection>>,
     backoff: Backoff,
     bad_objects: u32,
-    /// That no client could be made.
+    /// Whether the log has said that no client could be made.
     has_warned: bool,
 }
 
@@ -196,7 +196,7 @@ impl Remote {
         change(&mut backoff);
         lock(&self.state).backoff = backoff;
         if let Some(dir) = self.dir.as_ref().filter(|dir| !dir.is_read_only) {
-            // Without it, other processes find out for themselves.
+            // If this note cannot be written, other processes find out for themselves.
             let _ = dir.writer().removing_nothing().put_value(Bucket::History, self.id, &backoff);
         }
     }

@@ -30,7 +30,7 @@ pub(super) struct Redis {
     /// The nodes to ask first. Only a cluster has more than one.
     endpoints: Vec<Url>,
     login: RedisConnectionInfo,
-    /// Empty, or ends with a slash.
+    /// The start of every key, which is empty or ends with a slash.
     prefix: String,
     time_to_live: Option<Duration>,
     connections: Mutex<HashMap<Url, MultiplexedConnection>>,

@@ -61,7 +61,9 @@ impl S3 {
             if object.len() + piece.len() > MAX_OBJECT {
                 return Ok(Fetched::TooLarge);
             }
-            piece.for_each(|bytes| object.extend_from_slice(&bytes));
+            for bytes in piece {
+                object.extend_from_slice(&bytes);
+            }
         }
         Ok(Fetched::Object(object))
     }

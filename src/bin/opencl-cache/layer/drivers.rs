@@ -13,7 +13,8 @@ use super::variables::{list, setting};
 /// What an `.icd` file holds: a line with the name of a driver's library.
 type Driver = Vec<u8>;
 
-/// It takes a library once, by however many names it is listed.
+/// The drivers that Khronos's loader finds. It takes a library once, by however many names it is
+/// listed.
 pub fn of_khronos_loader(in_folder: &[Driver], with_named: bool) -> Vec<Driver> {
     let named = list("OCL_ICD_FILENAMES").into_iter().filter(|_| with_named);
     let named = named.map(|name| line(name.as_os_str().as_bytes()));
@@ -33,7 +34,7 @@ pub fn libraries_named(name: &Path) -> impl Iterator<Item = PathBuf> {
     folders.filter_map(move |folder| folder.join(name).canonicalize().ok())
 }
 
-/// Those in its folder, with its sorting of platforms switched off.
+/// The drivers in ocl-icd's folder, with its sorting of platforms switched off.
 pub fn of_ocl_icd() -> Vec<Driver> {
     let folder = setting("OCL_ICD_VENDORS").map_or("/etc/OpenCL/vendors".into(), PathBuf::from);
     icd_files(&folder).into_iter().flat_map(fs::read).map(|text| line(&text)).collect()
@@ -41,7 +42,7 @@ pub fn of_ocl_icd() -> Vec<Driver> {
 
 /// Fills `folder` so that ocl-icd finds `drivers` there, in their order.
 pub fn list_in(folder: PathBuf, drivers: &[Driver]) -> io::Result<PathBuf> {
-    // Never emptied, because a program may be reading it.
+    // The file is never emptied, because a program may be reading it.
     let open = |path| File::options().write(true).create(true).truncate(false).open(path);
     for number in 0..drivers.len() {
         open(folder.join(format!("{number}.icd")))?;

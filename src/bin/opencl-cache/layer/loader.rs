@@ -114,7 +114,7 @@ fn folder_of_links(loader: &Path) -> Option<PathBuf> {
     let folder = own_folder(loader.as_os_str().as_bytes()).ok()?;
     for name in NAMES {
         let link = folder.join(OsStr::from_bytes(name.to_bytes()));
-        // It is there already after the first run.
+        // The link is there already after the first run.
         let _ = symlink(loader, &link);
         fs::read_link(link).ok().filter(|target| target == loader)?;
     }

@@ -21,7 +21,8 @@ use crate::Outcome;
 use crate::arguments::Common;
 use crate::output::{Output, complain, print};
 
-/// Like the `env` command, it has the streams, signals and exit status of what it runs.
+/// Runs a command under the layer. Like `env`, the tool has the streams, signals and exit status of
+/// what it runs.
 pub fn run(words: &[OsString], wants_report: bool, common: &Common) -> Outcome {
     let (program, arguments) = words.split_first().ok_or("there is no command to run")?;
     let mut command = Command::new(program);
