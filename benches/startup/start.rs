@@ -88,7 +88,9 @@ pub fn run(rig: &Rig<'_>, applications: &[Application]) -> Result<Table> {
 
         cases.sort_by_key(|case| case.machine as u8);
         let bar = |case: &Case| Some((case.machine.name(), case.name, case.samples[0].median()?));
-        let bars: Vec<_> = cases.iter().filter(|case| case.name != "floor").flat_map(bar).collect();
+        let is_drawn =
+            |case: &&Case| !matches!(case.way, "floor" | "baseline" | "ptx" | "cache-each");
+        let bars: Vec<_> = cases.iter().filter(is_drawn).flat_map(bar).collect();
         let svg = chart::draw(&application.name, &rig.title, &bars);
         fs::write(rig.arguments.out.join(format!("{}.svg", application.name)), svg)?;
         for case in cases {
