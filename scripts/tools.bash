@@ -96,3 +96,11 @@ use_rust() {
 use_cross_rust() {
     use_rust rust-for-others 1.93 x86_64-pc-windows-msvc aarch64-{apple-darwin,linux-android,unknown-linux-gnu}
 }
+
+# What both the full tests and the benchmarks need.
+drivers_and_kernels() {
+    packages pocl-opencl-icd mesa-opencl-icd ocl-icd-libopencl1 ocl-icd-opencl-dev
+    tool intel from_conda_forge intel-opencl-rt
+    tool pocl7 from_conda_forge pocl-cpu=7.1
+    tool darktable unpacked darktable
+}

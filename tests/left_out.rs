@@ -1,8 +1,7 @@
-//! Cargo leaves out, without a word, the tests whose features are off. This says so.
-#![cfg(not(all(feature = "cli", feature = "opencl3-0_12")))]
+//! `cargo test` leaves out the tests on real drivers without a word. This says so.
 
 #[test]
-#[ignore = "the tests on real drivers were NOT run; run `scripts/with-opencl cargo test --all-features`"]
+#[ignore = "the tests on real drivers were NOT run; run `scripts/test`"]
 fn driver_tests() {
-    panic!("the tests on real drivers need `scripts/with-opencl cargo test --all-features`");
+    panic!("the tests on real drivers need `scripts/test`");
 }

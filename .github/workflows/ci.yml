@@ -43,6 +43,9 @@ jobs:
           $intel >> $env:GITHUB_PATH
       - run: cargo build --locked --workspace --lib --bins --features cli,remote
       - run: cargo test --locked --workspace --features cli,remote
+      - run: cargo test --locked --features cli,remote --test drivers
+        env:
+          FIXTURES_ARE_BUILT: 1
 
   macos:
     strategy:

@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_folder_is_found_among_any_other_words() {
-        let mut random = fastrand::Rng::with_seed(1);
+        let mut random = fastrand::Rng::with_seed(crate::base::random::test_seed());
         let pieces = ["-D", "-I", "\"", "'", "\\", " ", "=", "é", "x", "-include", "\t"];
         for _ in 0..20_000 {
             let noise: String =

@@ -83,7 +83,7 @@ fn what_is_uncertain_is_said() {
 
 #[test]
 fn an_include_is_found_behind_any_text_and_through_any_splices() {
-    let mut random = fastrand::Rng::with_seed(1);
+    let mut random = fastrand::Rng::with_seed(crate::base::random::test_seed());
     let pieces = [
         "\"",
         "'",

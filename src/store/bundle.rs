@@ -207,7 +207,7 @@ mod tests {
 
     #[test]
     fn damage_gives_the_right_entry_or_an_error_and_never_a_silent_miss() {
-        let mut random = fastrand::Rng::with_seed(1);
+        let mut random = fastrand::Rng::with_seed(crate::base::random::test_seed());
         for _ in 0..3000 {
             let keys: Vec<_> =
                 (0..random.usize(1..6)).map(|_| Digest::of([random.u8(..)])).collect();

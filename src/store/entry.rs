@@ -230,7 +230,7 @@ pub(super) mod tests {
 
     #[test]
     fn random_entries_come_back_whole_and_random_damage_is_refused() {
-        let mut random = fastrand::Rng::with_seed(1);
+        let mut random = fastrand::Rng::with_seed(crate::base::random::test_seed());
         for _ in 0..2000 {
             let binary: Vec<u8> = (0..random.usize(1..3000)).map(|_| random.u8(..)).collect();
             let entry = Entry::new(KEY, &binary, &sample(KEY).metadata).unwrap();

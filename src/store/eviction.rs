@@ -184,7 +184,7 @@ mod tests {
             for writer in 0..8 {
                 let folder = open();
                 scope.spawn(move || {
-                    for number in 0..50 {
+                    for number in 0..200 {
                         // On a slow machine a writer may give up waiting, and would go uncounted.
                         let mut tries = (0..20).map(|_| folder.writer());
                         let turn = tries.find(|writer| writer.has_turn()).unwrap();

@@ -42,26 +42,6 @@ fn the_example_runs_cold_then_warm_on_every_driver() {
 }
 
 #[test]
-fn with_no_driver_the_example_says_what_to_install() {
-    let mut sandbox = Sandbox::new();
-    let empty = sandbox.path("home");
-    let run = Running::start(
-        &mut sandbox.set("OCL_ICD_VENDORS", empty).command(example("cached_kernel"), ""),
-    )
-    .finish();
-    assert!(
-        run.status.code() == Some(1) && run.stderr.contains("apt install pocl-opencl-icd"),
-        "{run:?}"
-    );
-}
-
-#[test]
-fn the_crash_example_survives() {
-    let output = run_example(&Sandbox::new(), "crash_recovery");
-    assert!(output.starts_with("Survived: ") && output.contains("Still running"), "{output}");
-}
-
-#[test]
 fn applications_on_other_crates_work_and_leak_nothing() {
     for name in ["with_opencl3"].into_iter().chain(cfg!(feature = "ocl-0_19").then_some("with_ocl"))
     {
@@ -104,4 +84,28 @@ fn handles_may_cross_threads() {
     shared::<(ProgramCache, Program, Request, Report, Error, Context, Device, Platform)>();
     sent::<Kernel>();
     assert!(Context::new(&[]).unwrap_err().to_string().contains("at least one device"));
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn the_crash_example_survives() {
+        let output = run_example(&Sandbox::new(), "crash_recovery");
+        assert!(output.starts_with("Survived: ") && output.contains("Still running"), "{output}");
+    }
+
+    #[test]
+    fn with_no_driver_the_example_says_what_to_install() {
+        let mut sandbox = Sandbox::new();
+        let empty = sandbox.path("home");
+        let run = Running::start(
+            &mut sandbox.set("OCL_ICD_VENDORS", empty).command(example("cached_kernel"), ""),
+        )
+        .finish();
+        assert!(
+            run.status.code() == Some(1) && run.stderr.contains("apt install pocl-opencl-icd"),
+            "{run:?}"
+        );
+    }
 }

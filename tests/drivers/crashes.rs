@@ -6,63 +6,6 @@ use std::fs;
 use crate::support::*;
 
 #[test]
-fn each_founding_crash_kills_two_runs_of_seven() {
-    let several = if Driver::only().is_none() { "0,1" } else { "0" };
-    for (fault, context) in
-        [("create:abort", "0"), ("sizes:abort", several), ("compile:segfault", "0")]
-    {
-        let mut sandbox = Sandbox::preferring(Driver::Pocl);
-        let device = sandbox.tool("devices --json").reports().remove(0);
-        sandbox.set("FAULT", fault);
-        let runs = [(); 7].map(|()| sandbox.run(&format!("k.cl --context {context}")));
-        assert_eq!(runs.iter().filter(|run| run.died()).count(), 2, "{fault}");
-        for report in runs.iter().filter(|run| !run.died()).map(Run::report) {
-            if fault.starts_with("compile") {
-                assert_eq!(report["error"], "CompilerCrashed");
-                for words in [
-                    device["name"].as_str().unwrap(),
-                    "crashed or was interrupted",
-                    "tried again in ",
-                    "OPENCL_CACHE_MODE=rebuild",
-                ] {
-                    assert_says(&report["message"], words);
-                }
-            } else {
-                assert_computes(&report, 42);
-            }
-        }
-    }
-}
-
-#[test]
-fn with_a_worker_no_founding_crash_kills_any_run() {
-    for fault in ["create:abort", "sizes:exit", "compile:segfault"] {
-        let mut sandbox = Sandbox::preferring(Driver::Intel);
-        for report in [(); 2].map(|()| sandbox.set("FAULT", fault).app("k.cl --worker")) {
-            if fault.starts_with("compile") {
-                assert_eq!(report["error"], "CompilerCrashed");
-            } else {
-                assert_built(&report, "source", 42);
-            }
-        }
-        assert_eq!(sandbox.verdicts(), 1, "{fault}");
-    }
-}
-
-#[test]
-fn a_real_compiler_crash_is_survived() {
-    let sandbox = Sandbox::preferring(Driver::Pocl);
-    sandbox.write("k.cl", format!("#pragma clang __debug crash\n{}", kernel(42)));
-    assert_eq!([(); 3].map(|()| sandbox.run("k.cl").died()), [true, true, false]);
-
-    sandbox.empty_cache();
-    assert_eq!(sandbox.app("k.cl --worker")["error"], "CompilerCrashed");
-    sandbox.calls();
-    assert_eq!(sandbox.app("k.cl")["error"], "CompilerCrashed");
-    assert_eq!(sandbox.calls().count("compile"), 0);
-}
-
-#[test]
 fn a_verdict_shows_the_workers_last_words_and_can_be_lifted() {
     let mut sandbox = Sandbox::preferring(Driver::Intel);
     let first = sandbox.set("FAULT", "sizes:abort").app("k.cl --worker");
@@ -340,5 +283,66 @@ fn a_marker_that_cannot_be_counted_stands_for_a_verdict_that_lapses() {
             drop(sandbox.tool("retry"))
         }
         assert_built(&sandbox.unset("FAULT").app("k.cl"), "source", 42);
+    }
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn each_founding_crash_kills_two_runs_of_seven() {
+        let several = if Driver::only().is_none() { "0,1" } else { "0" };
+        for (fault, context) in
+            [("create:abort", "0"), ("sizes:abort", several), ("compile:segfault", "0")]
+        {
+            let mut sandbox = Sandbox::preferring(Driver::Pocl);
+            let device = sandbox.tool("devices --json").reports().remove(0);
+            sandbox.set("FAULT", fault);
+            let runs = [(); 7].map(|()| sandbox.run(&format!("k.cl --context {context}")));
+            assert_eq!(runs.iter().filter(|run| run.died()).count(), 2, "{fault}");
+            for report in runs.iter().filter(|run| !run.died()).map(Run::report) {
+                if fault.starts_with("compile") {
+                    assert_eq!(report["error"], "CompilerCrashed");
+                    for words in [
+                        device["name"].as_str().unwrap(),
+                        "crashed or was interrupted",
+                        "tried again in ",
+                        "OPENCL_CACHE_MODE=rebuild",
+                    ] {
+                        assert_says(&report["message"], words);
+                    }
+                } else {
+                    assert_computes(&report, 42);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn with_a_worker_no_founding_crash_kills_any_run() {
+        for fault in ["create:abort", "sizes:exit", "compile:segfault"] {
+            let mut sandbox = Sandbox::preferring(Driver::Intel);
+            for report in [(); 2].map(|()| sandbox.set("FAULT", fault).app("k.cl --worker")) {
+                if fault.starts_with("compile") {
+                    assert_eq!(report["error"], "CompilerCrashed");
+                } else {
+                    assert_built(&report, "source", 42);
+                }
+            }
+            assert_eq!(sandbox.verdicts(), 1, "{fault}");
+        }
+    }
+
+    #[test]
+    fn a_real_compiler_crash_is_survived() {
+        let sandbox = Sandbox::preferring(Driver::Pocl);
+        sandbox.write("k.cl", format!("#pragma clang __debug crash\n{}", kernel(42)));
+        assert_eq!([(); 3].map(|()| sandbox.run("k.cl").died()), [true, true, false]);
+
+        sandbox.empty_cache();
+        assert_eq!(sandbox.app("k.cl --worker")["error"], "CompilerCrashed");
+        sandbox.calls();
+        assert_eq!(sandbox.app("k.cl")["error"], "CompilerCrashed");
+        assert_eq!(sandbox.calls().count("compile"), 0);
     }
 }

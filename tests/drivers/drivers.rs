@@ -110,20 +110,6 @@ fn an_edit_to_one_of_the_drivers_own_headers_is_a_miss_and_a_copy_is_not() {
 }
 
 #[test]
-fn chips_of_one_name_have_a_binary_each() {
-    let mut sandbox = Sandbox::new();
-    let layer = sandbox.c_layer("chips", include_str!("support/chips_layer.c"));
-    sandbox.set("OPENCL_LAYERS", layer);
-    for origin in ["source", "disk"] {
-        for machine in ["100", "200"] {
-            sandbox.write("chip", machine);
-            assert_built(&sandbox.app("k.cl --context 1,2 --worker"), origin, 42);
-        }
-    }
-    assert_eq!(sandbox.entries().len(), 4);
-}
-
-#[test]
 fn clvks_configuration_and_compiler_count() {
     let mut sandbox = Sandbox::on_platform("clvk");
     let path = std::env::join_paths([sandbox.work("bin"), "/usr/bin".into()]).unwrap();
@@ -132,25 +118,6 @@ fn clvks_configuration_and_compiler_count() {
         for (content, origin) in [("a = 1", "source"), ("a = 1", "disk"), ("a = 2", "source")] {
             sandbox.write(file, content);
             assert_built(&sandbox.app("k.cl"), origin, 42);
-        }
-    }
-}
-
-#[test]
-fn another_layer_is_an_input() {
-    for worker in ["", "--worker"] {
-        let mut sandbox = Sandbox::on(Driver::Intel);
-        sandbox.write("k.cl", kernel_of_optional("V"));
-        let layer = sandbox.c_layer("appending", include_str!("support/appending_layer.c"));
-        let arguments = format!("k.cl {worker}");
-        for origin in ["source", "disk"] {
-            sandbox.set("OPENCL_LAYERS", &layer);
-            for value in [5, 6] {
-                // Where the layer gets its options from is beyond us.
-                sandbox.write("more-options", format!("-DV={value}"));
-                assert_computes(&sandbox.app(&arguments), value);
-            }
-            assert_built(&sandbox.unset("OPENCL_LAYERS").app(&arguments), origin, 0);
         }
     }
 }
@@ -176,4 +143,41 @@ fn spir_v_on_an_opencl_1_2_driver_is_an_error() {
         assert_says(&sandbox.app(&format!("k.spv {worker}"))["message"], "does not take SPIR-V");
     }
     assert_built(&sandbox.app("k.cl"), "source", 42);
+}
+
+#[test]
+fn another_layer_is_an_input() {
+    for worker in ["", "--worker"] {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        sandbox.write("k.cl", kernel_of_optional("V"));
+        let layer = sandbox.c_layer("appending", include_str!("support/appending_layer.c"));
+        let arguments = format!("k.cl {worker}");
+        for origin in ["source", "disk"] {
+            sandbox.set("OPENCL_LAYERS", &layer);
+            for value in [5, 6] {
+                // Where the layer gets its options from is beyond us.
+                sandbox.write("more-options", format!("-DV={value}"));
+                assert_computes(&sandbox.app(&arguments), value);
+            }
+            assert_built(&sandbox.unset("OPENCL_LAYERS").app(&arguments), origin, 0);
+        }
+    }
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn chips_of_one_name_have_a_binary_each() {
+        let mut sandbox = Sandbox::new();
+        let layer = sandbox.c_layer("chips", include_str!("support/chips_layer.c"));
+        sandbox.set("OPENCL_LAYERS", layer);
+        for origin in ["source", "disk"] {
+            for machine in ["100", "200"] {
+                sandbox.write("chip", machine);
+                assert_built(&sandbox.app("k.cl --context 1,2 --worker"), origin, 42);
+            }
+        }
+        assert_eq!(sandbox.entries().len(), 4);
+    }
 }

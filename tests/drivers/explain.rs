@@ -17,19 +17,6 @@ fn explain(sandbox: &Sandbox, arguments: &str) -> Value {
 }
 
 #[test]
-fn explain_changes_nothing() {
-    let sandbox = Sandbox::preferring(Driver::Intel);
-    assert_eq!(explain(&sandbox, "k.cl")["reason"], "not in the cache");
-    assert!(!sandbox.path("cache").exists());
-
-    sandbox.app("k.cl");
-    set_modified(&sandbox.entries()[0], UNIX_EPOCH);
-    assert_eq!(explain(&sandbox, "k.cl")["origin"], "disk");
-    fs::write(&sandbox.entries()[0], "damaged").unwrap();
-    assert_eq!(explain(&sandbox, "k.cl")["reason_kind"], "damaged");
-}
-
-#[test]
 fn explain_foresees_what_a_build_makes_of_a_canary() {
     let mut sandbox = Sandbox::preferring(Driver::Intel);
     sandbox.app("k.cl");
@@ -127,20 +114,37 @@ fn a_miss_against_a_bundle_names_the_input_that_differs() {
     assert_says(&sandbox.app("src/k.cl --define N=2")["reason"], "-DN=1 to -DN=2, compared with");
 }
 
-#[test]
-fn an_entry_names_a_variable_that_differs_and_does_not_hold_its_value() {
-    let mut sandbox = Sandbox::preferring(Driver::Intel);
-    sandbox.set("FLAVOUR", "confidential").app("k.cl --key-variable FLAVOUR");
-    sandbox.tool("bundle -o k.bundle");
-    let bundle = fs::read(sandbox.work("k.bundle")).unwrap();
-    assert!(!String::from_utf8_lossy(&bundle).contains("confidential"));
-    assert_says(
-        &sandbox.tool("list k.bundle --json").report()["variables"].to_string().into(),
-        "FLAVOUR",
-    );
-    assert!(sandbox.tool("list k.bundle").stdout.contains(" with FLAVOUR"));
+mod quick {
+    use super::*;
 
-    sandbox.set("OPENCL_CACHE_PREBUILT", "k.bundle").set("FLAVOUR", "sweet").empty_cache();
-    let report = sandbox.app("k.cl --key-variable FLAVOUR");
-    assert_eq!(report["reason"], "FLAVOUR changed, compared with k.cl in k.bundle");
+    #[test]
+    fn explain_changes_nothing() {
+        let sandbox = Sandbox::preferring(Driver::Intel);
+        assert_eq!(explain(&sandbox, "k.cl")["reason"], "not in the cache");
+        assert!(!sandbox.path("cache").exists());
+
+        sandbox.app("k.cl");
+        set_modified(&sandbox.entries()[0], UNIX_EPOCH);
+        assert_eq!(explain(&sandbox, "k.cl")["origin"], "disk");
+        fs::write(&sandbox.entries()[0], "damaged").unwrap();
+        assert_eq!(explain(&sandbox, "k.cl")["reason_kind"], "damaged");
+    }
+
+    #[test]
+    fn an_entry_names_a_variable_that_differs_and_does_not_hold_its_value() {
+        let mut sandbox = Sandbox::preferring(Driver::Intel);
+        sandbox.set("FLAVOUR", "confidential").app("k.cl --key-variable FLAVOUR");
+        sandbox.tool("bundle -o k.bundle");
+        let bundle = fs::read(sandbox.work("k.bundle")).unwrap();
+        assert!(!String::from_utf8_lossy(&bundle).contains("confidential"));
+        assert_says(
+            &sandbox.tool("list k.bundle --json").report()["variables"].to_string().into(),
+            "FLAVOUR",
+        );
+        assert!(sandbox.tool("list k.bundle").stdout.contains(" with FLAVOUR"));
+
+        sandbox.set("OPENCL_CACHE_PREBUILT", "k.bundle").set("FLAVOUR", "sweet").empty_cache();
+        let report = sandbox.app("k.cl --key-variable FLAVOUR");
+        assert_eq!(report["reason"], "FLAVOUR changed, compared with k.cl in k.bundle");
+    }
 }

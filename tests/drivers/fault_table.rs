@@ -20,18 +20,15 @@ fn cross(step: &str, further_faults: &[&str]) {
     let mut sandbox = Sandbox::new();
     let is_load = matches!(step, "create" | "build" | "kernel");
     let faults = DEATHS.iter().chain(&["error", "hang"]).chain(further_faults);
-    for (row, &fault) in faults.enumerate() {
+    for &fault in faults {
         let settings = [Setting::Worker, Setting::InProcess, Setting::Later].into_iter();
         // Only a worker can end a hang, and a proven entry is only ever loaded.
         let applies = |&setting: &Setting| {
             (fault != "hang" || setting == Setting::Worker)
                 && (is_load || setting != Setting::Later)
         };
-        for (column, way) in settings.filter(applies).enumerate() {
-            // The contexts take turns, so that each meets every fault and every setting.
-            let contexts = ["0,1", "0"].into_iter().cycle().skip(row + column);
-            let count = if fault == "hang" { 2 } else { setting("CONTEXTS", 1) as usize };
-            for context in contexts.take(count) {
+        for way in settings.filter(applies) {
+            for context in ["0,1", "0"] {
                 check(&mut sandbox, step, fault, context, way);
             }
         }

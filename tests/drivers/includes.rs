@@ -4,44 +4,6 @@ use std::fs;
 
 use crate::support::*;
 
-#[test]
-fn every_way_to_reach_a_header_is_tracked() {
-    let quoting = "#define QUOTE(x) #x\n#define STR(x) QUOTE(x)\n";
-    let cases = [
-        (including("\"v.h\""), "v.h", ""),
-        (including("\"v.h\""), "src/v.h", ""),
-        (including("<v.h>"), "inc/v.h", "--options=-Iinc"),
-        (including("\"outer/o.h\""), "inc/v.h", "--include-dir inc"),
-        (
-            format!("{quoting}{}", including("STR(ROOT/v.h)")),
-            "far/away/v.h",
-            "--define ROOT=far/away",
-        ),
-        (
-            format!(
-                "#ifdef NEVER\n#include \"absent.h\"\n#include NEVER\n#endif\n{}",
-                including("\"v.h\"")
-            ),
-            "v.h",
-            "",
-        ),
-        (
-            format!("\u{feff}{}", including("\\\n\"v.h\"").trim_end().replace('\n', "\r\n")),
-            "v.h",
-            "",
-        ),
-    ];
-    for (source, header, arguments) in cases {
-        let sandbox = Sandbox::preferring(Driver::Intel);
-        sandbox.write(
-            "inc/outer/o.h",
-            b"// caf\xE9\r\n#pragma once\r\n#include \"o.h\"\r\n#include \"../v.h\"",
-        );
-        sandbox.write("src/k.cl", source);
-        assert_tracked(&sandbox, header, || sandbox.app(&format!("src/k.cl {arguments}")));
-    }
-}
-
 #[cfg(target_os = "linux")]
 #[test]
 fn headers_that_options_and_the_environment_name_are_tracked() {
@@ -153,39 +115,6 @@ fn a_link_that_points_elsewhere_during_the_compile_and_back_is_noticed() {
 }
 
 #[test]
-fn a_header_that_appears_is_a_miss() {
-    let sandbox = Sandbox::preferring(Driver::Pocl);
-    sandbox.write("src/k.cl", format!("#include \"v.h\"\n#if __has_include(\"more.h\")\n#define M 10\n#else\n#define M 0\n#endif\n{}", kernel("V + M")));
-    sandbox.write("src/v.h", "#define V 1");
-    assert_built(&sandbox.app("src/k.cl"), "source", 1);
-    for (path, result, reason) in
-        [("v.h", 2, "a new v.h appeared"), ("src/more.h", 12, "a new more.h appeared")]
-    {
-        sandbox.write(path, "#define V 2");
-        let report = sandbox.app("src/k.cl");
-        assert_built(&report, "source", result);
-        assert_eq!(report["reason"], reason);
-    }
-}
-
-#[test]
-fn an_edit_during_the_compile_is_not_stored_under_the_old_key() {
-    for worker in ["", "--worker"] {
-        let mut sandbox = Sandbox::preferring(Driver::Intel);
-        sandbox.write("k.cl", including("\"v.h\""));
-        sandbox.write("v.h", "#define V 1");
-        let app = sandbox.hold("compile:hang").start(&format!("k.cl {worker}"));
-        sandbox.await_call("compile");
-        sandbox.write("v.h", "#define V 2");
-        sandbox.release();
-        assert_says(&app.finish().report()["saved"], "changed during the compile");
-
-        sandbox.write("v.h", "#define V 1");
-        assert_built(&sandbox.app("k.cl"), "source", 1);
-    }
-}
-
-#[test]
 fn what_cannot_be_known_is_cached_only_on_the_callers_word() {
     let unresolved = format!(
         "#define QUOTE(x) #x\n#define STR(x) QUOTE(x)\n{}",
@@ -272,7 +201,7 @@ fn random_trees_and_edits_compute_what_an_uncached_build_computes() {
     };
 
     let drivers = [Driver::Intel, Driver::Pocl].into_iter().cycle();
-    for driver in drivers.take(setting("TREES", 1) as usize) {
+    for driver in drivers.take(setting("TREES", 2) as usize) {
         let mut sandbox = Sandbox::on(driver);
         (0..4).for_each(|n| sandbox.write(format!("lib/h{n}.h"), header(&mut random, n)));
         let terms: String = (0..3).map(|n| include(&mut random, n)).collect();
@@ -388,54 +317,129 @@ fn hashcats_kernels_can_be_cached() {
 }
 
 #[test]
-fn a_header_in_memory_wins_over_a_file_in_the_working_directory() {
-    for driver in Driver::all() {
-        let sandbox = Sandbox::on(driver);
+fn every_way_to_reach_a_header_is_tracked() {
+    let quoting = "#define QUOTE(x) #x\n#define STR(x) QUOTE(x)\n";
+    let cases = [
+        (including("\"v.h\""), "v.h", ""),
+        (including("\"v.h\""), "src/v.h", ""),
+        (including("<v.h>"), "inc/v.h", "--options=-Iinc"),
+        (including("\"outer/o.h\""), "inc/v.h", "--include-dir inc"),
+        (
+            format!("{quoting}{}", including("STR(ROOT/v.h)")),
+            "far/away/v.h",
+            "--define ROOT=far/away",
+        ),
+        (
+            format!(
+                "#ifdef NEVER\n#include \"absent.h\"\n#include NEVER\n#endif\n{}",
+                including("\"v.h\"")
+            ),
+            "v.h",
+            "",
+        ),
+        (
+            format!("\u{feff}{}", including("\\\n\"v.h\"").trim_end().replace('\n', "\r\n")),
+            "v.h",
+            "",
+        ),
+    ];
+    for (source, header, arguments) in cases {
+        let sandbox = Sandbox::preferring(Driver::Intel);
+        sandbox.write(
+            "inc/outer/o.h",
+            b"// caf\xE9\r\n#pragma once\r\n#include \"o.h\"\r\n#include \"../v.h\"",
+        );
+        sandbox.write("src/k.cl", source);
+        assert_tracked(&sandbox, header, || sandbox.app(&format!("src/k.cl {arguments}")));
+    }
+}
+
+#[test]
+fn an_edit_during_the_compile_is_not_stored_under_the_old_key() {
+    for worker in ["", "--worker"] {
+        let mut sandbox = Sandbox::preferring(Driver::Intel);
         sandbox.write("k.cl", including("\"v.h\""));
         sandbox.write("v.h", "#define V 1");
-        let build = || sandbox.app_with(&["k.cl", "--header", "v.h=#define V 2"]);
-        for origin in ["source", "disk"] {
-            assert_built(&build(), origin, 2);
-        }
-        sandbox.write("k.cl", including("\"sub/a.h\""));
-        let headers = ["v.h=#define V 2", "sub/v.h=#define V 3", "sub/a.h=#include \"./v.h\""];
-        let arguments = headers.map(|header| ["--header", header]);
-        assert_computes(&sandbox.app_with(&[&["k.cl"], arguments.as_flattened()].concat()), 3);
+        let app = sandbox.hold("compile:hang").start(&format!("k.cl {worker}"));
+        sandbox.await_call("compile");
+        sandbox.write("v.h", "#define V 2");
+        sandbox.release();
+        assert_says(&app.finish().report()["saved"], "changed during the compile");
 
-        sandbox.write("k.cl", format!("#define NAME <v.h>\n{}", including("NAME")));
-        assert_says(&build()["message"], "hides the header in memory");
+        sandbox.write("v.h", "#define V 1");
+        assert_built(&sandbox.app("k.cl"), "source", 1);
     }
 }
 
-#[cfg(target_os = "linux")]
-#[test]
-fn a_header_that_only_pocl_would_find_is_never_stale() {
-    let quoting = "#define QUOTE(x) #x\n#define STR(x) QUOTE(x)\n";
-    for (operand, header) in [("\"v.h\"", "../pocl/v.h"), ("STR(min/v.h)", "_cl_min/v.h")] {
-        let sandbox = Sandbox::new();
-        sandbox.write("k.cl", format!("{quoting}{}", including(operand)));
-        sandbox.write("v.h", "#define V 9");
-        sandbox.write("min/v.h", "#define V 9");
-        for (value, worker) in [(1, "--worker"), (2, ""), (3, "--worker")] {
-            sandbox.write(header, format!("#define V {value}"));
-            assert_built(&sandbox.app(&format!("k.cl {worker}")), "source", value);
+mod quick {
+    use super::*;
+
+    #[test]
+    fn a_header_that_appears_is_a_miss() {
+        let sandbox = Sandbox::preferring(Driver::Pocl);
+        sandbox.write("src/k.cl", format!("#include \"v.h\"\n#if __has_include(\"more.h\")\n#define M 10\n#else\n#define M 0\n#endif\n{}", kernel("V + M")));
+        sandbox.write("src/v.h", "#define V 1");
+        assert_built(&sandbox.app("src/k.cl"), "source", 1);
+        for (path, result, reason) in
+            [("v.h", 2, "a new v.h appeared"), ("src/more.h", 12, "a new more.h appeared")]
+        {
+            sandbox.write(path, "#define V 2");
+            let report = sandbox.app("src/k.cl");
+            assert_built(&report, "source", result);
+            assert_eq!(report["reason"], reason);
         }
     }
-}
 
-#[test]
-fn a_time_that_is_pasted_from_pieces_is_not_cached_and_other_pasting_is() {
-    let sandbox = Sandbox::preferring(Driver::Intel);
-    let joining = "#define JOIN(a, b, c) a ## b ## c\n#define NAME(a, b) a ## __ ## b\n";
-    for (pieces, kind) in [
-        ("__TI, ME, __", "uncacheable"),
-        ("__, DATE, __", "uncacheable"),
-        ("_, _TIME, __", "uncacheable"),
-        ("__fu, n, c__", "source-changed"),
-    ] {
-        sandbox.write("k.cl", kernel(0));
-        sandbox.app("k.cl");
-        sandbox.write("k.cl", format!("{joining}{}", kernel(format!("JOIN({pieces})[0]"))));
-        assert_eq!(sandbox.app("k.cl")["kind"], kind, "{pieces}");
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_header_that_only_pocl_would_find_is_never_stale() {
+        let quoting = "#define QUOTE(x) #x\n#define STR(x) QUOTE(x)\n";
+        for (operand, header) in [("\"v.h\"", "../pocl/v.h"), ("STR(min/v.h)", "_cl_min/v.h")] {
+            let sandbox = Sandbox::new();
+            sandbox.write("k.cl", format!("{quoting}{}", including(operand)));
+            sandbox.write("v.h", "#define V 9");
+            sandbox.write("min/v.h", "#define V 9");
+            for (value, worker) in [(1, "--worker"), (2, ""), (3, "--worker")] {
+                sandbox.write(header, format!("#define V {value}"));
+                assert_built(&sandbox.app(&format!("k.cl {worker}")), "source", value);
+            }
+        }
+    }
+
+    #[test]
+    fn a_time_that_is_pasted_from_pieces_is_not_cached_and_other_pasting_is() {
+        let sandbox = Sandbox::preferring(Driver::Intel);
+        let joining = "#define JOIN(a, b, c) a ## b ## c\n#define NAME(a, b) a ## __ ## b\n";
+        for (pieces, kind) in [
+            ("__TI, ME, __", "uncacheable"),
+            ("__, DATE, __", "uncacheable"),
+            ("_, _TIME, __", "uncacheable"),
+            ("__fu, n, c__", "source-changed"),
+        ] {
+            sandbox.write("k.cl", kernel(0));
+            sandbox.app("k.cl");
+            sandbox.write("k.cl", format!("{joining}{}", kernel(format!("JOIN({pieces})[0]"))));
+            assert_eq!(sandbox.app("k.cl")["kind"], kind, "{pieces}");
+        }
+    }
+
+    #[test]
+    fn a_header_in_memory_wins_over_a_file_in_the_working_directory() {
+        for driver in Driver::all() {
+            let sandbox = Sandbox::on(driver);
+            sandbox.write("k.cl", including("\"v.h\""));
+            sandbox.write("v.h", "#define V 1");
+            let build = || sandbox.app_with(&["k.cl", "--header", "v.h=#define V 2"]);
+            for origin in ["source", "disk"] {
+                assert_built(&build(), origin, 2);
+            }
+            sandbox.write("k.cl", including("\"sub/a.h\""));
+            let headers = ["v.h=#define V 2", "sub/v.h=#define V 3", "sub/a.h=#include \"./v.h\""];
+            let arguments = headers.map(|header| ["--header", header]);
+            assert_computes(&sandbox.app_with(&[&["k.cl"], arguments.as_flattened()].concat()), 3);
+
+            sandbox.write("k.cl", format!("#define NAME <v.h>\n{}", including("NAME")));
+            assert_says(&build()["message"], "hides the header in memory");
+        }
     }
 }

@@ -1,5 +1,8 @@
-//! Tests on real drivers, with real processes. `scripts/with-opencl` installs what they need, and
-//! `scripts/with-wine` does so for Windows. macOS has no layers, through which faults are injected.
+//! Tests on real drivers, with real processes. `scripts/test` installs what they need and runs them, and
+//! `scripts/check-windows` does so for Windows. macOS has no layers, through which faults are injected.
+//!
+//! The tests in each file's module `quick` make up the quick tier. They must pass on Debian's PoCL alone,
+//! as an ordinary user, with no server, namespace or fixed sleep.
 #![cfg(any(target_os = "linux", windows))]
 
 mod building;

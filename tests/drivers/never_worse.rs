@@ -50,22 +50,6 @@ fn past_a_limit_a_program_is_built_once_and_not_cached() {
 }
 
 #[test]
-fn with_a_worker_what_cannot_be_stored_is_compiled_once() {
-    let dated = format!("constant char built[] = __DATE__;\n{}", kernel(42));
-    for (source, folder) in [(&dated, "cache"), (&kernel(42), "k.cl/no folder")] {
-        let mut sandbox = Sandbox::on(Driver::Intel);
-        sandbox.set("OPENCL_CACHE_DIR", folder).write("k.cl", source);
-        for _ in 0..2 {
-            let report = sandbox.app("k.cl --worker");
-            assert_built(&report, "source", 42);
-            assert_says(&report["saved"], "not saved");
-            assert_eq!(sandbox.calls().count("compile"), 1, "{folder}");
-        }
-        assert!(files_under(&sandbox.work("cache/opencl-cache-v1/entries")).is_empty());
-    }
-}
-
-#[test]
 fn a_worker_that_sees_other_files_does_not_hand_its_binary_over() {
     let sandbox = Sandbox::on(Driver::Intel);
     sandbox.write("v.h", "#define V 42\n");
@@ -154,5 +138,27 @@ fn files_from_a_clock_that_ran_ahead_do_not_push_out_programs_in_use() {
         build(number);
         assert_built(&build(7), "disk", 7);
         assert_built(&build(100), "disk", 100);
+    }
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn with_a_worker_what_cannot_be_stored_is_compiled_once() {
+        let dated = format!("constant char built[] = __DATE__;\n{}", kernel(42));
+        for (source, folder) in [(&dated, "cache"), (&kernel(42), "k.cl/no folder")] {
+            let mut sandbox = Sandbox::preferring(Driver::Intel);
+            // While its own cache is on, PoCL goes on using that instead.
+            sandbox.set("POCL_KERNEL_CACHE", "0");
+            sandbox.set("OPENCL_CACHE_DIR", folder).write("k.cl", source);
+            for _ in 0..2 {
+                let report = sandbox.app("k.cl --worker");
+                assert_built(&report, "source", 42);
+                assert_says(&report["saved"], "not saved");
+                assert_eq!(sandbox.calls().count("compile"), 1, "{folder}");
+            }
+            assert!(files_under(&sandbox.work("cache/opencl-cache-v1/entries")).is_empty());
+        }
     }
 }

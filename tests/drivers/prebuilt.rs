@@ -76,46 +76,10 @@ fn bundles_and_folders_merge_and_embed() {
 }
 
 #[test]
-fn a_bundles_entry_is_proven_once_and_a_local_one_overrides_it() {
-    let mut sandbox = bundled();
-    for loads in [2, 1] {
-        assert_built(&sandbox.app("k.cl --worker"), "prebuilt", 42);
-        assert_eq!(sandbox.calls().count("create"), loads);
-    }
-    sandbox.set("OPENCL_CACHE_MODE", "rebuild").app("k.cl");
-    assert_built(&sandbox.unset("OPENCL_CACHE_MODE").app("k.cl"), "disk", 42);
-}
-
-#[test]
 fn a_verdict_overrides_a_bundle() {
     let mut sandbox = bundled();
     sandbox.set("FAULT", "create:abort").set("OPENCL_CACHE_MODE", "read-only");
     assert_eq!([(); 4].map(|()| sandbox.run("k.cl").died()), [true, true, false, false]);
-}
-
-#[test]
-fn a_damaged_or_foreign_bundle_is_a_warning_and_a_source_build() {
-    let mut sandbox = bundled();
-    sandbox.set("OPENCL_CACHE_MODE", "read-only");
-    let whole = fs::read(sandbox.work("k.bundle")).unwrap();
-    let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
-    for bytes in [
-        whole[..whole.len() - 1].to_vec(),
-        flipped(16),
-        flipped(40),
-        flipped(500),
-        Vec::new(),
-        kernel(1).into_bytes(),
-    ] {
-        sandbox.write("k.bundle", bytes);
-        let run = sandbox.run("k.cl");
-        assert_built(&run.report(), "source", 42);
-        assert!(
-            run.warnings() == 1 && run.stderr.contains("k.bundle is not a usable bundle"),
-            "{run:?}"
-        );
-        assert_eq!(sandbox.calls().count("create"), 0);
-    }
 }
 
 #[test]
@@ -158,4 +122,44 @@ fn a_folders_namespace_is_bundled() {
     assert!(sandbox.tool("bundle -o k.bundle theirs").stderr.contains("choose one of one, two"));
     let mistyped = sandbox.tool("bundle -o k.bundle theirs --namespace too");
     assert!(mistyped.stderr.contains("theirs has these: one, two"), "{mistyped:?}");
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn a_damaged_or_foreign_bundle_is_a_warning_and_a_source_build() {
+        let mut sandbox = bundled();
+        sandbox.set("OPENCL_CACHE_MODE", "read-only");
+        let whole = fs::read(sandbox.work("k.bundle")).unwrap();
+        let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
+        for bytes in [
+            whole[..whole.len() - 1].to_vec(),
+            flipped(16),
+            flipped(40),
+            flipped(500),
+            Vec::new(),
+            kernel(1).into_bytes(),
+        ] {
+            sandbox.write("k.bundle", bytes);
+            let run = sandbox.run("k.cl");
+            assert_built(&run.report(), "source", 42);
+            assert!(
+                run.warnings() == 1 && run.stderr.contains("k.bundle is not a usable bundle"),
+                "{run:?}"
+            );
+            assert_eq!(sandbox.calls().count("create"), 0);
+        }
+    }
+
+    #[test]
+    fn a_bundles_entry_is_proven_once_and_a_local_one_overrides_it() {
+        let mut sandbox = bundled();
+        for loads in [2, 1] {
+            assert_built(&sandbox.app("k.cl --worker"), "prebuilt", 42);
+            assert_eq!(sandbox.calls().count("create"), loads);
+        }
+        sandbox.set("OPENCL_CACHE_MODE", "rebuild").app("k.cl");
+        assert_built(&sandbox.unset("OPENCL_CACHE_MODE").app("k.cl"), "disk", 42);
+    }
 }

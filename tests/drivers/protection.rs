@@ -52,28 +52,6 @@ fn an_application_that_the_dynamic_linker_starts_has_a_worker() {
 }
 
 #[test]
-fn one_signal_to_all_the_ranks_of_a_job_is_no_failure_twice_in_a_row() {
-    for (driver, worker) in
-        [(Driver::Intel, "--worker"), (Driver::Pocl, "--worker"), (Driver::Intel, "")]
-    {
-        let mut sandbox = Sandbox::on(driver);
-        sandbox.write("k.cl", format!("constant char built[] = __DATE__;\n{}", kernel(42)));
-        // Each rank is stopped in its last compile, which on Intel with a worker is the worker's.
-        let is_last_in_worker = driver == Driver::Intel && !worker.is_empty();
-        sandbox.set("FAULT_IN", if is_last_in_worker { "worker" } else { "application" });
-        let arguments = format!("k.cl {worker}");
-        let ranks = [(); 2].map(|()| sandbox.set("FAULT", "compile:hang").start(&arguments));
-        let compiles = if driver == Driver::Pocl { 4 } else { 2 };
-        wait_until("both ranks", || sandbox.peek_calls().count("compile") == compiles);
-        ranks.iter().for_each(|rank| signal(rank.id(), libc::SIGTERM));
-        ranks.into_iter().for_each(|rank| assert!(rank.finish().died()));
-
-        let ranks = [(); 2].map(|()| sandbox.unset("FAULT").start(&arguments));
-        ranks.into_iter().for_each(|rank| assert_built(&rank.finish().report(), "source", 42));
-    }
-}
-
-#[test]
 fn a_repaired_linker_is_given_another_try() {
     let mut sandbox = Sandbox::new();
     // PoCL links when it is asked for a binary, and looks for the linker here first. With this
@@ -110,4 +88,29 @@ fn a_set_uid_process_loads_no_library_that_its_caller_names() {
     // Without a launch, because the application's own `opencl3` would obey.
     let report = sandbox.set("LD_PRELOAD", set_uid).app("k.cl --no-launch");
     assert_eq!((&report["origin"], sandbox.work("intruded").exists()), (&"source".into(), false));
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn one_signal_to_all_the_ranks_of_a_job_is_no_failure_twice_in_a_row() {
+        let cases = [(Driver::Intel, "--worker"), (Driver::Pocl, "--worker"), (Driver::Intel, "")];
+        for (driver, worker) in cases.into_iter().filter(|(driver, _)| driver.is_in_use()) {
+            let mut sandbox = Sandbox::on(driver);
+            sandbox.write("k.cl", format!("constant char built[] = __DATE__;\n{}", kernel(42)));
+            // Each rank is stopped in its last compile, which on Intel with a worker is the worker's.
+            let is_last_in_worker = driver == Driver::Intel && !worker.is_empty();
+            sandbox.set("FAULT_IN", if is_last_in_worker { "worker" } else { "application" });
+            let arguments = format!("k.cl {worker}");
+            let ranks = [(); 2].map(|()| sandbox.set("FAULT", "compile:hang").start(&arguments));
+            let compiles = if driver == Driver::Pocl { 4 } else { 2 };
+            wait_until("both ranks", || sandbox.peek_calls().count("compile") == compiles);
+            ranks.iter().for_each(|rank| signal(rank.id(), libc::SIGTERM));
+            ranks.into_iter().for_each(|rank| assert!(rank.finish().died()));
+
+            let ranks = [(); 2].map(|()| sandbox.unset("FAULT").start(&arguments));
+            ranks.into_iter().for_each(|rank| assert_built(&rank.finish().report(), "source", 42));
+        }
+    }
 }

@@ -30,22 +30,6 @@ fn a_program_whose_size_was_asked_for_is_never_launched() {
 }
 
 #[test]
-fn a_save_that_hangs_is_given_up_once_and_remembered() {
-    let mut sandbox = Sandbox::on(Driver::Intel);
-    sandbox.set("FAULT", "sizes:hang");
-    let first = sandbox.app("k.cl --worker");
-    assert_built(&first, "source", 42);
-    assert_says(&first["saved"], "saving was given up after");
-    assert_eq!(sandbox.processes(), [0; 0]);
-
-    sandbox.calls();
-    assert_says(&sandbox.app("k.cl --worker")["saved"], "saving took too long before");
-    let calls = sandbox.calls();
-    assert_eq!([calls.count("open"), calls.count("compile"), calls.count("sizes")], [1, 1, 0]);
-    assert_eq!(sandbox.unset("FAULT").app("k.cl --worker --save")["saved_later"], "saved");
-}
-
-#[test]
 fn a_slow_driver_hits_in_the_end_or_at_once_for_those_who_wait() {
     let mut sandbox = Sandbox::on(Driver::Intel);
     sandbox.set("FAULT", "compile:sleep-300 binaries:sleep-3000");
@@ -80,4 +64,24 @@ fn a_binary_over_the_limit_is_asked_for_once() {
     }
     assert_eq!(sandbox.calls().count("binaries"), 1);
     assert_eq!(sandbox.unset("OPENCL_CACHE_MAX_SIZE").app("k.cl")["saved"], "saved");
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn a_save_that_hangs_is_given_up_once_and_remembered() {
+        let mut sandbox = Sandbox::preferring(Driver::Intel);
+        sandbox.set("FAULT", "sizes:hang");
+        let first = sandbox.app("k.cl --worker");
+        assert_built(&first, "source", 42);
+        assert_says(&first["saved"], "saving was given up after");
+        assert_eq!(sandbox.processes(), [0; 0]);
+
+        sandbox.calls();
+        assert_says(&sandbox.app("k.cl --worker")["saved"], "saving took too long before");
+        let calls = sandbox.calls();
+        assert_eq!([calls.count("open"), calls.count("compile"), calls.count("sizes")], [1, 1, 0]);
+        assert_eq!(sandbox.unset("FAULT").app("k.cl --worker --save")["saved_later"], "saved");
+    }
 }

@@ -1,6 +1,6 @@
 //! Processes build and load while they are killed, their entries are damaged, and the disk fills.
 //!
-//! `KILLS=1000 SEED=7 cargo test --all-features --test drivers stress -- --nocapture` is the long form.
+//! `KILLS=1000 scripts/test --all stress --nocapture` is the long form.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};

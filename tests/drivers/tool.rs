@@ -76,34 +76,6 @@ fn failures_name_their_cause_and_set_the_exit_status() {
 }
 
 #[test]
-fn upkeep_verbs_report_what_they_did() {
-    let sandbox = Sandbox::preferring(Driver::Intel);
-    (1..=3).for_each(|number| sandbox.write(format!("{number}.cl"), kernel(number)));
-    sandbox.tool("build 1.cl 2.cl 3.cl");
-    sandbox.tool("build 1.cl");
-    let stats = sandbox.tool("stats --json").report();
-    assert_eq!(
-        (&stats["entries"], &stats["hits"], &stats["misses_by_reason"]),
-        (&json!(3), &json!(1), &json!({ "not-cached": 3 }))
-    );
-    assert_eq!(sandbox.tool("list --json").reports()[0]["name"], "1.cl");
-
-    fs::write(&sandbox.entries()[0], "damaged").unwrap();
-    let verified = sandbox.tool("verify --json");
-    assert_eq!(
-        (verified.status.code(), verified.reports()),
-        (Some(1), vec![json!({ "sound": 2, "damaged": 1 })])
-    );
-
-    set_modified(&sandbox.entries()[0], std::time::UNIX_EPOCH);
-    sandbox.stored("records").iter().for_each(|record| fs::remove_file(record).unwrap());
-    assert_eq!(sandbox.tool("prune --older-than 30d --json").report()["entries"], 1);
-    assert_eq!(sandbox.tool("clear --json").report()["entries"], 1);
-    let stats = sandbox.tool("stats --json").report();
-    assert_eq!((&stats["bytes"], &stats["hits"]), (&json!(0), &json!(0)));
-}
-
-#[test]
 fn verdicts_are_listed_with_their_cause_and_end() {
     let mut sandbox = Sandbox::preferring(Driver::Intel);
     assert_eq!(sandbox.tool("verdicts").stdout, "");
@@ -209,5 +181,37 @@ fn names_stay_text_and_a_closed_pipe_is_no_failure() {
         let status =
             sandbox.command(TOOL, verb).stdout(closed.try_clone().unwrap()).stderr(closed).status();
         assert!(status.unwrap().success(), "{verb}");
+    }
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn upkeep_verbs_report_what_they_did() {
+        let sandbox = Sandbox::preferring(Driver::Intel);
+        (1..=3).for_each(|number| sandbox.write(format!("{number}.cl"), kernel(number)));
+        sandbox.tool("build 1.cl 2.cl 3.cl");
+        sandbox.tool("build 1.cl");
+        let stats = sandbox.tool("stats --json").report();
+        assert_eq!(
+            (&stats["entries"], &stats["hits"], &stats["misses_by_reason"]),
+            (&json!(3), &json!(1), &json!({ "not-cached": 3 }))
+        );
+        assert_eq!(sandbox.tool("list --json").reports()[0]["name"], "1.cl");
+
+        fs::write(&sandbox.entries()[0], "damaged").unwrap();
+        let verified = sandbox.tool("verify --json");
+        assert_eq!(
+            (verified.status.code(), verified.reports()),
+            (Some(1), vec![json!({ "sound": 2, "damaged": 1 })])
+        );
+
+        set_modified(&sandbox.entries()[0], std::time::UNIX_EPOCH);
+        sandbox.stored("records").iter().for_each(|record| fs::remove_file(record).unwrap());
+        assert_eq!(sandbox.tool("prune --older-than 30d --json").report()["entries"], 1);
+        assert_eq!(sandbox.tool("clear --json").report()["entries"], 1);
+        let stats = sandbox.tool("stats --json").report();
+        assert_eq!((&stats["bytes"], &stats["hits"]), (&json!(0), &json!(0)));
     }
 }

@@ -3,61 +3,6 @@
 use crate::support::*;
 
 #[test]
-fn only_variables_that_change_code_cause_a_miss() {
-    let mut sandbox = Sandbox::new();
-    sandbox.write("k.cl", kernel("V"));
-    sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=1").app("k.cl --context 1");
-
-    let elsewhere = sandbox.path("home");
-    sandbox
-        .set("SLURM_JOB_ID", "17")
-        .set("HOSTNAME", "node17")
-        .set("TMPDIR", &elsewhere)
-        .set("POCL_CACHE_DIR", &elsewhere);
-    sandbox
-        .set("POCL_MAX_PTHREAD_COUNT", "1")
-        .set("POCL_MEMORY_LIMIT", "1")
-        .set("MY_FLAVOUR", "sweet");
-    assert_built(&sandbox.app("k.cl --context 1"), "disk", 1);
-    assert_eq!(
-        sandbox.app("k.cl --context 1 --key-variable MY_*")["reason"],
-        "MY_FLAVOUR is now set"
-    );
-
-    let changed = sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=5").app("k.cl --context 1");
-    assert_built(&changed, "source", 5);
-    assert_eq!(changed["reason"], "POCL_EXTRA_BUILD_FLAGS changed");
-}
-
-#[test]
-fn after_a_change_inside_the_process_every_start_gives_what_source_builds_give() {
-    const FLAGS: &str = "POCL_EXTRA_BUILD_FLAGS";
-    for (first, changes) in [
-        (Some("-DV=1"), format!("unset {FLAGS}\nagain")),
-        (Some("-DV=1"), format!("set {FLAGS}=-DV=2\nagain")),
-        (None, format!("set {FLAGS}=-DV=2\nagain\nunset {FLAGS}\nagain")),
-    ] {
-        let mut sandbox = Sandbox::new();
-        sandbox.write("k.cl", kernel_of_optional("V"));
-        for value in [1, 2] {
-            assert_computes(&sandbox.set(FLAGS, format!("-DV={value}")).app("k.cl"), value);
-        }
-        assert_computes(&sandbox.unset(FLAGS).app("k.cl"), 0);
-        if let Some(first) = first {
-            sandbox.set(FLAGS, first);
-        }
-        let mut results = |mode, worker| {
-            sandbox.set("OPENCL_CACHE_MODE", mode);
-            let mut app = sandbox.start(&format!("k.cl --interactive {worker}"));
-            app.tell(&changes);
-            Vec::from_iter(app.finish().reports().iter().map(|report| report["results"].clone()))
-        };
-        let plain = results("off", "");
-        assert_eq!([results("on", ""), results("on", "--worker")], [plain.clone(), plain]);
-    }
-}
-
-#[test]
 fn options_in_the_environment_count_on_known_and_unknown_drivers() {
     for (driver, variable, options, name) in [
         (
@@ -111,29 +56,6 @@ fn the_variables_of_another_layer_and_of_newer_drivers_count() {
 }
 
 #[test]
-fn no_value_of_a_variable_is_stored_or_shown() {
-    for (name, start) in [
-        ("VOLCANO_API_KEY", ""),
-        ("JAVA_TOOL_OPTIONS", "-Dpassword="),
-        ("MY_LAYER_FILE", ""),
-        ("MY_LAYER_OPTIONS", "--"),
-    ] {
-        let mut sandbox = Sandbox::on(Driver::Intel);
-        sandbox.app("k.cl");
-        for secret in ["hunter1", "hunter2"] {
-            sandbox.write(secret, "");
-            let run = sandbox.set(name, format!("{start}{secret}")).run("k.cl --worker");
-            assert_says(&run.report()["reason"], name);
-            let shown = [run.stdout, run.stderr, sandbox.tool("list --json").stdout];
-            let stored = sandbox.snapshot().into_iter().map(|(.., bytes)| bytes);
-            for bytes in stored.chain(shown.map(String::into_bytes)) {
-                assert!(!String::from_utf8_lossy(&bytes).contains("hunter"), "{name}");
-            }
-        }
-    }
-}
-
-#[test]
 fn signing_variables_do_not_spoil_a_bundle() {
     let mut sandbox = Sandbox::on_platform("Apple");
     sandbox.set("APPLE_ID", "me").set("APPLE_PASSWORD", "hunter").app("k.cl");
@@ -162,4 +84,88 @@ fn what_is_stored_under_a_former_key_is_found_and_filed_anew() {
 
     sandbox.set("OPENCL_CACHE_PREBUILT", "k.bundle").empty_cache();
     assert_built(&sandbox.app("k.cl"), "prebuilt", 42);
+}
+
+#[test]
+fn no_value_of_a_variable_is_stored_or_shown() {
+    for (name, start) in [
+        ("VOLCANO_API_KEY", ""),
+        ("JAVA_TOOL_OPTIONS", "-Dpassword="),
+        ("MY_LAYER_FILE", ""),
+        ("MY_LAYER_OPTIONS", "--"),
+    ] {
+        let mut sandbox = Sandbox::on(Driver::Intel);
+        sandbox.app("k.cl");
+        for secret in ["hunter1", "hunter2"] {
+            sandbox.write(secret, "");
+            let run = sandbox.set(name, format!("{start}{secret}")).run("k.cl --worker");
+            assert_says(&run.report()["reason"], name);
+            let shown = [run.stdout, run.stderr, sandbox.tool("list --json").stdout];
+            let stored = sandbox.snapshot().into_iter().map(|(.., bytes)| bytes);
+            for bytes in stored.chain(shown.map(String::into_bytes)) {
+                assert!(!String::from_utf8_lossy(&bytes).contains("hunter"), "{name}");
+            }
+        }
+    }
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn after_a_change_inside_the_process_every_start_gives_what_source_builds_give() {
+        const FLAGS: &str = "POCL_EXTRA_BUILD_FLAGS";
+        for (first, changes) in [
+            (Some("-DV=1"), format!("unset {FLAGS}\nagain")),
+            (Some("-DV=1"), format!("set {FLAGS}=-DV=2\nagain")),
+            (None, format!("set {FLAGS}=-DV=2\nagain\nunset {FLAGS}\nagain")),
+        ] {
+            let mut sandbox = Sandbox::new();
+            sandbox.write("k.cl", kernel_of_optional("V"));
+            for value in [1, 2] {
+                assert_computes(&sandbox.set(FLAGS, format!("-DV={value}")).app("k.cl"), value);
+            }
+            assert_computes(&sandbox.unset(FLAGS).app("k.cl"), 0);
+            if let Some(first) = first {
+                sandbox.set(FLAGS, first);
+            }
+            let mut results = |mode, worker| {
+                sandbox.set("OPENCL_CACHE_MODE", mode);
+                let mut app = sandbox.start(&format!("k.cl --interactive {worker}"));
+                app.tell(&changes);
+                Vec::from_iter(
+                    app.finish().reports().iter().map(|report| report["results"].clone()),
+                )
+            };
+            let plain = results("off", "");
+            assert_eq!([results("on", ""), results("on", "--worker")], [plain.clone(), plain]);
+        }
+    }
+
+    #[test]
+    fn only_variables_that_change_code_cause_a_miss() {
+        let mut sandbox = Sandbox::new();
+        sandbox.write("k.cl", kernel("V"));
+        sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=1").app("k.cl --context 1");
+
+        let elsewhere = sandbox.path("home");
+        sandbox
+            .set("SLURM_JOB_ID", "17")
+            .set("HOSTNAME", "node17")
+            .set("TMPDIR", &elsewhere)
+            .set("POCL_CACHE_DIR", &elsewhere);
+        sandbox
+            .set("POCL_MAX_PTHREAD_COUNT", "1")
+            .set("POCL_MEMORY_LIMIT", "1")
+            .set("MY_FLAVOUR", "sweet");
+        assert_built(&sandbox.app("k.cl --context 1"), "disk", 1);
+        assert_eq!(
+            sandbox.app("k.cl --context 1 --key-variable MY_*")["reason"],
+            "MY_FLAVOUR is now set"
+        );
+
+        let changed = sandbox.set("POCL_EXTRA_BUILD_FLAGS", "-DV=5").app("k.cl --context 1");
+        assert_built(&changed, "source", 5);
+        assert_eq!(changed["reason"], "POCL_EXTRA_BUILD_FLAGS changed");
+    }
 }

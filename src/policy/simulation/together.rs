@@ -27,7 +27,8 @@ fn run(
     }
 
     let mut running: Vec<_> = rules.iter().map(|rules| Application::new(&machine, rules)).collect();
-    let (mut random, mut ends, mut idle_rounds) = (fastrand::Rng::with_seed(seed), Vec::new(), 0);
+    let mut random = fastrand::Rng::with_seed(crate::base::random::test_seed().wrapping_add(seed));
+    let (mut ends, mut idle_rounds) = (Vec::new(), 0);
     while !running.is_empty() {
         let chosen = random.usize(..running.len());
         if let Some(end) = (0..random.usize(1..8)).find_map(|_| running[chosen].advance()) {

@@ -24,16 +24,6 @@ fn assert_cached(sandbox: &Sandbox, arguments: &str, results: &[i32]) {
 }
 
 #[test]
-fn source_links_and_binaries_are_cached_on_every_driver() {
-    for driver in Driver::all() {
-        let sandbox = with_plain_program(driver);
-        assert_cached(&sandbox, "binaries k.cl", &[42, 42]);
-        sandbox.write("k.cl", including("\"v.h\""));
-        assert_cached(&sandbox, "link k.cl 5", &[5]);
-    }
-}
-
-#[test]
 fn another_embedded_header_is_a_miss() {
     let sandbox = with_plain_program(Driver::Intel);
     sandbox.write("k.cl", including("\"v.h\""));
@@ -58,16 +48,6 @@ fn a_link_can_be_built_as_drivers_allow() {
 }
 
 #[test]
-fn an_edited_header_is_a_miss() {
-    let sandbox = with_plain_program(Driver::Intel);
-    sandbox.write("k.cl", including("<v.h>"));
-    for value in [1, 2] {
-        sandbox.write("include/v.h", format!("#define V {value}\n"));
-        assert_cached(&sandbox, "build k.cl -Iinclude", &[value]);
-    }
-}
-
-#[test]
 fn a_program_may_set_a_variable_before_its_first_call() {
     let mut sandbox = with_plain_program(Driver::Pocl);
     sandbox.set("SET_FIRST", "POCL_EXTRA_BUILD_FLAGS=-DV=5").write("k.cl", kernel("V"));
@@ -88,33 +68,6 @@ fn an_extension_function_sees_the_program_that_runs() {
     let sandbox = with_plain_program(Driver::Intel);
     sandbox.write("k.cl", format!("global int variable = 8;\n{}", kernel("variable")));
     assert_cached(&sandbox, "variable k.cl", &[8, 9]);
-}
-
-#[test]
-fn a_compiler_crash_is_a_build_failure() {
-    let sandbox = with_plain_program(Driver::Pocl);
-    sandbox.write("k.cl", format!("#pragma clang __debug crash\n{}", kernel(42)));
-    assert!(Running::start(&mut sandbox.command("./plain", "build k.cl")).finish().died());
-
-    for _ in 0..2 {
-        let run = sandbox.tool("run ./plain build k.cl");
-        assert_eq!(run.report()["status"], BUILD_PROGRAM_FAILURE);
-        assert!(run.stderr.contains("crashed"), "{run:#?}");
-    }
-}
-
-#[test]
-fn a_crash_in_a_load_or_a_save_costs_a_source_build() {
-    for fault in ["create:segfault", "build:abort", "sizes:segfault", "binaries:abort"] {
-        let mut sandbox = with_plain_program(Driver::Intel);
-        sandbox.set("FAULT", fault);
-        for _ in 0..2 {
-            let run = under_layer(&sandbox, "./plain build k.cl");
-            assert_computes(&run.report(), 42);
-            assert_eq!(hits(&run), 0);
-        }
-        assert!(sandbox.calls().count(fault.split(':').next().unwrap()) > 0);
-    }
 }
 
 #[test]
@@ -231,4 +184,55 @@ fn a_program_from_machine_code_gives_the_usual_binary() {
     let mut sandbox = with_plain_program(Driver::Intel);
     assert_cached(sandbox.imitate_nvidia(), "binaries k.cl", &[42, 42]);
     assert!(under_layer(&sandbox, "./plain build k.cl").stderr.contains("as machine code"));
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn source_links_and_binaries_are_cached_on_every_driver() {
+        for driver in Driver::all() {
+            let sandbox = with_plain_program(driver);
+            assert_cached(&sandbox, "binaries k.cl", &[42, 42]);
+            sandbox.write("k.cl", including("\"v.h\""));
+            assert_cached(&sandbox, "link k.cl 5", &[5]);
+        }
+    }
+
+    #[test]
+    fn a_compiler_crash_is_a_build_failure() {
+        let sandbox = with_plain_program(Driver::Pocl);
+        sandbox.write("k.cl", format!("#pragma clang __debug crash\n{}", kernel(42)));
+        assert!(Running::start(&mut sandbox.command("./plain", "build k.cl")).finish().died());
+
+        for _ in 0..2 {
+            let run = sandbox.tool("run ./plain build k.cl");
+            assert_eq!(run.report()["status"], BUILD_PROGRAM_FAILURE);
+            assert!(run.stderr.contains("crashed"), "{run:#?}");
+        }
+    }
+
+    #[test]
+    fn a_crash_in_a_load_or_a_save_costs_a_source_build() {
+        for fault in ["create:segfault", "build:abort", "sizes:segfault", "binaries:abort"] {
+            let mut sandbox = with_plain_program(Driver::Intel.or_only());
+            sandbox.set("FAULT", fault);
+            for _ in 0..2 {
+                let run = under_layer(&sandbox, "./plain build k.cl");
+                assert_computes(&run.report(), 42);
+                assert_eq!(hits(&run), 0);
+            }
+            assert!(sandbox.calls().count(fault.split(':').next().unwrap()) > 0);
+        }
+    }
+
+    #[test]
+    fn an_edited_header_is_a_miss() {
+        let sandbox = with_plain_program(Driver::Intel.or_only());
+        sandbox.write("k.cl", including("<v.h>"));
+        for value in [1, 2] {
+            sandbox.write("include/v.h", format!("#define V {value}\n"));
+            assert_cached(&sandbox, "build k.cl -Iinclude", &[value]);
+        }
+    }
 }

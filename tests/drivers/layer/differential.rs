@@ -6,28 +6,34 @@ use super::*;
 
 #[test]
 fn random_calls_get_the_same_replies_on_pocl() {
-    compare(Sandbox::on(Driver::Pocl).set("POCL_DEVICES", "basic pthread"), 200);
+    compare(Sandbox::on(Driver::Pocl).set("POCL_DEVICES", "basic pthread"));
 }
 
 #[test]
 fn random_calls_get_the_same_replies_on_intel() {
-    compare(&Sandbox::on(Driver::Intel), 400);
+    compare(&Sandbox::on(Driver::Intel));
 }
 
-fn compare(sandbox: &Sandbox, steps: u64) {
+fn compare(sandbox: &Sandbox) {
+    let steps = setting("STEPS", 400);
     sandbox.c_program("calls", include_str!("random_calls.c"));
     sandbox.write_spir_v();
     for seed in (setting("SEED", 1)..).take(setting("SEEDS", 1) as usize) {
         sandbox.empty_cache();
-        let arguments = format!("{seed} {}", setting("STEPS", steps));
+        let arguments = format!("{seed} {steps}");
         let plain = Running::start(&mut sandbox.command("./calls", &arguments)).finish();
         let [cold, warm] = [(); 2].map(|()| under_layer(sandbox, &format!("./calls {arguments}")));
         for (way, run) in [("plain", &plain), ("cold", &cold), ("warm", &warm)] {
-            for (step, lines) in plain.stdout.lines().zip(run.stdout.lines()).enumerate() {
-                assert_eq!(steady(lines.0), steady(lines.1), "seed {seed}, {way}, step {step}");
-            }
             let last = run.stdout.lines().last();
             assert!(run.status.success(), "seed {seed}, {way}: {} at {last:?}", run.status);
+        }
+        let expected: Vec<_> = plain.stdout.lines().map(steady).collect();
+        assert!(expected.len() as u64 >= steps, "seed {seed}: only {} replies", expected.len());
+        for (way, run) in [("cold", &cold), ("warm", &warm)] {
+            let found: Vec<_> = run.stdout.lines().map(steady).collect();
+            for line in 0..expected.len().max(found.len()) {
+                assert_eq!(found.get(line), expected.get(line), "seed {seed}, {way}, line {line}");
+            }
         }
         assert!(hits(&warm) > hits(&cold), "seed {seed}: {}", warm.stderr);
         assert!(!warm.stderr.contains("compiled in"), "seed {seed}: {}", warm.stderr);

@@ -23,38 +23,6 @@ fn the_second_container_hits_and_has_the_launch_code() {
 }
 
 #[test]
-fn no_process_and_no_file_is_left_after_the_end() {
-    let sandbox = with_plain_program(Driver::Pocl);
-    let others = (0..39).map(|number| format!("kernel void k{number}(void) {{}}\n"));
-    sandbox.write("k.cl", kernel("V") + &others.collect::<String>());
-    for value in 0..2 {
-        assert_ran(
-            &under_layer(&sandbox, &format!("./plain build k.cl -DV={value}")),
-            false,
-            value,
-        );
-        assert_eq!(sandbox.processes(), [0; 0]);
-        assert_eq!(fs::read_dir(sandbox.path("tmp")).unwrap().count(), 0);
-    }
-    assert_eq!(sandbox.entries().len(), 2);
-}
-
-#[test]
-fn a_worker_goes_with_an_application_that_is_killed_and_writes_nothing() {
-    for step in ["compile", "sizes"] {
-        let mut sandbox = with_plain_program(Driver::Pocl);
-        sandbox.set("FAULT", format!("{step}:hang")).set("OPENCL_CACHE_MODE", "rebuild");
-        let app = Running::start(&mut sandbox.command(TOOL, "run ./plain build k.cl"));
-        sandbox.await_call(step);
-        drop(app);
-        sandbox.empty_cache();
-        wait_until("the worker to leave", || sandbox.processes().is_empty());
-        assert!(!sandbox.path("cache").exists());
-        assert_eq!(fs::read_dir(sandbox.path("tmp")).unwrap().count(), 0);
-    }
-}
-
-#[test]
 fn a_worker_goes_with_the_application_although_a_forked_child_holds_its_pipe() {
     let mut sandbox = with_plain_program(Driver::Intel);
     sandbox.set("FAULT", "compile:hang").set("FAULT_FOR", "-DV=2").write("k.cl", kernel("V"));
@@ -79,22 +47,6 @@ fn eight_threads_have_no_more_workers_than_cores() {
     assert_eq!(HashSet::<u32>::from_iter(sandbox.calls().processes("compile")).len(), 1);
 }
 
-#[test]
-fn one_worker_follows_the_application_from_folder_to_folder() {
-    for driver in Driver::all() {
-        let sandbox = with_plain_program(driver);
-        sandbox.write("k.cl", format!("#include \"w.h\"\n{}", kernel("V + W")));
-        for depth in 1..=4 {
-            sandbox.write("job/".repeat(depth) + "w.h", format!("#define W {depth}0"));
-        }
-        let run = under_layer(&sandbox, "./plain jobs-in-folders k.cl");
-        let results = run.reports().into_iter().map(|report| report["results"][0].as_i64());
-        assert!(results.flatten().eq([10, 21, 32, 43]), "{run:#?}");
-        let compilers = sandbox.calls().processes("compile");
-        assert_eq!(compilers, [compilers[0]; 4], "{driver:?}");
-    }
-}
-
 /// Runs a program that builds, closes every descriptor, opens its own files, and builds again.
 #[track_caller]
 pub fn assert_files_survive_closefrom(sandbox: &Sandbox) {
@@ -110,29 +62,6 @@ pub fn assert_files_survive_closefrom(sandbox: &Sandbox) {
 }
 
 #[test]
-fn files_that_take_the_numbers_of_closed_descriptors_are_untouched() {
-    assert_files_survive_closefrom(&with_plain_program(Driver::Pocl));
-}
-
-#[test]
-fn an_application_that_waits_for_all_its_children_finds_only_its_own() {
-    let run = under_layer(&with_plain_program(Driver::Pocl), "./plain wait k.cl");
-    assert_eq!(run.reports()[1]["others"], 0, "{run:#?}");
-}
-
-#[test]
-fn a_forked_child_has_its_own_worker_and_leaves_its_parents_alone() {
-    let mut sandbox = with_plain_program(Driver::Pocl);
-    // The other devices run their kernels on threads, which a forked child does not have.
-    sandbox.set("POCL_DEVICES", "basic").write("k.cl", kernel("V"));
-    let run = under_layer(&sandbox, "./plain fork k.cl");
-    let results = run.reports().into_iter().map(|report| report["results"][0].as_i64());
-    assert!(results.flatten().eq([1, 2, 3]), "{run:#?}");
-    let compilers = sandbox.calls().processes("compile");
-    assert!(compilers.len() == 3 && compilers[0] != compilers[1], "{compilers:?}");
-}
-
-#[test]
 fn a_crash_is_told_from_a_kill_although_the_application_ignores_its_children() {
     let mut sandbox = with_plain_program(Driver::Intel);
     sandbox.set("FAULT", "compile:segfault");
@@ -145,4 +74,79 @@ fn a_child_that_is_forked_while_another_thread_uses_the_layer_can_use_it_too() {
     let mut sandbox = with_plain_program(Driver::Pocl);
     let run = under_layer(sandbox.unset("OPENCL_LAYERS"), "./plain fork-beside-thread k.cl");
     assert_eq!(run.report()["served"], 100);
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn no_process_and_no_file_is_left_after_the_end() {
+        let sandbox = with_plain_program(Driver::Pocl);
+        let others = (0..39).map(|number| format!("kernel void k{number}(void) {{}}\n"));
+        sandbox.write("k.cl", kernel("V") + &others.collect::<String>());
+        for value in 0..2 {
+            assert_ran(
+                &under_layer(&sandbox, &format!("./plain build k.cl -DV={value}")),
+                false,
+                value,
+            );
+            assert_eq!(sandbox.processes(), [0; 0]);
+            assert_eq!(fs::read_dir(sandbox.path("tmp")).unwrap().count(), 0);
+        }
+        assert_eq!(sandbox.entries().len(), 2);
+    }
+
+    #[test]
+    fn a_worker_goes_with_an_application_that_is_killed_and_writes_nothing() {
+        for step in ["compile", "sizes"] {
+            let mut sandbox = with_plain_program(Driver::Pocl);
+            sandbox.set("FAULT", format!("{step}:hang")).set("OPENCL_CACHE_MODE", "rebuild");
+            let app = Running::start(&mut sandbox.command(TOOL, "run ./plain build k.cl"));
+            sandbox.await_call(step);
+            drop(app);
+            sandbox.empty_cache();
+            wait_until("the worker to leave", || sandbox.processes().is_empty());
+            assert!(!sandbox.path("cache").exists());
+            assert_eq!(fs::read_dir(sandbox.path("tmp")).unwrap().count(), 0);
+        }
+    }
+
+    #[test]
+    fn files_that_take_the_numbers_of_closed_descriptors_are_untouched() {
+        assert_files_survive_closefrom(&with_plain_program(Driver::Pocl));
+    }
+
+    #[test]
+    fn an_application_that_waits_for_all_its_children_finds_only_its_own() {
+        let run = under_layer(&with_plain_program(Driver::Pocl), "./plain wait k.cl");
+        assert_eq!(run.reports()[1]["others"], 0, "{run:#?}");
+    }
+
+    #[test]
+    fn a_forked_child_has_its_own_worker_and_leaves_its_parents_alone() {
+        let mut sandbox = with_plain_program(Driver::Pocl);
+        // The other devices run their kernels on threads, which a forked child does not have.
+        sandbox.set("POCL_DEVICES", "basic").write("k.cl", kernel("V"));
+        let run = under_layer(&sandbox, "./plain fork k.cl");
+        let results = run.reports().into_iter().map(|report| report["results"][0].as_i64());
+        assert!(results.flatten().eq([1, 2, 3]), "{run:#?}");
+        let compilers = sandbox.calls().processes("compile");
+        assert!(compilers.len() == 3 && compilers[0] != compilers[1], "{compilers:?}");
+    }
+
+    #[test]
+    fn one_worker_follows_the_application_from_folder_to_folder() {
+        for driver in Driver::all() {
+            let sandbox = with_plain_program(driver);
+            sandbox.write("k.cl", format!("#include \"w.h\"\n{}", kernel("V + W")));
+            for depth in 1..=4 {
+                sandbox.write("job/".repeat(depth) + "w.h", format!("#define W {depth}0"));
+            }
+            let run = under_layer(&sandbox, "./plain jobs-in-folders k.cl");
+            let results = run.reports().into_iter().map(|report| report["results"][0].as_i64());
+            assert!(results.flatten().eq([10, 21, 32, 43]), "{run:#?}");
+            let compilers = sandbox.calls().processes("compile");
+            assert_eq!(compilers, [compilers[0]; 4], "{driver:?}");
+        }
+    }
 }

@@ -82,76 +82,6 @@ fn a_compile_that_crashes_with_the_private_cache_is_tried_with_the_users_own() {
 }
 
 #[test]
-fn a_program_that_asks_for_its_binary_gets_a_complete_one_that_is_made_once() {
-    for (driver, has_worker) in [(Driver::Pocl, true), (Driver::Pocl7, true), (Driver::Pocl, false)]
-    {
-        let mut sandbox = with_plain_program(driver);
-        assert_ran(&run_afresh(&mut sandbox, 1, "build k.cl"), false, 42);
-        let prefix = if has_worker { "" } else { "env -u OPENCL_CACHE_WORKER" };
-        for is_first in [true, false] {
-            fs::remove_dir_all(sandbox.path("pocl")).unwrap();
-            sandbox.calls();
-            let run = under_layer(&sandbox, &format!("{prefix} ./plain binaries k.cl"));
-            assert_eq!(run.reports().len(), 2, "{run:#?}");
-            run.reports().iter().for_each(|report| assert_computes(report, 42));
-            assert_eq!(generic_libraries(&fs::read(sandbox.work("binary")).unwrap()), 2);
-            let calls = sandbox.calls();
-            assert_eq!((calls.count("compile"), calls.count("sizes") > 0), (0, is_first));
-        }
-    }
-}
-
-#[test]
-fn the_code_of_every_new_work_group_size_is_kept_with_no_worker_and_no_new_proof() {
-    for driver in POCLS {
-        let mut sandbox = with_plain_program(driver);
-        // Its library has a sector of zeros, as one has after a power cut.
-        sandbox.write(
-            "k.cl",
-            format!("constant int t[1024] = {{1}};\n{}", kernel("t[get_group_id(0)] + 41")),
-        );
-        assert_ran(&run_afresh(&mut sandbox, 16, "build k.cl"), false, 42);
-        assert!(has_launch_code(&sandbox, 16) && !has_launch_code(&sandbox, 64));
-
-        sandbox.calls();
-        assert_ran(&run_afresh(&mut sandbox, 64, "build k.cl"), true, 42);
-        assert_ran(&run_afresh(&mut sandbox, 64, "build k.cl"), true, 42);
-        assert_eq!(sandbox.calls().count("open"), 2, "a worker was started");
-        assert!(has_launch_code(&sandbox, 16) && has_launch_code(&sandbox, 64));
-    }
-}
-
-#[test]
-fn a_server_that_is_killed_keeps_its_launch_code() {
-    let sandbox = with_plain_program(Driver::Pocl);
-    let mut server = Running::start(&mut sandbox.command(TOOL, "run ./plain serve k.cl"));
-    assert_computes(&server.next_report(), 42);
-    wait_until("the entry to get the code", || {
-        let entry = fs::read(&sandbox.entries()[0]).unwrap();
-        memchr::memmem::find(&entry, b"/run/1-1-1").is_some()
-    });
-    drop(server);
-    assert!(has_launch_code(&sandbox, 1));
-}
-
-#[test]
-fn the_next_hit_keeps_the_code_of_a_process_that_ran_no_exit_hook() {
-    let sandbox = with_plain_program(Driver::Pocl);
-    assert_ran(&under_layer(&sandbox, "./plain vanish k.cl"), false, 42);
-    assert_ran(&under_layer(&sandbox, "./plain vanish k.cl"), true, 42);
-    assert!(has_launch_code(&sandbox, 1));
-}
-
-#[test]
-fn a_cache_that_the_application_has_removed_stays_removed() {
-    let sandbox = with_plain_program(Driver::Pocl);
-    let mut app = Running::start(&mut sandbox.command(TOOL, "run ./plain serve k.cl"));
-    assert_computes(&app.next_report(), 42);
-    sandbox.empty_cache();
-    assert!(app.finish().status.success() && !sandbox.path("cache").exists());
-}
-
-#[test]
 fn two_compiles_of_one_source_never_share_their_code() {
     let mut sandbox = with_plain_program(Driver::Pocl7);
     let variables = (1..=12).map(|n| format!("global int v{n} = {n};\n")).collect::<String>();
@@ -177,4 +107,78 @@ fn two_compiles_of_one_source_never_share_their_code() {
     }
     assert_eq!(files_under(&folder), before);
     assert_computes(&plain(sandbox.set("GROUP", "16")).report(), 650);
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn the_code_of_every_new_work_group_size_is_kept_with_no_worker_and_no_new_proof() {
+        for driver in POCLS.into_iter().filter(|driver| driver.is_in_use()) {
+            let mut sandbox = with_plain_program(driver);
+            // Its library has a sector of zeros, as one has after a power cut.
+            sandbox.write(
+                "k.cl",
+                format!("constant int t[1024] = {{1}};\n{}", kernel("t[get_group_id(0)] + 41")),
+            );
+            assert_ran(&run_afresh(&mut sandbox, 16, "build k.cl"), false, 42);
+            assert!(has_launch_code(&sandbox, 16) && !has_launch_code(&sandbox, 64));
+
+            sandbox.calls();
+            assert_ran(&run_afresh(&mut sandbox, 64, "build k.cl"), true, 42);
+            assert_ran(&run_afresh(&mut sandbox, 64, "build k.cl"), true, 42);
+            assert_eq!(sandbox.calls().count("open"), 2, "a worker was started");
+            assert!(has_launch_code(&sandbox, 16) && has_launch_code(&sandbox, 64));
+        }
+    }
+
+    #[test]
+    fn a_server_that_is_killed_keeps_its_launch_code() {
+        let sandbox = with_plain_program(Driver::Pocl);
+        let mut server = Running::start(&mut sandbox.command(TOOL, "run ./plain serve k.cl"));
+        assert_computes(&server.next_report(), 42);
+        wait_until("the entry to get the code", || {
+            let entry = fs::read(&sandbox.entries()[0]).unwrap();
+            memchr::memmem::find(&entry, b"/run/1-1-1").is_some()
+        });
+        drop(server);
+        assert!(has_launch_code(&sandbox, 1));
+    }
+
+    #[test]
+    fn a_cache_that_the_application_has_removed_stays_removed() {
+        let sandbox = with_plain_program(Driver::Pocl);
+        let mut app = Running::start(&mut sandbox.command(TOOL, "run ./plain serve k.cl"));
+        assert_computes(&app.next_report(), 42);
+        sandbox.empty_cache();
+        assert!(app.finish().status.success() && !sandbox.path("cache").exists());
+    }
+
+    #[test]
+    fn a_program_that_asks_for_its_binary_gets_a_complete_one_that_is_made_once() {
+        let cases = [(Driver::Pocl, true), (Driver::Pocl7, true), (Driver::Pocl, false)];
+        for (driver, has_worker) in cases.into_iter().filter(|(driver, _)| driver.is_in_use()) {
+            let mut sandbox = with_plain_program(driver);
+            assert_ran(&run_afresh(&mut sandbox, 1, "build k.cl"), false, 42);
+            let prefix = if has_worker { "" } else { "env -u OPENCL_CACHE_WORKER" };
+            for is_first in [true, false] {
+                fs::remove_dir_all(sandbox.path("pocl")).unwrap();
+                sandbox.calls();
+                let run = under_layer(&sandbox, &format!("{prefix} ./plain binaries k.cl"));
+                assert_eq!(run.reports().len(), 2, "{run:#?}");
+                run.reports().iter().for_each(|report| assert_computes(report, 42));
+                assert_eq!(generic_libraries(&fs::read(sandbox.work("binary")).unwrap()), 2);
+                let calls = sandbox.calls();
+                assert_eq!((calls.count("compile"), calls.count("sizes") > 0), (0, is_first));
+            }
+        }
+    }
+
+    #[test]
+    fn the_next_hit_keeps_the_code_of_a_process_that_ran_no_exit_hook() {
+        let sandbox = with_plain_program(Driver::Pocl);
+        assert_ran(&under_layer(&sandbox, "./plain vanish k.cl"), false, 42);
+        assert_ran(&under_layer(&sandbox, "./plain vanish k.cl"), true, 42);
+        assert!(has_launch_code(&sandbox, 1));
+    }
 }

@@ -12,28 +12,6 @@ fn shell(sandbox: &Sandbox, verb: &str, script: &str) -> Running {
 }
 
 #[test]
-fn run_has_the_streams_and_the_status_of_its_command() {
-    let sandbox = Sandbox::new();
-    for verb in ["run", "run --report --"] {
-        let mut command = shell(&sandbox, verb, "cat; echo oops >&2; exit 7");
-        command.tell("hello");
-        let run = command.finish();
-        assert_eq!((run.status.code(), run.stdout.as_str()), (Some(7), "hello\n"));
-        assert!(run.stderr.starts_with("oops\n"));
-        assert_eq!(run.stderr.contains("never reached the layer"), verb.contains("--report"));
-
-        for signal in [libc::SIGSEGV, libc::SIGPIPE, libc::SIGKILL] {
-            let run = shell(&sandbox, verb, &format!("kill -{signal} $$")).finish();
-            assert_eq!(run.status.signal(), Some(signal));
-        }
-        assert_eq!(sandbox.tool(&format!("{verb} ./missing")).status.code(), Some(127));
-        assert_eq!(sandbox.tool(&format!("{verb} ./k.cl")).status.code(), Some(126));
-        assert_eq!(sandbox.tool(&format!("{verb} echo -v --json")).stdout, "-v --json\n");
-    }
-    assert!(files_under(&sandbox.path("tmp")).is_empty());
-}
-
-#[test]
 fn signals_reach_the_command() {
     let sandbox = Sandbox::new();
     let script = "trap 'exit 9' TERM INT HUP USR1; echo $$; while sleep 0.01; do :; done";
@@ -152,4 +130,30 @@ fn with_no_loader_that_has_layers_the_command_runs_all_the_same() {
     assert_computes(&run.report(), 42);
     assert!(run.stderr.contains("not cached") && run.stderr.contains("ocl-icd"), "{run:#?}");
     assert_eq!(run.stderr.lines().count(), 1);
+}
+
+mod quick {
+    use super::*;
+
+    #[test]
+    fn run_has_the_streams_and_the_status_of_its_command() {
+        let sandbox = Sandbox::new();
+        for verb in ["run", "run --report --"] {
+            let mut command = shell(&sandbox, verb, "cat; echo oops >&2; exit 7");
+            command.tell("hello");
+            let run = command.finish();
+            assert_eq!((run.status.code(), run.stdout.as_str()), (Some(7), "hello\n"));
+            assert!(run.stderr.starts_with("oops\n"));
+            assert_eq!(run.stderr.contains("never reached the layer"), verb.contains("--report"));
+
+            for signal in [libc::SIGSEGV, libc::SIGPIPE, libc::SIGKILL] {
+                let run = shell(&sandbox, verb, &format!("kill -{signal} $$")).finish();
+                assert_eq!(run.status.signal(), Some(signal));
+            }
+            assert_eq!(sandbox.tool(&format!("{verb} ./missing")).status.code(), Some(127));
+            assert_eq!(sandbox.tool(&format!("{verb} ./k.cl")).status.code(), Some(126));
+            assert_eq!(sandbox.tool(&format!("{verb} echo -v --json")).stdout, "-v --json\n");
+        }
+        assert!(files_under(&sandbox.path("tmp")).is_empty());
+    }
 }

@@ -2,18 +2,13 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::Once;
 
 pub const TOOL: &str = env!("CARGO_BIN_EXE_opencl-cache");
 
 /// A file that one of the packages in `tests/fixtures` builds.
 pub fn fixture(name: &str) -> PathBuf {
-    static BUILD: Once = Once::new();
-    // Under Wine there is no Cargo to call, so `scripts/check-windows` builds them first.
-    if cfg!(unix) {
-        BUILD.call_once(build_workspace);
-    }
+    // Cargo does not build other packages for a test, and those of an earlier run may be out of date.
+    assert!(env::var_os("FIXTURES_ARE_BUILT").is_some(), "run these tests through scripts/test");
     Path::new(TOOL).with_file_name(name)
 }
 
@@ -25,36 +20,13 @@ pub fn example(name: &str) -> PathBuf {
     fixture("examples").join(name)
 }
 
-/// `cargo test` does not build other packages, nor examples if one test target was asked for.
-fn build_workspace() {
-    // Apart, because Cargo would give the plug-in's feature `auto-init` to all the others.
-    build("--package opencl-cache --package fixture-plugin");
-    build("--workspace --exclude fixture-plugin");
-}
-
-fn build(packages: &str) {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--lib", "--bins", "--examples"]).args(packages.split(' '));
-    cargo.arg("--features=cli");
-    cargo.args(cfg!(feature = "remote").then_some("--features=remote"));
-    cargo.args(cfg!(feature = "ocl-0_19").then_some("--features=ocl-0_19"));
-    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
-    // Build scripts watch these, and would run again if they saw the ones that Cargo gave us.
-    for (name, _) in env::vars() {
-        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
-        }
-    }
-    assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
-}
-
-/// Something that `scripts/with-opencl` installs.
+/// Something that `scripts/test --all` installs.
 pub fn installed(path: &str) -> PathBuf {
     let default = || dirs::cache_dir().unwrap().join("opencl-cache-dev");
     let path = env::var_os("OPENCL_CACHE_DEV_TOOLS").map_or_else(default, PathBuf::from).join(path);
     assert!(
         path.exists(),
-        "{} is missing: run the tests through scripts/with-opencl",
+        "{} is missing: run the tests through scripts/test --all",
         path.display()
     );
     path
@@ -83,8 +55,21 @@ pub enum Driver {
 impl Driver {
     /// The driver that this run uses wherever a test leaves the choice.
     pub fn only() -> Option<Self> {
-        let mesa = env::var_os("MESA_25").map(|_| Self::Mesa25);
-        if cfg!(windows) { Some(Self::Intel) } else { mesa }
+        match env::var("ONLY_DRIVER").as_deref() {
+            _ if cfg!(windows) => Some(Self::Intel),
+            Ok("pocl") => Some(Self::Pocl),
+            Ok("mesa25") => Some(Self::Mesa25),
+            Ok(other) => panic!("ONLY_DRIVER is {other}, and neither pocl nor mesa25"),
+            Err(_) => None,
+        }
+    }
+
+    pub fn or_only(self) -> Self {
+        Self::only().unwrap_or(self)
+    }
+
+    pub fn is_in_use(self) -> bool {
+        self.or_only() == self
     }
 
     pub fn among(drivers: impl Into<Vec<Self>>) -> impl Iterator<Item = Self> {

@@ -27,7 +27,7 @@ impl Sandbox {
 
     /// For a test that holds on any driver.
     pub fn preferring(driver: Driver) -> Self {
-        Self::on(Driver::only().unwrap_or(driver))
+        Self::on(driver.or_only())
     }
 
     pub fn on(driver: Driver) -> Self {
