@@ -198,7 +198,7 @@ unsafe fn step_aside(program: Handle, before: Record, next: impl FnOnce() -> i32
     };
     // SAFETY: the twin stands for this program, and the name ends in a NUL.
     unsafe {
-        if twin.as_built(program) != program && before.kernels > 0 {
+        if twin.build_real_or_twin(program) != program && before.kernels > 0 {
             registry::set_state(program, before.state.clone());
             return CL_INVALID_OPERATION;
         }
@@ -240,7 +240,12 @@ unsafe fn read_headers(
                 .filter(|_| is_source == Some(true))
                 .ok_or("one of its headers is not source")?;
             // Drivers differ in which of the two they take.
-            if Path::new(&name).exists() || headers.insert(name, source_of(program)).is_some() {
+            if Path::new(&name).exists() {
+                return Err(
+                    "a file in the working directory has the name of one of its headers".into()
+                );
+            }
+            if headers.insert(name, source_of(program)).is_some() {
                 return Err("two of its headers have one name".into());
             }
         }

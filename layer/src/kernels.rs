@@ -132,7 +132,8 @@ pub fn argument_info(
         argument.zip(known(&OF_ARGUMENT, query)).and_then(|(argument, query)| argument.raw(query));
     match answer {
         Some(answer) => Some(reply.replay(answer)),
-        // Drivers differ in their errors for a wrong index or query, so the driver is asked.
+        // Drivers differ in their errors for a wrong index or query, so the driver is asked. The sample
+        // has no argument of the index 1.
         None => with_sample_kernel(&origin.twin, |sample| ask(sample, argument.is_none().into())),
     }
 }
@@ -156,7 +157,7 @@ fn executable_twin(program: Handle) -> Option<Arc<Twin>> {
     let twin = registry::twin(program)?;
     if twin.part.is_some() {
         // SAFETY: the twin stands for this program.
-        unsafe { twin.as_built(program) };
+        unsafe { twin.build_real_or_twin(program) };
         return None;
     }
     Some(twin)

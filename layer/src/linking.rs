@@ -44,7 +44,7 @@ pub unsafe fn link(
                     .iter()
                     .zip(&twins)
                     .map(|(&object, twin)| {
-                        twin.as_ref().map_or(object, |twin| twin.as_built(object))
+                        twin.as_ref().map_or(object, |twin| twin.build_real_or_twin(object))
                     })
                     .collect();
                 let Arguments { device_count, devices, options, notify, data } = arguments;

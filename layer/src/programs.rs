@@ -11,8 +11,8 @@ use cl3::program::{
     CL_PROGRAM_BUILD_STATUS, CL_PROGRAM_CONTEXT, CL_PROGRAM_DEVICES, CL_PROGRAM_IL,
     CL_PROGRAM_NUM_DEVICES, CL_PROGRAM_REFERENCE_COUNT, CL_PROGRAM_SOURCE,
 };
+use opencl_cache::Query;
 use opencl_cache::layer::PASS_THROUGH;
-use opencl_cache::{Query, ReasonKind, SaveStatus};
 
 use crate::driver::{Handle, Reply, handles, number};
 use crate::registry::{self, Kind, State};
@@ -64,7 +64,7 @@ pub unsafe fn info(
         CL_PROGRAM_REFERENCE_COUNT => Some(reply.bytes(&references(program)?.to_ne_bytes())),
         CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => {
             let twin = registry::twin(program)?;
-            if has_fatal_binaries(&twin) {
+            if twin.program.report().has_fatal_binaries() {
                 return Some(CL_OUT_OF_RESOURCES);
             }
             // SAFETY: the twin stands for this program.
@@ -75,7 +75,7 @@ pub unsafe fn info(
             let twin = registry::twin(program)?;
             let stored = || twin.info(0)?.raw(known(&OF_PROGRAM, query)?)?.ok();
             // SAFETY: the twin stands for this program.
-            let ask_driver = || ask(unsafe { twin.as_built(program) });
+            let ask_driver = || ask(unsafe { twin.build_real_or_twin(program) });
             Some(stored().map_or_else(ask_driver, |answer| reply.bytes(answer)))
         }
     }
@@ -114,7 +114,7 @@ pub fn build_info(
             let place = twin.call.place_of(device);
             place.and_then(stored).or_else(|| {
                 // SAFETY: the twin stands for this program.
-                let built = unsafe { twin.as_built(program) };
+                let built = unsafe { twin.build_real_or_twin(program) };
                 // A loaded twin does not know the program's other devices.
                 place.map(|_| ask(built))
             })
@@ -141,7 +141,7 @@ pub unsafe fn context_info(context: Handle, query: u32, reply: Reply) -> Option<
         let _: i32 = next!(clReleaseProgram(probe));
         (before, u64::from(with_probe? > before))
     };
-    // The library holds one reference for each.
+    // Each twin holds one reference to the context, and one more if the driver counts programs.
     let added = twins.iter().map(|(real, twin)| {
         1 + if twin.program.as_raw().addr() == *real { 0 } else { per_program }
     });
@@ -166,12 +166,6 @@ fn references(program: Handle) -> Option<u32> {
     Some(own + others as u32)
 }
 
-/// Whether a worker has died in asking for the binaries or in loading them. So would the application.
-fn has_fatal_binaries(twin: &Twin) -> bool {
-    matches!(twin.program.report().save_status(), Some(SaveStatus::NotSaved { reason, .. })
-        if matches!(reason.kind(), ReasonKind::Crashed | ReasonKind::Verdict))
-}
-
 /// Answers a query for the binaries or their sizes, which are listed by the program's devices.
 unsafe fn binaries(
     program: Handle,
@@ -188,7 +182,7 @@ unsafe fn binaries(
         let has_same_devices = devices(twin.program.as_raw()) == listed;
         // Drivers differ in what they say of devices that a program was not built for.
         let is_for_all = has_same_devices && listed.len() == twin.call.devices.len();
-        if !is_for_all && twin.as_built(program) == program {
+        if !is_for_all && twin.build_real_or_twin(program) == program {
             return ask(program);
         }
         match twin.binaries(&listed) {
@@ -199,7 +193,7 @@ unsafe fn binaries(
             }
             // Applications expect the driver's own binary, and not machine code.
             None if twin.program.report().is_native_code() && is_for_all => {
-                ask(twin.as_built(program))
+                ask(twin.build_real_or_twin(program))
             }
             None if has_same_devices => ask(twin.program.as_raw()),
             None => CL_OUT_OF_RESOURCES,

@@ -10,8 +10,6 @@ use opencl_cache::{Context, Device, Error, Program, ProgramInfo, Query, Request}
 use crate::driver::Handle;
 use crate::settings;
 
-const POCL: &str = "Portable Computing Language";
-
 /// A build, a compile or a link, as the application has asked for it.
 pub struct Call {
     pub devices: Vec<Device>,
@@ -48,15 +46,11 @@ impl Call {
         self.devices.iter().position(|own| own.as_raw() == device)
     }
 
-    /// The library passes no null pointer, which PoCL alone takes to mean this option.
+    /// The library passes no null pointer, which a driver may take for options of its own.
     fn options_for_library(&self) -> &str {
-        let platform = || self.devices.first()?.platform().ok();
         match &self.options {
             Some(options) => options,
-            None if platform().is_some_and(|platform| platform.name() == POCL) => {
-                "-cl-kernel-arg-info"
-            }
-            None => "",
+            None => self.devices.first().map_or("", opencl_cache::layer::null_options),
         }
     }
 }
@@ -115,13 +109,12 @@ impl Twin {
         self.differing.iter().copied()
     }
 
-    /// The program that can answer for the application's: that itself, after the application's call
-    /// has been made after all, or else the twin. A compile from inputs that may have changed since
-    /// would give another program, and a link has no real one.
+    /// Builds the application's own program after all, once, and returns it. Returns the twin instead
+    /// for a link, which has no real program, or if the inputs may have changed since.
     ///
     /// # Safety
     /// `real` must be the application's program that this twin stands for.
-    pub unsafe fn as_built(&self, real: Handle) -> Handle {
+    pub unsafe fn build_real_or_twin(&self, real: Handle) -> Handle {
         let build = || {
             if real == self.program.as_raw() || !self.program.is_up_to_date() {
                 return false;

@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 
 use crate::base::environment;
-use crate::{cl, os, worker};
+use crate::driver::Driver;
+use crate::{Device, cl, os, worker};
 
 /// A query to `clGetProgramInfo` with which an application's own copy of this crate asks the layer
 /// to leave that program alone. It is sent if a library exports the function `opencl_cache_layer`.
@@ -32,4 +33,9 @@ pub unsafe fn call_through(table: &[*const c_void]) {
 /// Whether this process is a worker, in which the layer must stay out of the way.
 pub fn is_in_worker() -> bool {
     worker::is_started_as_worker()
+}
+
+/// The options that this device's driver takes a null pointer for.
+pub fn null_options(device: &Device) -> &'static str {
+    Driver::of(device).map_or("", |driver| driver.vendor.null_options)
 }

@@ -40,8 +40,9 @@ impl VerdictInfo {
             },
             ..new(step, format!("{} {}", step.activity(), verdict.detail))
         });
-        let probe =
-            record.has_failed_probe().then_some("this driver's machine code failed its test");
+        let probe = record
+            .has_failed_machine_code_test()
+            .then_some("this driver's machine code failed its test");
         timed.chain(probe.map(|cause| new(Step::Load, cause.to_owned()))).collect()
     }
 

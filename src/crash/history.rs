@@ -39,7 +39,7 @@ pub(crate) enum Change {
     /// The driver's binaries have a format which a quick save cannot handle.
     UnknownFormat,
     /// Whether the driver's machine code has passed its test.
-    Probed(bool),
+    TestedMachineCode(bool),
     /// Whom the failures on record concern, in words for a listing.
     Named(Names),
 }
@@ -65,6 +65,15 @@ impl CrashHistory {
         // A binary that computes wrong results must not be loaded either.
         let check = (step == Step::Load).then_some((&self.own, Step::Check));
         [(&self.own, step)].into_iter().chain(check).chain([(&self.driver, step)]).find_map(find)
+    }
+
+    /// Whether a process has died or hung in asking for the binary, or a worker in loading it.
+    pub fn has_fatal_binary(&self) -> bool {
+        let evidence = |step| {
+            self.verdict(step, Place::Application, Duration::ZERO).map(|verdict| verdict.evidence)
+        };
+        evidence(Step::Save).is_some_and(|evidence| evidence != Evidence::Refusal)
+            || evidence(Step::Load).is_some_and(Evidence::is_witnessed)
     }
 
     pub fn apply(&mut self, change: &Change) {
@@ -97,7 +106,9 @@ impl CrashHistory {
                 self.own.name_failures(names.clone());
                 self.driver.name_failures(Names { program: None, ..names.clone() });
             }
-            Change::Probed(is_sound) => self.driver.is_native_code_sound = Some(is_sound),
+            Change::TestedMachineCode(is_sound) => {
+                self.driver.is_machine_code_sound = Some(is_sound)
+            }
         }
     }
 }

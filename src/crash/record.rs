@@ -60,7 +60,7 @@ pub(crate) struct Record {
     pub saves_put_off: u32,
     /// For a driver, whether a test kernel gave the same results as machine code as from source.
     #[serde(deserialize_with = "appended")]
-    pub is_native_code_sound: Option<bool>,
+    pub is_machine_code_sound: Option<bool>,
     /// The names for a listing, which are empty until the record has had failures.
     #[serde(deserialize_with = "appended")]
     pub names: Names,
@@ -105,7 +105,7 @@ struct Failures {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Verdict {
-    evidence: Evidence,
+    pub(super) evidence: Evidence,
     pub detail: String,
     /// When the verdict was given, in seconds since 1970.
     since: u64,
@@ -170,7 +170,7 @@ impl Record {
 
     /// Whether this record, which is filed under `key`, is a driver's and not a program's.
     pub fn is_of_driver(&self, key: Key) -> bool {
-        self.has_failed_probe()
+        self.has_failed_machine_code_test()
             || self.steps.iter().flat_map(|failures| &failures.latest).any(|seen| seen.0 != key)
     }
 
@@ -187,22 +187,22 @@ impl Record {
 
     pub fn has_failures(&self) -> bool {
         self.steps.iter().any(|failures| !failures.latest.is_empty())
-            || self.has_failed_probe()
+            || self.has_failed_machine_code_test()
             || self.slow_saves.has_any()
             || self.added_option.is_some()
     }
 
     pub fn has_verdict(&self, now: u64) -> bool {
-        self.verdicts(now).next().is_some() || self.has_failed_probe()
+        self.verdicts(now).next().is_some() || self.has_failed_machine_code_test()
     }
 
-    pub fn has_failed_probe(&self) -> bool {
-        self.is_native_code_sound == Some(false)
+    pub fn has_failed_machine_code_test(&self) -> bool {
+        self.is_machine_code_sound == Some(false)
     }
 
     pub fn forget_failures(&mut self) {
         (self.steps, self.slow_saves, self.added_option) = Default::default();
-        self.is_native_code_sound.take_if(|is_sound| !*is_sound);
+        self.is_machine_code_sound.take_if(|is_sound| !*is_sound);
     }
 
     pub(super) fn succeed(&mut self, step: Step, place: Place) {
@@ -258,7 +258,7 @@ impl Record {
 
 impl Evidence {
     /// Whether we saw a worker die, which leaves no doubt that the step is to blame.
-    fn is_witnessed(self) -> bool {
+    pub(super) fn is_witnessed(self) -> bool {
         !matches!(self, Self::Marker | Self::Refusal)
     }
 }
@@ -358,7 +358,7 @@ mod tests {
         let record = Record {
             proof: Some(Proof { checksum: 5, differences }),
             saves_put_off: 3,
-            is_native_code_sound: Some(true),
+            is_machine_code_sound: Some(true),
             names: Names { program: Some("fill.cl".into()), device: "cpu".into() },
             ..record
         };

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::vendor::{PLAIN, Vendor, clang_folders};
 
 pub(super) const VENDORS: &[Vendor] = &[Vendor {
-    platform: "amd",
+    platform: "AMD",
     libraries: "libamdocl* amdocl*",
     variables: "AMD_GPU_FORCE_SINGLE_FP_DENORM AMD_OCL_* CL_AGENT CL_KHR_FP64 GPU_ENABLE_W* \
         GPU_MAX_WORKGROUP_SIZE HIP_DEVICE_LIB_PATH HSA_DISABLE_IMAGE HSA_OVERRIDE_GFX_VERSION \

@@ -32,7 +32,7 @@ pub(crate) struct DriverFiles {
     pub library: PathBuf,
     /// The files that are in the key.
     pub facts: Vec<Fact>,
-    /// The files that each entry names instead.
+    /// The files whose digests are stored in each entry, and not in the key.
     pub unkeyed_driver_files: Vec<Fact>,
     /// The files that the driver reads anew for each program, which count present or absent.
     pub configuration: Vec<PathBuf>,
@@ -101,7 +101,7 @@ impl DriverFiles {
         Ok([facts, self.dependencies(programs)?].concat())
     }
 
-    /// Adds the files that the driver opens by name. Returns the paths of the libraries among them.
+    /// Adds the files that the driver opens by name. Returns the paths of the libraries that are in the key.
     fn add_companions(&mut self, vendor: &Vendor) -> Result<Vec<PathBuf>> {
         let mut found = Vec::new();
         if !vendor.configuration.is_empty() {

@@ -8,7 +8,7 @@ pub(super) const VENDORS: &[Vendor] = &[CPU, FPGA_EMULATOR, GPU];
 const UNIFORM: &str = "-cl-uniform-work-group-size";
 
 const INTEL: Vendor = Vendor {
-    platform: "intel",
+    platform: "Intel",
     variables: "CL_CONFIG_* DISABLE_INFER_AS ICX_S2O IGC_* NEOReadDebugKeys NEO_* \
         NO_OVERRIDE_CLANG_VERSION OCLBACKEND_PLUGINS ONEAPI_PVC_SEND_WAR_WA \
         OverrideDefaultFP64Settings VOLCANO_* ZET_ENABLE_PROGRAM_DEBUGGING",
@@ -39,7 +39,7 @@ const CPU: Vendor = Vendor {
 
 /// The emulator is the runtime for CPUs, but its binaries have not been tested.
 const FPGA_EMULATOR: Vendor = Vendor {
-    platform: "fpga emulation",
+    platform: "Intel(R) FPGA Emulation",
     is_for_cpus: false,
     keeps_constants: PLAIN.keeps_constants,
     load_option: PLAIN.load_option,
@@ -62,8 +62,8 @@ const GPU: Vendor = Vendor {
     },
     // Earlier versions may build a binary anew from its module, without the constants.
     keeps_constants: |version| year_and_week(version) >= Some((26, 18)),
-    loss: |spec, is_object| {
-        (is_object && allows_uneven_groups(&spec.options))
+    loss: |options, is_object| {
+        (is_object && allows_uneven_groups(options))
             .then_some("this driver's stored objects refuse uneven work-groups")
     },
     link_option: Some(link_option),

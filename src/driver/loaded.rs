@@ -38,7 +38,7 @@ pub(crate) struct Driver {
     pub has_met_other_settings: AtomicBool,
     /// The first configuration file that was read, with its digest and settings. It is read for every
     /// program, and comparing is quicker than hashing.
-    pub configuration: OnceLock<(Vec<u8>, Digest, Variables)>,
+    pub first_configuration: OnceLock<(Vec<u8>, Digest, Variables)>,
     /// The drivers form a list that needs no lock, which a fork could leave locked.
     next: OnceLock<Box<Self>>,
 }
@@ -64,19 +64,21 @@ impl Driver {
         get_or_try_init(&self.files, find)
     }
 
-    /// What a binary of `spec`, or of its object, would lose of the source build.
-    pub fn loss(&self, spec: &ProgramSpec, is_object: bool) -> Option<&'static str> {
+    /// What a binary of `spec`, or of its object, would lose of the source build. `implied` has the
+    /// options that the driver's settings add.
+    pub fn loss(&self, spec: &ProgramSpec, implied: &str, is_object: bool) -> Option<&'static str> {
         if spec.has_constants() && !(self.vendor.keeps_constants)(&self.version) {
             return Some("this driver's binaries may lose specialization constants");
         }
-        (self.vendor.loss)(spec, is_object)
+        (self.vendor.loss)(&format!("{} {implied}", spec.options), is_object)
+            .or_else(|| spec.parts().iter().find_map(|part| self.loss(part, implied, false)))
     }
 
     fn examine(device: Device) -> Result<Self> {
         let description = device.describe()?;
         let (name, version) = (device.name(), device.driver_version());
-        let platform = format!("{} {}", description.platform, description.platform_version);
-        let vendor = recognise(&platform, description.is_cpu, || {
+        let platform = [&*description.platform, &description.platform_version];
+        let vendor = recognise(platform, description.is_cpu, || {
             let libraries = os::driver_libraries(&description.driver_addresses, |_| true);
             libraries
                 .iter()
@@ -105,7 +107,7 @@ impl Driver {
             first_variables: OnceLock::new(),
             first_files: OnceLock::new(),
             has_met_other_settings: AtomicBool::new(false),
-            configuration: OnceLock::new(),
+            first_configuration: OnceLock::new(),
             next: OnceLock::new(),
             device,
             name,
@@ -114,7 +116,8 @@ impl Driver {
     }
 }
 
-/// A worker of another name then finds that it has another device, and leaves the compile to us.
+/// The executable's name, if the driver compiles for it in a way of its own. A worker of another name
+/// then finds that it has another device, and leaves the compile to the application.
 fn special_application(vendor: &Vendor) -> Option<Fact> {
     if vendor.special_applications.is_empty() {
         return None;

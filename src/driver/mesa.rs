@@ -7,7 +7,7 @@ use super::vendor::{CLANG_HEADERS, PLAIN, Vendor};
 pub(super) const VENDORS: &[Vendor] = &[
     Vendor { platform: "rusticl", libraries: "libRusticlOpenCL*", ..MESA },
     Vendor {
-        platform: "clover",
+        platform: "Clover",
         libraries: "libMesaOpenCL*",
         option_variables: "CLOVER_EXTRA_BUILD_OPTIONS CLOVER_EXTRA_COMPILE_OPTIONS",
         ..MESA

@@ -15,7 +15,7 @@ use crate::cl::ProgramHandle;
 use crate::{Context, Device, Error, Result};
 
 pub(super) const VENDORS: &[Vendor] = &[Vendor {
-    platform: "nvidia",
+    platform: "NVIDIA",
     libraries: "libnvidia-opencl*",
     keyed_files: "libnvidia-nvvm.so.4 libnvidia-ptxjitcompiler.so.1",
     unkeyed_files: "libnvidia-nvvm70.so.4 libnvidia-gpucomp.so.VERSION",

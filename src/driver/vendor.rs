@@ -1,7 +1,8 @@
 //! The interface to what is special about a driver. `tests/drivers/audit.rs` checks the vendors' lists
 //! against real drivers, and `docs/key.md` names their other sources.
 //!
-//! A list is a string of patterns with spaces between them. A final `*` stands for any ending.
+//! A list is a string of names with spaces between them. A final `*` stands for any ending, except in
+//! `forbidding_variables` and in the lists of files to open.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use crate::{Context, Device, Result};
 /// [`PLAIN`] or from [`UNKNOWN`].
 pub(crate) struct Vendor {
     // How the driver is recognised.
-    /// Part of the platform's name or version, in lower case.
+    /// The first words of the platform's name, or words in its version.
     pub(super) platform: &'static str,
     /// Whether the vendor is this one only for the platform's CPUs.
     pub(super) is_for_cpus: bool,
@@ -54,9 +55,11 @@ pub(crate) struct Vendor {
     pub macros: &'static str,
 
     // The files that the driver opens by name, so that the dynamic linker does not know of them.
-    /// The files that are in the key.
+    /// The files that are in the key, together with the libraries that they link to. Adding one makes
+    /// every stored entry of the driver a miss.
     pub(super) keyed_files: &'static str,
-    /// The files that each entry names instead. `VERSION` stands for the version of the driver's library.
+    /// The files whose digests are not in the key, but are stored in each entry and compared at a
+    /// look-up. `VERSION` stands for the version of the driver's library.
     pub(super) unkeyed_files: &'static str,
     /// A configuration file that is read for each program, from the working directory or from beside the
     /// driver. It counts whether it is present or absent.
@@ -76,12 +79,15 @@ pub(crate) struct Vendor {
     // The driver's binaries.
     /// Whether the given version of the driver is known to keep specialization constants in a binary.
     pub(super) keeps_constants: fn(&str) -> bool,
-    /// Any other way in which a binary of this program, or of its object if the flag is set, would
-    /// differ from the source build. Such a program is not cached, and the text is the reason.
-    pub(super) loss: fn(&ProgramSpec, bool) -> Option<&'static str>,
+    /// Says why a binary that was built with the given options must not be cached. The second argument
+    /// is whether it is an object. This is asked for a program, and for each part of a link.
+    pub(super) loss: fn(&str, bool) -> Option<&'static str>,
+    /// The options that the driver takes a null pointer for.
+    pub null_options: &'static str,
     /// The option that a link needs for its binary to be right.
     pub link_option: Option<LinkOption>,
-    /// The option to add to every load on a device with the given extensions.
+    /// The option to add when a loaded binary is built, given the device's extensions. A loaded object is
+    /// not built.
     pub(super) load_option: fn(&str) -> Option<&'static str>,
     /// Turns the driver's binary into the one to store.
     pub for_saving: Rewrite,
@@ -100,7 +106,8 @@ pub(crate) struct Vendor {
     pub cache_switches: &'static [(&'static str, &'static str)],
     /// Empties a private cache before a compile, and says whether it could.
     pub empty_cache: fn(&Path) -> bool,
-    /// Whether the driver's own cache now holds more than a binary that is not stored would bring.
+    /// Whether a second compile from the driver's own cache is better than loading a worker's binary that
+    /// cannot be stored.
     pub has_better_cache: fn() -> bool,
     /// Asking for the binary generates all code, and leaves the program unfit for launches, while a
     /// second source build is quick.
@@ -178,6 +185,7 @@ pub(super) const PLAIN: Vendor = Vendor {
     builtins_owner: "*",
     keeps_constants: |_| false,
     loss: |_, _| None,
+    null_options: "",
     link_option: None,
     load_option: |_| None,
     for_saving: |binary, _| Cow::Borrowed(binary),

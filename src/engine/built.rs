@@ -4,7 +4,7 @@ use super::report::Report;
 use crate::base::keys::CrashKeys;
 use crate::base::query::Differences;
 use crate::cl::ProgramHandle;
-use crate::steps::{Compiled, Watch};
+use crate::steps::{Compiled, LaunchWatch};
 
 pub(crate) struct Built {
     pub body: Body,
@@ -20,7 +20,7 @@ pub(crate) enum Body {
 
 pub(crate) struct Loaded {
     /// The watches are dropped before the handle, with which the driver may delete the code.
-    pub launch_code: Vec<Watch>,
+    pub launch_code: Vec<LaunchWatch>,
     pub handle: ProgramHandle,
     /// The kernels' names, in the order of the source build.
     pub kernel_names: Vec<String>,

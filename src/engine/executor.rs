@@ -12,7 +12,7 @@ use crate::policy::{
     permits_object,
 };
 use crate::steps::lookup::{self, Found};
-use crate::steps::{CompileArgs, RequestContext, Watch, compile, derive, load, save};
+use crate::steps::{CompileArgs, LaunchWatch, RequestContext, compile, derive, load, save};
 use crate::store::{Bucket, Entry, KeyLock};
 use crate::worker::Delegate;
 use crate::{Context, Device, Error, Origin, Reason, Result};
@@ -65,7 +65,9 @@ impl<'a> Executor<'a> {
                 Outcome::JointHistory(Box::new(history))
             }
             // The worker goes back at once, because a check may build programs too.
-            Action::TryInWorker => Outcome::Tried(Delegate::default().try_entries(cx, &self.found)),
+            Action::LoadInWorker => {
+                Outcome::Tried(Delegate::default().try_entries(cx, &self.found))
+            }
             Action::Load { keys, proof, check } => {
                 Outcome::Loaded(self.load(&keys, proof, check.as_deref()))
             }
@@ -216,6 +218,7 @@ impl<'a> Executor<'a> {
             let known = proof.map(|proof| proof.differences);
             let loaded = load(&binaries, known).map_err(|why| (Step::Load, why))?;
             if let Some((check, reports)) = self.check.zip(check) {
+                // A crash in the check is blamed on the load, whose code it runs.
                 // The check gets a program of its own, because a launch changes program-scope
                 // variables.
                 let copy = load(&load::binaries(vendor, &entries), Some(loaded.differences));
@@ -228,7 +231,8 @@ impl<'a> Executor<'a> {
         })?;
         if !loaded.kernel_names.is_empty() {
             let targets = request.devices.iter().map(|(_, target)| *target).zip(&binaries);
-            let watches = targets.flat_map(|(own, binary)| Watch::start(&self.cx, own, binary));
+            let watches =
+                targets.flat_map(|(own, binary)| LaunchWatch::start(&self.cx, own, binary));
             loaded.launch_code.extend(watches);
         }
         let differences = loaded.differences;
@@ -301,6 +305,7 @@ impl<'a> Executor<'a> {
             },
             is_native_code: is_native && matches!(body, Body::Loaded(_)),
             had_canaries: self.cx.crash_log.has_canaries(),
+            has_fatal_binaries: reports.iter().any(|report| report.has_fatal_binary),
         };
         let put_off = (0..reports.len()).filter(|&target| reports[target].is_save_put_off);
         Built { body, report, put_off: put_off.collect() }

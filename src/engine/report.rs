@@ -33,6 +33,7 @@ pub struct Report {
     pub(crate) differences: Differences,
     pub(crate) is_native_code: bool,
     pub(crate) had_canaries: bool,
+    pub(crate) has_fatal_binaries: bool,
 }
 
 impl Report {
@@ -96,6 +97,12 @@ impl Report {
     /// writable folder with working file locks.
     pub fn had_canaries(&self) -> bool {
         self.had_canaries
+    }
+
+    /// Whether asking the driver for this program's binaries, or loading them, is known to end a process.
+    #[doc(hidden)]
+    pub fn has_fatal_binaries(&self) -> bool {
+        self.has_fatal_binaries
     }
 
     fn most_telling(&self) -> &DeviceReport {

@@ -14,6 +14,7 @@ use crate::base::facts::{self, Fact, Topic};
 use crate::base::files::{means_absent, read_file};
 use crate::base::limits::MAX_FILE;
 use crate::base::patterns::Patterns;
+use crate::base::spec::ProgramSpec;
 use crate::driver::{Driver, DriverFiles, Vendor, file_name, named_content};
 use crate::{Error, Result};
 
@@ -89,6 +90,12 @@ impl Identity {
         let chip = self.driver.chip.as_ref().map(|chip| chip.digest);
         let others = self.facts.iter().filter(|fact| Some(fact.digest) != chip);
         facts::digest(&others.cloned().collect::<Vec<_>>())
+    }
+
+    /// What a binary of `spec`, or of its object, would lose of the source build.
+    pub fn loss(&self, spec: &ProgramSpec, is_object: bool) -> Option<&'static str> {
+        let implied: Vec<_> = self.implied.options.iter().map(|(_, options)| &**options).collect();
+        self.driver.loss(spec, &implied.join(" "), is_object)
     }
 
     pub fn vendor(&self) -> &'static Vendor {
@@ -253,7 +260,8 @@ impl Identity {
             Err(_) => return Ok(None),
         };
         let parse = || (bytes.clone(), Digest::of(&bytes), settings_in(&bytes));
-        let (first, other) = (self.driver.configuration.get_or_init(parse), LazyCell::new(parse));
+        let (first, other) =
+            (self.driver.first_configuration.get_or_init(parse), LazyCell::new(parse));
         let (_, digest, found) = if first.0 == bytes { first } else { &*other };
         settings.extend_from_slice(found);
         Ok(Some(*digest))

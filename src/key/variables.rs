@@ -163,7 +163,7 @@ mod tests {
     fn role(platform: &str, has_layers: bool, variable: &str) -> (bool, bool) {
         let layers = Vec::from_iter(has_layers.then(|| "libScaleKernels.so".to_owned()));
         let rule = Rule::new(
-            recognise(platform, false, String::new),
+            recognise([platform, ""], false, String::new),
             &[platform, "libmali.so.1"],
             &layers,
         );

@@ -22,7 +22,7 @@ pub(crate) enum Action {
     /// Read the record that says whether several devices' entries have been loaded together.
     ReadJointHistory(CrashKeys),
     /// Have a worker load the entries that were found.
-    TryInWorker,
+    LoadInWorker,
     /// Load those entries here, with a canary for `keys`. Without a `proof`, create and compare
     /// every kernel. `check` asks for the request's own check, on a program with these reports.
     Load {
@@ -124,10 +124,12 @@ pub(crate) struct TargetReport {
     pub save_status: Option<SaveStatus>,
     /// Whether `flush` is to build the program again and save it.
     pub is_save_put_off: bool,
+    /// Whether asking for the binary, or loading it, is known to end a process.
+    pub has_fatal_binary: bool,
 }
 
 impl TargetReport {
     pub(super) fn new(origin: Origin, reason: Option<Reason>) -> Self {
-        Self { origin, reason, save_status: None, is_save_put_off: false }
+        Self { origin, reason, save_status: None, is_save_put_off: false, has_fatal_binary: false }
     }
 }

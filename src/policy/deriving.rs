@@ -16,15 +16,15 @@ use crate::crash::Change;
 pub(super) fn may_store(build: &Build<'_>, index: usize) -> bool {
     let target = &build.targets[index];
     let may_save = |history| build.rules.may_save(index, history, build.first_attempt_in).is_ok();
-    target.storage.is_ok()
-        && target.storing.is_ok()
+    target.folder_access.is_ok()
+        && target.may_store_new.is_ok()
         && target.derived_history.as_ref().is_some_and(may_save)
 }
 
 pub(super) fn is_due(build: &Build<'_>, index: usize) -> bool {
     let target = &build.targets[index];
     let (Some(hit), Some(history)) = (target.hit(), &target.derived_history) else { return false };
-    if hit.kind != BinaryKind::Executable || target.has_derived {
+    if hit.kind != BinaryKind::Executable || target.has_tried_to_derive {
         return false;
     }
     if build.rules.wants_binaries {
@@ -61,20 +61,20 @@ pub(super) fn on_derive(build: &mut Build<'_>, index: usize, made: Made) {
         Err(failure) => _ = saving::record_failure(build, index, keys, failure),
         Ok((hit, proof)) => {
             if needs_test(build, index) {
-                build.record(keys, Change::Probed(true));
+                build.record(keys, Change::TestedMachineCode(true));
             }
             let history = build.targets[index].history_of(kind);
             if let Err(reason) = build.rules.may_save(index, history, build.first_attempt_in) {
-                build.targets[index].storing = Err(reason);
+                build.targets[index].may_store_new = Err(reason);
             }
             saving::accept(build, index, round, hit, proof);
         }
     }
     build.attempts = Attempts::default();
-    build.targets[index].has_derived = true;
+    build.targets[index].has_tried_to_derive = true;
 }
 
 fn needs_test(build: &Build<'_>, index: usize) -> bool {
     let (target, kind) = (&build.targets[index], build.rules.targets[index].best_kind());
-    kind.needs_worker() && target.history_of(kind).driver.is_native_code_sound != Some(true)
+    kind.needs_worker() && target.history_of(kind).driver.is_machine_code_sound != Some(true)
 }

@@ -50,7 +50,7 @@ fn advance(build: &mut Build<'_>, index: usize) -> bool {
             match build.rules.check_answers(proof) {
                 Err(reason) => target.pass_over_for_answers(&reason),
                 Ok(()) if hit.kind.needs_worker() && has_no_prover => {
-                    target.pass_over(&loading::unproven_native_code());
+                    target.pass_over(&loading::unproven_machine_code());
                 }
                 Ok(()) => return false,
             }

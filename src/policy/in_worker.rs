@@ -71,7 +71,7 @@ pub(super) fn on_compile(build: &mut Build<'_>, order: CompileOrder, status: Wor
     // The application compiles with the driver's own cache, which may be what is broken.
     if !order.has_private_cache {
         build.record(keys, Change::CompiledInWorker);
-        build.targets[index].was_tried = true;
+        build.targets[index].worker_survived_compile = true;
     }
     if order.saves {
         saving::save(build, index, compilation);

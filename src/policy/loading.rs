@@ -29,17 +29,17 @@ pub(super) fn load(build: &mut Build<'_>) {
     };
     let proof = proof.filter(|_| !has_failed_to_load(build));
     if proof.is_none() && build.first_attempt_in == Place::Worker {
-        build.ask(Action::TryInWorker);
+        build.ask(Action::LoadInWorker);
     } else if proof.is_none()
         && let Some(target) = build.targets.iter_mut().find(|target| target.has_derived_hit())
     {
-        target.pass_over(&unproven_native_code());
+        target.pass_over(&unproven_machine_code());
     } else {
         load_here(build, proof);
     }
 }
 
-pub(super) fn unproven_native_code() -> Reason {
+pub(super) fn unproven_machine_code() -> Reason {
     Reason::new(ReasonKind::Setting, "machine code must be proven in a worker")
 }
 

@@ -25,7 +25,7 @@ pub(super) fn look(build: &mut Build<'_>, index: usize, round: Round, kind: Bina
         && history.own.last_failure(Step::Load).is_none()
         && build.rules.permit(history, Step::Load, build.first_attempt_in).is_ok();
     if is_of_use {
-        let keeps = target.storage.is_ok()
+        let keeps = target.folder_access.is_ok()
             && build.rules.may_save(index, history, build.first_attempt_in).is_ok();
         build.ask(Action::Fetch { search, keeps });
     } else {
@@ -69,7 +69,7 @@ pub(super) fn on_lookup(build: &mut Build<'_>, index: usize, lookup: Result<Box<
         // The unread history may hold a verdict, so nothing is loaded or saved on its word.
         Err(reason) if round == Round::AfterTurn => return target.give_up(reason),
         Err(reason) => {
-            target.storage = Err(reason.clone());
+            target.folder_access = Err(reason.clone());
             return target.end_look(Err(Some(reason)));
         }
     };

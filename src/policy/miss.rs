@@ -11,22 +11,24 @@ use crate::{Error, Mode, Reason};
 
 /// One builder per key: the others wait, and then find its entry.
 pub(super) fn take_turn(build: &mut Build<'_>, index: usize) {
-    match may_store(build, index) {
+    match may_store_own(build, index) {
         Ok(()) => build.ask(Action::TakeTurn(index)),
         Err(_) => build.targets[index].begin_round(Round::AfterTurn),
     }
 }
 
 pub(super) fn on_turn(build: &mut Build<'_>, index: usize, writing: Result<(), Reason>) {
-    build.targets[index].storing = writing;
+    build.targets[index].may_store_new = writing;
     build.targets[index].begin_round(Round::AfterTurn);
 }
 
 pub(super) fn order_entry(build: &mut Build<'_>, index: usize) {
-    build.targets[index].storing = may_store(build, index);
+    build.targets[index].may_store_new = may_store_own(build, index);
     let target = &build.targets[index];
-    match target.storing.clone() {
-        Err(reason) if !hands_over(build, target) => return build.targets[index].give_up(reason),
+    match target.may_store_new.clone() {
+        Err(reason) if !wants_unstored_binary(build, target) => {
+            return build.targets[index].give_up(reason);
+        }
         Ok(()) if build.rules.mode == Mode::Rebuild => {
             build.queue.extend(target.rules.all_keys().map(|keys| Action::RemoveEntry(keys.key)));
         }
@@ -38,17 +40,17 @@ pub(super) fn order_entry(build: &mut Build<'_>, index: usize) {
     }
 }
 
-fn may_store(build: &Build<'_>, index: usize) -> Result<(), Reason> {
+fn may_store_own(build: &Build<'_>, index: usize) -> Result<(), Reason> {
     let target = &build.targets[index];
     build.rules.may_save(index, &target.history, build.first_attempt_in)?;
-    target.storage.clone()?;
-    target.storing.clone()?;
+    target.folder_access.clone()?;
+    target.may_store_new.clone()?;
     target.would_use_new_entry()
 }
 
 /// Where a worker must compile first anyway, its binary spares the application a second compile.
-fn hands_over(build: &Build<'_>, target: &TargetProgress<'_>) -> bool {
-    // A cacheable program needs the worker only once, which is not worth a load that may fail again.
+fn wants_unstored_binary(build: &Build<'_>, target: &TargetProgress<'_>) -> bool {
+    // After a failed load, the worker only tries the compile. That is recorded, so it happens once.
     let has_failed = target.history.own.last_failure(Step::Load).is_some();
     build.first_attempt_in == Place::Worker
         && !(has_failed && target.rules.cacheable().is_ok())

@@ -50,7 +50,7 @@ impl Rules {
         step: Step,
         place: Place,
     ) -> Result<(), Reason> {
-        if history.driver.has_failed_probe() && self.heeds_verdicts() {
+        if history.driver.has_failed_machine_code_test() && self.heeds_verdicts() {
             return Err(Reason::new(
                 ReasonKind::Verdict,
                 "this driver's machine code failed its test",
@@ -141,7 +141,7 @@ impl Rules {
     /// The cache buster for a first try at a compile.
     pub(super) fn cache_buster(&self, history: &CrashHistory) -> Option<u64> {
         // A rebuild must not take from the driver's cache what it is meant to replace. The fresh
-        // number itself is kept for a second try.
+        // number itself is kept for a second try, and its bitwise complement is as new.
         let anew = (self.mode == Mode::Rebuild).then_some(!self.fresh_cache_buster);
         anew.or(history.own.cache_buster)
     }

@@ -15,15 +15,16 @@ use crate::{Reason, ReasonKind, SaveStatus};
 
 pub(super) fn save(build: &mut Build<'_>, index: usize, compilation: Compilation) {
     let (rules, place, compile_time) = (build.rules, build.first_attempt_in, compilation.time);
-    let (doubt, storing) = (compilation.doubt.clone(), build.targets[index].storing.clone());
-    let storing = match &doubt {
+    let (doubt, may_store_new) =
+        (compilation.doubt.clone(), build.targets[index].may_store_new.clone());
+    let may_store_new = match &doubt {
         Some(doubt) => Err(Reason::new(ReasonKind::Uncacheable, doubt)),
-        None => storing.and_then(|()| is_to_be_stored(build, index, compilation)),
+        None => may_store_new.and_then(|()| is_to_be_stored(build, index, compilation)),
     };
     let target = &mut build.targets[index];
-    target.storing = storing.clone();
-    // A worker's binary is taken even so, unless the worker may have seen other files than we do.
-    if let (Err(reason), true) = (storing, place == Place::Application || doubt.is_some()) {
+    target.may_store_new = may_store_new.clone();
+    // A binary that will not be stored is still taken from a worker, unless its inputs are in doubt.
+    if let (Err(reason), true) = (may_store_new, place == Place::Application || doubt.is_some()) {
         target.give_up(reason);
         build.has_program = place == Place::Application && rules.has_lone_device;
         return;
@@ -61,7 +62,8 @@ pub(super) fn on_save(build: &mut Build<'_>, index: usize, made: Made) {
     match made {
         Ok((hit, proof)) => accept(build, index, Round::AfterCompile, hit, proof),
         Err(failure)
-            if build.targets[index].quick_save == QuickSave::Tried && is_surprise(&failure) =>
+            if build.targets[index].quick_save == QuickSave::Tried
+                && may_be_fault_of_quick_save(&failure) =>
         {
             if matches!(failure, NotMade::Error(SaveError::UnknownFormat)) {
                 build.record(keys, Change::UnknownFormat);
@@ -76,8 +78,8 @@ pub(super) fn on_save(build: &mut Build<'_>, index: usize, made: Made) {
     }
 }
 
-/// Whether the stand-ins of a quick save may be to blame.
-fn is_surprise(failure: &NotMade) -> bool {
+/// Whether the quick save itself may have caused the failure.
+fn may_be_fault_of_quick_save(failure: &NotMade) -> bool {
     use Evidence::{Crash, Unclear};
     matches!(
         failure,
@@ -105,12 +107,12 @@ pub(super) fn accept(
     }
     build.targets[index].state = TargetState::Found(round, hit);
 
-    let mut storing = build.targets[index].storing.clone();
-    if let (Ok(()), Some(reason)) = (&storing, build.rules.too_large(hit.size)) {
+    let mut may_store_new = build.targets[index].may_store_new.clone();
+    if let (Ok(()), Some(reason)) = (&may_store_new, build.rules.too_large(hit.size)) {
         build.record(keys, Change::Oversize(hit.size));
-        storing = Err(reason);
+        may_store_new = Err(reason);
     }
-    match storing {
+    match may_store_new {
         Ok(()) => build.ask(Action::Store(index)),
         refused => on_store(build, index, refused),
     }
@@ -121,7 +123,7 @@ pub(super) fn on_store(build: &mut Build<'_>, index: usize, result: Result<(), R
     // The report speaks of the driver's own binary.
     if target.hit().is_some_and(|hit| hit.kind == BinaryKind::Executable) {
         target.save_status = Some(result.clone().map_or_else(Into::into, |()| SaveStatus::Saved));
-        target.storing = result;
+        target.may_store_new = result;
     }
 }
 
@@ -141,7 +143,7 @@ pub(super) fn record_failure(
             refusal.reason(step)
         }
         NotMade::Error(SaveError::FailedTest) => {
-            build.record(keys, Change::Probed(false));
+            build.record(keys, Change::TestedMachineCode(false));
             Reason::new(ReasonKind::Rejected, "this driver's machine code failed its test")
         }
         NotMade::Unfinished(WorkerStatus::OverBudget) => {

@@ -16,9 +16,9 @@ pub(super) struct TargetProgress<'a> {
     pub history: CrashHistory,
     pub derived_history: Option<CrashHistory>,
     /// Whether the last look could read the folder.
-    pub storage: Result<(), Reason>,
+    pub folder_access: Result<(), Reason>,
     /// Why a binary that this request makes is used and not stored.
-    pub storing: Result<(), Reason>,
+    pub may_store_new: Result<(), Reason>,
     /// Why the target could not be loaded at first.
     pub miss_reason: Option<Reason>,
     /// The reason of the miss is that the entry lacks answers which the request needs.
@@ -28,13 +28,13 @@ pub(super) struct TargetProgress<'a> {
     /// Whether a compile has succeeded in this request, here or in a worker.
     pub was_compiled: bool,
     /// Whether a worker has survived the compile as the application would make it.
-    pub was_tried: bool,
+    pub worker_survived_compile: bool,
     pub quick_save: QuickSave,
     /// The time allowed for the latest save.
     pub allowance: Allowance,
     /// Whether asking for the binary leaves the program that was compiled here unfit for launches.
     pub is_spoilt_by_save: bool,
-    pub has_derived: bool,
+    pub has_tried_to_derive: bool,
     pub save_status: Option<SaveStatus>,
     pub is_save_put_off: bool,
 }
@@ -80,18 +80,18 @@ impl<'a> TargetProgress<'a> {
             state: TargetState::Looking(Round::First, rules.best_kind()),
             history: CrashHistory::empty(rules.keys),
             derived_history: rules.derived.map(|(_, keys)| CrashHistory::empty(keys)),
-            storage: Ok(()),
-            storing: Ok(()),
+            folder_access: Ok(()),
+            may_store_new: Ok(()),
             miss_reason: None,
             lacks_answers: false,
             refused: Vec::new(),
             was_compiled: false,
             save_status: None,
-            was_tried: false,
+            worker_survived_compile: false,
             quick_save: QuickSave::NotTried,
             allowance: Allowance::default(),
             is_spoilt_by_save: false,
-            has_derived: false,
+            has_tried_to_derive: false,
             is_save_put_off: false,
         }
     }
@@ -127,7 +127,7 @@ impl<'a> TargetProgress<'a> {
     /// Keeps what a look has learnt. Returns its hit, or why it has none if it says.
     pub fn absorb(&mut self, lookup: Lookup) -> Result<Hit, Option<Reason>> {
         let Lookup { history, hit, miss } = lookup;
-        self.storage = match &miss {
+        self.folder_access = match &miss {
             Some(Miss::Unreadable(reason)) => Err(reason.clone()),
             _ => Ok(()),
         };
@@ -209,7 +209,8 @@ impl<'a> TargetProgress<'a> {
 
     /// An earlier request's compile speaks for this one only if the key covers all its inputs.
     pub fn is_known_to_compile(&self) -> bool {
-        self.was_tried || (self.rules.cacheable().is_ok() && self.history.own.compiled_in_worker)
+        self.worker_survived_compile
+            || (self.rules.cacheable().is_ok() && self.history.own.compiled_in_worker)
     }
 
     /// Equal devices are compiled for once, and each gets the log.
@@ -247,6 +248,7 @@ impl<'a> TargetProgress<'a> {
         TargetReport {
             save_status: Some(self.save_status.clone().unwrap_or_else(|| other_device().into())),
             is_save_put_off: self.is_save_put_off,
+            has_fatal_binary: self.history.has_fatal_binary(),
             ..TargetReport::new(Origin::Source, Some(own_reason.unwrap_or_else(other_device)))
         }
     }

@@ -37,7 +37,7 @@ pub(crate) fn compile(cx: &RequestContext<'_>, args: CompileArgs<'_>) -> Result<
         Code::Link(_) => link(cx, args),
         _ => build(cx, args),
     }?;
-    compiled.doubt = args.change(cx);
+    compiled.doubt = args.changed_input(cx);
     Ok(compiled)
 }
 

@@ -108,7 +108,7 @@ impl CompileArgs<'_> {
     }
 
     /// Which of the things that the key covers has changed since it was made.
-    pub fn change(&self, cx: &RequestContext<'_>) -> Option<&'static str> {
+    pub fn changed_input(&self, cx: &RequestContext<'_>) -> Option<&'static str> {
         let (request, settings) = (cx.request, &cx.shared.settings);
         let mut targets = request.targets[self.targets.clone()].iter();
         if !request.has_same_files(settings) {
@@ -188,11 +188,22 @@ fn added_option(request: &Prepared, given: &str, answers: &[Answers]) -> Option<
     let identity = &request.targets[0].identity;
     let reported = answers.first().and_then(|answers| answers.program.text(Query::BuildOptions));
     let is_known = |word: &&str| {
-        given.contains(word)
-            || identity.implied.options.iter().any(|(_, implied)| implied.contains(word))
+        has_option(given, word)
+            || identity.implied.options.iter().any(|(_, implied)| has_option(implied, word))
     };
     let reported = reported.filter(|_| !identity.layers().is_empty()).unwrap_or_default();
     reported.split_ascii_whitespace().find(|word| !is_known(word)).map(str::to_owned)
+}
+
+/// Whether `word` is among `options`, as a driver may repeat them: without quotes, or with a space
+/// between an option and its value.
+fn has_option(options: &str, word: &str) -> bool {
+    let is_break = |c: char| c.is_ascii_whitespace() || "\"'".contains(c);
+    options.match_indices(word).any(|(at, _)| {
+        let (before, after) = (&options[..at], &options[at + word.len()..]);
+        (before.is_empty() || before.ends_with(is_break) || !word.starts_with('-'))
+            && (after.is_empty() || after.starts_with(is_break) || matches!(word, "-D" | "-I"))
+    })
 }
 
 /// The little of a kernel's answers that every hit reads.
@@ -215,5 +226,21 @@ fn create(context: &Context, spec: &ProgramSpec) -> Result<ProgramHandle> {
             Ok(handle)
         }
         Code::Link(_) => Err(Error::invalid("a part of Request::link cannot be a link itself")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_of_an_option_is_another_option() {
+        let options = r#"-DN=16 -cl-uniform-work-group-size -Iinclude -I "my folder""#;
+        for word in ["-DN=16", "-I", "include", "my", "folder", r#""my"#] {
+            assert!(has_option(options, word), "{word}");
+        }
+        for word in ["-DN=1", "-DN", "-w", "-Iinc"] {
+            assert!(!has_option(options, word), "{word}");
+        }
     }
 }

@@ -77,7 +77,7 @@ impl<'a> RequestContext<'a> {
             log::warn!("{}: {} {}", self.request.spec.label(), step.activity(), failure.detail);
         }
         self.crash_log.record(keys, change);
-        if matches!(change, Change::Failed(..) | Change::Probed(false)) {
+        if matches!(change, Change::Failed(..) | Change::TestedMachineCode(false)) {
             self.crash_log.record(keys, &self.naming(keys));
         }
     }

@@ -46,9 +46,9 @@ struct Watched {
 }
 
 /// A loaded program's claim on a watched folder. Dropping it adds the code of the launches so far.
-pub(crate) struct Watch(Arc<Watched>);
+pub(crate) struct LaunchWatch(Arc<Watched>);
 
-impl Watch {
+impl LaunchWatch {
     /// Begins to watch, unless `binary`, which was loaded for `target`, can get no launch code.
     pub(crate) fn start(cx: &RequestContext<'_>, target: usize, binary: &[u8]) -> Option<Self> {
         let (rules, shared) = (&cx.rules.targets[target], Arc::clone(cx.shared));
@@ -69,7 +69,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for LaunchWatch {
     fn drop(&mut self) {
         self.add_code();
     }
@@ -142,7 +142,7 @@ impl Watched {
 
     /// Returns the entry if it has changed. One from a bundle goes into the folder with its new code.
     fn store(&self, dir: &CacheDir, code: &dyn LaunchCode, new: &CodeFiles) -> Option<Entry> {
-        // The turn keeps other processes from adding their code at the same time.
+        // The writer's lock keeps other processes from adding their code at the same time.
         let (writer, key) = (dir.writer(), self.keys.key);
         let history = CrashLog::new(Some(dir), &self.shared.memory, Mode::On).history(self.keys);
         if history.ok()?.has_condemned_entry() {

@@ -170,7 +170,7 @@ fn save_object(
 ) -> bool {
     let target = args.targets.start;
     let is_allowed = |history| (args.permits)(Step::Save, &history);
-    if args.change(cx).is_some() || !cx.history(keys).is_ok_and(is_allowed) {
+    if args.changed_input(cx).is_some() || !cx.history(keys).is_ok_and(is_allowed) {
         return false;
     }
     let metadata = cx.request.targets[target].metadata(part, inputs, object.compile_time);

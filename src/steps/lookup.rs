@@ -19,7 +19,8 @@ pub(crate) struct Found {
 
 impl Found {
     pub fn new(request: &Prepared, entry: Entry, kind: BinaryKind, origin: Origin) -> Self {
-        // The proof of a load without the driver's added option says nothing of one with it.
+        // A proof knows an entry by this number. The proof of a load without the driver's added
+        // option says nothing of one with it.
         let adds_option =
             !request.spec.is_object && request.targets[0].identity.driver.load_option.is_some();
         let checksum = entry.checksum.wrapping_add(adds_option.into());

@@ -20,7 +20,7 @@ mod staging;
 
 pub(crate) use self::compiled::{CompileArgs, Compiled};
 pub(crate) use self::context::{InWorker, RequestContext};
-pub(crate) use self::launch_code::{Watch, add_launch_code};
+pub(crate) use self::launch_code::{LaunchWatch, add_launch_code};
 pub(crate) use self::prepared::{Prepared, RequestSettings};
 pub(crate) use self::settings::Settings;
 pub(crate) use self::shared::Shared;

@@ -97,9 +97,9 @@ impl Prepared {
                 Mode::Off => Some(cache_is_off()),
                 _ => target.uncacheable_reason(&spec, &inputs, kind),
             },
-            // A link compiles its parts anew.
+            // An object is not handed over, because its link compiles it again anyway.
             hands_over: target.is_checkable(&inputs)
-                && target.identity.driver.loss(&spec, spec.is_object).is_none()
+                && target.identity.loss(&spec, spec.is_object).is_none()
                 && !(spec.is_object || has_better_cache),
         };
         let waits_for_save = request.waits_for_save || mode == Mode::Rebuild;
@@ -228,7 +228,7 @@ impl Target {
         inputs: &Inputs,
         kind: BinaryKind,
     ) -> Option<Reason> {
-        let loss = self.identity.driver.loss(spec, kind == BinaryKind::Object);
+        let loss = self.identity.loss(spec, kind == BinaryKind::Object);
         let reason =
             inputs.uncacheable_reason.as_deref().or(self.identity.uncacheable_reason.as_deref());
         reason.or(loss).map(|reason| Reason::new(ReasonKind::Uncacheable, reason))

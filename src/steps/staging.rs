@@ -15,8 +15,9 @@ use crate::key::Inputs;
 use crate::store::{CacheDir, Scratch, scratch_in};
 use crate::{Error, Result, os};
 
-/// How the defines begin that we add to the options.
-const OWN_DEFINE: &str = "-DOPENCL_CACHE_";
+/// The defines that we add to the options. A hexadecimal number follows each.
+const HEADERS_DEFINE: &str = "-DOPENCL_CACHE_HEADERS_";
+const RETRY_DEFINE: &str = "-DOPENCL_CACHE_RETRY_";
 
 pub(super) struct Stage {
     pub options: String,
@@ -63,9 +64,8 @@ impl Stage {
             folders.iter().map(|folder| format!("-I {}", spell(folder))).collect();
         words.insert(leading.min(words.len()), spec.options.clone());
         // Older NVIDIA drivers serve code from their own cache after a header has changed.
-        words
-            .extend(inputs.headers.map(|digest| format!("{OWN_DEFINE}HEADERS_{}", digest.short())));
-        words.extend(cache_buster.map(|number| format!("{OWN_DEFINE}RETRY_{number:x}")));
+        words.extend(inputs.headers.map(|digest| format!("{HEADERS_DEFINE}{}", digest.short())));
+        words.extend(cache_buster.map(|number| format!("{RETRY_DEFINE}{number:x}")));
         words.retain(|word| !word.is_empty());
         Ok(Self { options: words.join(" "), _folder: staged })
     }
@@ -73,11 +73,15 @@ impl Stage {
 
 /// Options, or a log that repeats them, as they would be without the defines that we add.
 pub(crate) fn without_own_defines(text: &str) -> String {
-    let mut pieces = text.split(OWN_DEFINE);
+    without_define(&without_define(text, HEADERS_DEFINE), RETRY_DEFINE)
+}
+
+fn without_define(text: &str, define: &str) -> String {
+    let mut pieces = text.split(define);
     let mut kept = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         kept.truncate(kept.strip_suffix(' ').unwrap_or(&kept).len());
-        kept += piece.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        kept += piece.trim_start_matches(|c: char| c.is_ascii_hexdigit());
     }
     kept
 }
@@ -150,4 +154,18 @@ fn populate(stage: &Path, spec: &ProgramSpec, folders: &[PathBuf]) -> io::Result
         }
     }
     Ok(stand_ins)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_defines_are_left_out() {
+        let users = "-w -DOPENCL_CACHE_LINE=64 -DA";
+        assert_eq!(
+            without_own_defines(&format!("{users} {HEADERS_DEFINE}1f {RETRY_DEFINE}a0")),
+            users
+        );
+    }
 }

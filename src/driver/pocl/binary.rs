@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 use super::archive::{Archive, FOLDER_NAME, MAGIC};
 use super::damage;
 use super::folder::Folder;
-use super::settings::keeps_files;
+use super::settings::is_cache_on;
 use crate::base::random::random;
 
 /// How the names of the folders that we choose begin. PoCL's own have no lower-case letter.
@@ -32,7 +32,7 @@ pub(crate) fn for_loading<'a>(binary: &'a [u8], options: &str) -> Cow<'a, [u8]> 
     };
     // With its cache off, PoCL deletes a program's folder when the program is released, so each load
     // needs a folder that no other program or process uses.
-    if binary.starts_with(MAGIC) && !keeps_files() {
+    if binary.starts_with(MAGIC) && !is_cache_on() {
         let name = binary.to_mut().iter_mut().skip(FOLDER_NAME.start + OWN_FOLDER.len());
         let name = name.take_while(|byte| byte.is_ascii_alphanumeric() || b"/_".contains(byte));
         for (old, new) in name.zip(format!("{:016x}", random()).bytes().cycle()) {

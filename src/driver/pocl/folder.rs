@@ -57,7 +57,7 @@ impl Folder {
     }
 }
 
-/// PoCL writes a library under another name first.
+/// Whether `file` is the kernel's finished library. PoCL writes it under another name first.
 fn is_library_of(kernel: &str, file: &str) -> bool {
     let Some((stem, "so" | "dll")) = file.rsplit_once('.') else { return false };
     stem.bytes().take(KEPT_OF_NAME).eq(kernel.bytes().take(KEPT_OF_NAME))

@@ -11,8 +11,8 @@ mod stand_ins;
 use crate::driver::vendor::{PLAIN, Vendor};
 
 pub(super) const VENDORS: &[Vendor] = &[Vendor {
-    // The platform's version has this word too, which no variable can replace.
-    platform: "pocl",
+    // The platform's name lacks this word, and a variable can replace it. The version has the word.
+    platform: "PoCL",
     libraries: "libpocl*",
     variables: "POCL_ARGS_* POCL_BINARY_SPECIALIZE_WG POCL_BITCODE_FINALIZER POCL_BUILDING \
         POCL_CPU_LOCAL_MEM_SIZE POCL_CUDA_GPU_ARCH POCL_CUDA_TOOLKIT_PATH POCL_DEBUG_LLVM_OPTS \
@@ -28,6 +28,7 @@ pub(super) const VENDORS: &[Vendor] = &[Vendor {
     builtins: "../share/pocl/*.bc ../share/pocl/include/*.h ../../share/pocl/*.bc \
         ../../share/pocl/include/*.h",
     keeps_constants: |_| true,
+    null_options: "-cl-kernel-arg-info",
     for_saving: binary::for_saving,
     for_loading: binary::for_loading,
     complete: Some(code::complete),
@@ -36,7 +37,7 @@ pub(super) const VENDORS: &[Vendor] = &[Vendor {
     cache_switches: &[("POCL_KERNEL_CACHE", "1")],
     empty_cache: stand_ins::empty_cache,
     // PoCL's own cache keeps the launch code too.
-    has_better_cache: settings::keeps_files,
+    has_better_cache: settings::is_cache_on,
     saves_slowly: true,
     quick_save: if cfg!(target_os = "linux") { Some(stand_ins::plant) } else { None },
     ..PLAIN

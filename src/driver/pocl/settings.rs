@@ -20,7 +20,7 @@ pub(super) const RENAMED: &str = "abs abs_diff acos acosh acospi add_sat all any
     work_group_* write_image* write_mem_fence";
 
 /// Whether PoCL's own cache is on.
-pub(super) fn keeps_files() -> bool {
+pub(super) fn is_cache_on() -> bool {
     is_on("POCL_KERNEL_CACHE")
 }
 
@@ -39,6 +39,6 @@ pub(super) fn cache_folder() -> Option<PathBuf> {
         return Some(variable("LOCALAPPDATA")?.join("pocl"));
     }
     let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let part = if keeps_files() { "pocl/kcache" } else { "pocl/uncached" };
+    let part = if is_cache_on() { "pocl/kcache" } else { "pocl/uncached" };
     Some(home.unwrap_or("/tmp".into()).join(part))
 }

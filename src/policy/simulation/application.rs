@@ -119,7 +119,7 @@ impl<'a> Application<'a> {
             Action::ReadJointHistory(keys) => {
                 Outcome::JointHistory(self.machine().history(keys).into())
             }
-            Action::TryInWorker => {
+            Action::LoadInWorker => {
                 let (keys, binaries) = self.hits();
                 let load = |worker: &mut Worker, on: &mut _| worker.load(on, keys[0], binaries);
                 Outcome::Tried(self.in_worker(unlimited, load))
