@@ -44,10 +44,21 @@ fn compare(sandbox: &Sandbox) {
 /// notes that it collects from earlier builds, and the number that Intel's runtime gives a program.
 fn steady(line: &str) -> String {
     let line = line.split("ignoring debug info").next().unwrap();
-    let after = |text: &str, mark: &str, is_dropped: fn(char) -> bool| {
-        let pieces: Vec<_> =
-            text.split(mark).map(|piece| piece.trim_start_matches(is_dropped)).collect();
-        pieces.join(mark)
-    };
-    after(&after(line, "/tempfile", |c| c != '.'), r"\0a", |c| c.is_ascii_digit())
+    let words: Vec<_> = line.split(' ').map(without_temporary_file).collect();
+    let line = words.join(" ");
+    let mut pieces = line.split(r"\0a");
+    let first = pieces.next().into_iter();
+    let rest = pieces.map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit()));
+    first.chain(rest).collect::<Vec<_>>().join(r"\0a")
+}
+
+fn without_temporary_file(word: &str) -> String {
+    let Some((before, after)) = word.split_once("/tempfile") else { return word.to_owned() };
+    format!("{}FILE{}", before.split('/').next().unwrap(), after.trim_start_matches(|c| c != '.'))
+}
+
+#[test]
+fn nothing_else_is_left_out_of_a_reply() {
+    assert_eq!(steady("program1 build [-w] -11"), "program1 build [-w] -11");
+    assert_eq!(steady(r"5 a: /tmp/b/tempfile_X.cl:1: c\0a12:3"), r"5 a: FILE.cl:1: c\0a:3");
 }
