@@ -1,12 +1,12 @@
 //! Kernels are made from the twin, and answer for themselves unless they would differ.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 use std::sync::Arc;
 
 use cl3::error_codes::{CL_OUT_OF_RESOURCES, CL_SUCCESS};
 use cl3::kernel::CL_KERNEL_PROGRAM;
-use opencl_cache::{KernelInfo, Query};
+use opencl_cache::{ArgumentInfo, KernelInfo, Query};
 
 use crate::building::text;
 use crate::driver::{Handle, Reply, number};
@@ -127,14 +127,43 @@ pub fn argument_info(
 ) -> Option<i32> {
     let origin = registry::kernel(kernel)?;
     origin.twin.differing().find(|query| OF_ARGUMENT.contains(query))?;
-    let argument = stored(&origin, 0)?.arguments().get(index as usize);
+    let arguments = stored(&origin, 0)?.arguments();
+    let argument = arguments.get(index as usize);
+    let refuses_all = |first: &ArgumentInfo| first.address_qualifier().is_none();
     let answer =
         argument.zip(known(&OF_ARGUMENT, query)).and_then(|(argument, query)| argument.raw(query));
     match answer {
         Some(answer) => Some(reply.replay(answer)),
+        // No sample could stand for a kernel that knows nothing of its arguments, as one from IL.
+        None if arguments.first().is_some_and(refuses_all) => {
+            with_real_kernel(&origin, |real| ask(real, index))
+        }
         // Drivers differ in their errors for a wrong index or query, so the driver is asked. The sample
         // has no argument of the index 1.
         None => with_sample_kernel(&origin.twin, |sample| ask(sample, argument.is_none().into())),
+    }
+}
+
+/// Calls `action` with the same kernel of the real program.
+fn with_real_kernel(origin: &Origin, action: impl FnOnce(Handle) -> i32) -> Option<i32> {
+    let name = CString::new(origin.twin.program.kernel_names().get(origin.index)?.as_str()).ok()?;
+    // SAFETY: the registry keeps the real program for as long as the twin has kernels.
+    unsafe {
+        let real = origin.twin.build_real_or_twin(ptr::with_exposed_provenance_mut(origin.program));
+        with_kernel(real, &name, action)
+    }
+}
+
+unsafe fn with_kernel(
+    program: Handle,
+    name: &CStr,
+    action: impl FnOnce(Handle) -> i32,
+) -> Option<i32> {
+    // SAFETY: the caller vouches for the program, and the name ends in a NUL.
+    unsafe {
+        let kernel: Handle = next!(clCreateKernel(program, name.as_ptr(), ptr::null_mut()));
+        let status = (!kernel.is_null()).then(|| (action(kernel), next!(clReleaseKernel(kernel))));
+        status.map(|(status, _)| status)
     }
 }
 
@@ -145,10 +174,9 @@ fn with_sample_kernel(twin: &Twin, action: impl FnOnce(Handle) -> i32) -> Option
         let program = source_program(twin.program.context().as_raw(), b"kernel void k(int n) {}");
         let (options, none) = (c"-cl-kernel-arg-info".as_ptr(), ptr::null_mut());
         let _: i32 = next!(clBuildProgram(program, 0, ptr::null(), options, None, none));
-        let kernel: Handle = next!(clCreateKernel(program, c"k".as_ptr(), ptr::null_mut()));
-        let status = (!kernel.is_null()).then(|| (action(kernel), next!(clReleaseKernel(kernel))));
+        let status = with_kernel(program, c"k", action);
         let _: i32 = next!(clReleaseProgram(program));
-        status.map(|(status, _)| status)
+        status
     }
 }
 
