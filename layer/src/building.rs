@@ -18,7 +18,7 @@ use opencl_cache::{Context, Device, Request};
 
 use crate::driver::{Handle, handles, list, number};
 use crate::registry::{self, Kind, Record, State};
-use crate::settings;
+use crate::report;
 use crate::twin::{Call, Failure, Twin};
 
 pub type Notify = Option<unsafe extern "C" fn(Handle, *mut c_void)>;
@@ -121,7 +121,7 @@ pub unsafe fn build(
                 (State::Crashed(Arc::new((call, log))), status)
             }
             Err(Failure::StepAside(why)) => {
-                settings::report_uncached(&why);
+                report::uncached(&why);
                 return step_aside(program, before, next);
             }
         };

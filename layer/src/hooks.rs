@@ -14,7 +14,7 @@ use cl3::layer::cl_icd_dispatch;
 use crate::building::{self, Arguments, Notify};
 use crate::driver::{BENEATH, Handle, Outcome, Reply};
 use crate::registry::{self, Kind};
-use crate::{extensions, kernels, linking, programs};
+use crate::{extensions, kernels, linking, loading, programs};
 
 /// Declares the hooks. In a body, `$next()` makes the same call to the driver. A hook that returns a
 /// handle names the argument for its status.
@@ -74,6 +74,9 @@ hooks! {
     }
     clCreateProgramWithIL(context: Handle, il: *const c_void, length: usize, status: *mut i32) -> Handle where status, next {
         registry::add_program(next(), Kind::Il(Default::default()))
+    }
+    clCreateProgramWithBinary(context: Handle, count: u32, devices: *const Handle, lengths: *const usize, binaries: *mut *const u8, statuses: *mut i32, status: *mut i32) -> Handle where status, next {
+        loading::create(loading::Arguments { context, count, devices, lengths, binaries, statuses, status }).unwrap_or_else(next)
     }
     clSetProgramSpecializationConstant(program: Handle, id: u32, size: usize, value: *const c_void) -> i32, next {
         programs::specialize(program, id, size, value, next())

@@ -13,8 +13,10 @@ mod extensions;
 mod hooks;
 mod kernels;
 mod linking;
+mod loading;
 mod programs;
 mod registry;
+mod report;
 mod settings;
 mod twin;
 

@@ -9,7 +9,7 @@ use opencl_cache::{Context, Request};
 use crate::building::Arguments;
 use crate::driver::{Handle, handles, list};
 use crate::registry::{self, Kind, State};
-use crate::settings;
+use crate::report;
 use crate::twin::{Failure, Twin, source_program};
 
 pub unsafe fn link(
@@ -39,7 +39,7 @@ pub unsafe fn link(
                 (carrier, State::Crashed(Arc::new((call, log))), CL_LINK_PROGRAM_FAILURE)
             }
             Err(Failure::StepAside(why)) => {
-                settings::report_uncached(&why);
+                report::uncached(&why);
                 let objects: Vec<_> = objects
                     .iter()
                     .zip(&twins)

@@ -15,7 +15,9 @@ use opencl_cache::Query;
 use opencl_cache::layer::PASS_THROUGH;
 
 use crate::driver::{Handle, Reply, handles, number};
+use crate::loading;
 use crate::registry::{self, Kind, State};
+use crate::report::{self, Event};
 use crate::twin::{Twin, source_program};
 
 /// The queries about a program that only a build can answer, and then those about one device.
@@ -59,6 +61,7 @@ pub unsafe fn info(
 ) -> Option<i32> {
     match query {
         PASS_THROUGH => {
+            report::note(Event::LeftAlone);
             registry::with(program, |record| record.kind = Kind::LeftAlone).map(|()| CL_SUCCESS)
         }
         CL_PROGRAM_REFERENCE_COUNT => Some(reply.bytes(&references(program)?.to_ne_bytes())),
@@ -129,6 +132,10 @@ pub fn known(queries: &[Query], number: u32) -> Option<Query> {
 
 /// Leaves out of a context's reference count what the twins have added.
 pub unsafe fn context_info(context: Handle, query: u32, reply: Reply) -> Option<i32> {
+    if query == PASS_THROUGH {
+        loading::leave_next_alone();
+        return Some(CL_SUCCESS);
+    }
     let mut twins = (query == CL_CONTEXT_REFERENCE_COUNT).then(registry::twins)?;
     twins.retain(|(_, twin)| twin.program.context().as_raw() == context);
     twins.first()?;

@@ -1,12 +1,12 @@
-//! The layer's one cache, and what it says when it is asked to.
+//! The layer's one cache, and its log.
 
-use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::{env, panic};
 
 use opencl_cache::{Mode, ProgramCache};
+
+use crate::report::{self, Event};
 
 static CACHE: LazyLock<ProgramCache> = LazyLock::new(|| {
     // The logger and the hook belong to this library's own copy of `std` and `log`.
@@ -15,7 +15,7 @@ static CACHE: LazyLock<ProgramCache> = LazyLock::new(|| {
         log::set_max_level(level);
     }
     panic::set_hook(Box::new(|panic| log::error!("{panic}")));
-    let mut builder = ProgramCache::builder().allow_shared_dir(
+    let mut builder = opencl_cache::layer::builder().allow_shared_dir(
         env::var_os("OPENCL_CACHE_LAYER_SHARED").is_some_and(|value| value == "1"),
     );
     if let Ok(namespace) = env::var("OPENCL_CACHE_LAYER_NAMESPACE") {
@@ -27,8 +27,9 @@ static CACHE: LazyLock<ProgramCache> = LazyLock::new(|| {
 /// Returns whether the layer has anything to do.
 pub fn start() -> bool {
     let is_on = cache().mode() != Mode::Off;
-    // An empty line shows that the layer was reached.
-    append(if is_on { "" } else { "the cache is off" });
+    report::note(if is_on { Event::Reached } else { Event::Off });
+    #[cfg(unix)]
+    restore_layers();
     is_on
 }
 
@@ -36,24 +37,20 @@ pub fn cache() -> &'static ProgramCache {
     &CACHE
 }
 
-/// Says what has become of one program.
-pub fn report(label: &str, outcome: impl Display) {
-    append(format_args!("{label}: {outcome}"));
-}
-
-pub fn report_uncached(why: &str) {
-    log::debug!("a program is left to the driver: {why}");
-    report("a program", format_args!("left to the driver ({why})"));
-}
-
-fn append(line: impl Display) {
-    if let Some(path) = env::var_os("OPENCL_CACHE_LAYER_REPORT") {
-        // The line goes out in one write, because other processes append too.
-        let line = line.to_string().replace('\n', " ") + "\n";
-        let _ = File::options()
-            .append(true)
-            .open(path)
-            .and_then(|mut file| file.write_all(line.as_bytes()));
+/// ocl-icd cuts `OPENCL_LAYERS` short as it reads it, so a child process would lose this layer.
+#[cfg(unix)]
+fn restore_layers() {
+    let Some(listed) = env::var_os("OPENCL_LAYERS") else { return };
+    let [all, ours] = opencl_cache::layer::loaded_layers();
+    let is_ours =
+        |layer: std::path::PathBuf| ours.iter().any(|own| own.file_name() == layer.file_name());
+    if !listed.is_empty()
+        && !env::split_paths(&listed).any(is_ours)
+        && let Ok(whole) = env::join_paths(all)
+    {
+        // SAFETY: for a variable that exists, the C library replaces one pointer and frees nothing, so
+        // another thread reads either value.
+        unsafe { env::set_var("OPENCL_LAYERS", whole) };
     }
 }
 

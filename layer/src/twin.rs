@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use opencl_cache::{Context, Device, Error, Program, ProgramInfo, Query, Request};
 
 use crate::driver::Handle;
+use crate::report::{self, Event};
 use crate::settings;
 
 /// A build, a compile or a link, as the application has asked for it.
@@ -77,14 +78,14 @@ impl Twin {
         let program = match settings::cache().build(context, request) {
             Ok(program) => program,
             Err(error @ Error::CompilerCrashed { .. }) => {
-                settings::report("a program", &error);
+                report::program(Event::Crashed, "a program", &error);
                 return Err(Failure::Crashed(call, format!("opencl-cache: {error}\n")));
             }
             // The driver's own build gives the exact error, and has been shown to survive it.
             Err(Error::Build { .. }) => return Err("it does not compile".into()),
             Err(error) => return Err(Failure::StepAside(error.to_string())),
         };
-        settings::report(&label(&program, part.is_some()), program.report());
+        report::built(&label(&program, part.is_some()), program.report());
         let differing = program.report().differing_queries();
         let (info, real_build, binaries) = Default::default();
         Ok(Self { program, call, part, differing, info, real_build, binaries })

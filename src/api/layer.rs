@@ -1,13 +1,33 @@
 //! What only `opencl-cache-layer` needs, which depends on this very version of the crate.
 
+use std::borrow::Cow;
+use std::env::consts::EXE_SUFFIX;
 use std::ffi::c_void;
+use std::path::PathBuf;
 
 use crate::base::environment;
+use crate::base::files::absolute;
 use crate::driver::Driver;
-use crate::{Device, cl, os, worker};
+use crate::policy::Screening;
+use crate::steps::{RequestContext, own_binary};
+use crate::{Builder, Context, Device, ProgramCache, Request, Result, cl, engine, os, worker};
 
-/// A query to `clGetProgramInfo` with which an application's own copy of this crate asks the layer
-/// to leave that program alone. It is sent if a library exports the function `opencl_cache_layer`.
+/// What the layer is to do with the binaries that an application loads.
+pub enum Admission {
+    /// Pass them on, because they have loaded well before.
+    Sound,
+    /// Pass these on in their place. They gave a worker an error, and so must not leave files in the
+    /// driver's cache that other programs would use.
+    Doubtful(Vec<Vec<u8>>),
+    /// Pass them on, although no worker could try them, for this reason.
+    Untried(String),
+    /// Refuse them, for this reason.
+    Refused(String),
+}
+
+/// A query with which an application's own copy of this crate asks the layer to leave a program alone: to
+/// `clGetProgramInfo` for that program, or to `clGetContextInfo` for the thread's next one from binaries.
+/// It is sent if a library exports the function `opencl_cache_layer`.
 pub const PASS_THROUGH: u32 = cl::PASS_THROUGH;
 
 /// Makes this copy of the crate call OpenCL through `table` from now on, and not through the
@@ -38,4 +58,58 @@ pub fn is_in_worker() -> bool {
 /// The options that this device's driver takes a null pointer for.
 pub fn null_options(device: &Device) -> &'static str {
     Driver::of(device).map_or("", |driver| driver.vendor.null_options)
+}
+
+/// Decides on one binary for each of `devices`, which must all be different.
+///
+/// # Errors
+/// A device is not the context's, or the driver cannot describe it.
+pub fn admit(
+    cache: &ProgramCache,
+    context: Context,
+    devices: Vec<Device>,
+    binaries: Vec<Vec<u8>>,
+) -> Result<Admission> {
+    let request = cache.prepare(context, Request::binaries(binaries).devices(devices))?;
+    Ok(match engine::screen(&RequestContext::new(&cache.shared, &request), false) {
+        Screening::Sound => Admission::Sound,
+        Screening::Doubtful => {
+            let isolated = own_binary::binaries(&request, true).into_iter();
+            Admission::Doubtful(isolated.map(|(_, binary)| Cow::into_owned(binary)).collect())
+        }
+        Screening::Untried(why) => Admission::Untried(why.to_string()),
+        Screening::Refused(why) => Admission::Refused(why.to_string()),
+    })
+}
+
+/// A builder whose worker is the tool that was installed with the layer, unless the environment names one.
+pub fn builder() -> Builder {
+    let builder = ProgramCache::builder();
+    let is_wanted = builder.settings.worker.is_none() && !os::is_set_uid();
+    match is_wanted.then(tool_beside_layer).flatten() {
+        Some(tool) => builder.worker(tool),
+        None => builder,
+    }
+}
+
+/// Why no worker protects this process, if that is so.
+pub fn worker_trouble(cache: &ProgramCache) -> Option<&str> {
+    match cache.shared.settings.worker {
+        Some(_) => cache.shared.worker_trouble.get().map(String::as_str),
+        None => Some("the tool is not beside the layer, and OPENCL_CACHE_WORKER names no worker"),
+    }
+}
+
+/// The layers that this process has loaded, in their order, and then ours alone.
+pub fn loaded_layers() -> [Vec<PathBuf>; 2] {
+    [c"clGetLayerInfo", os::OWN_LAYER_MARK].map(|function| {
+        os::libraries_exporting(function).into_iter().map(|layer| layer.path).collect()
+    })
+}
+
+fn tool_beside_layer() -> Option<PathBuf> {
+    let layer = absolute(&os::libraries_exporting(os::OWN_LAYER_MARK).pop()?.path);
+    let (layer, name) = (layer.canonicalize().ok()?, format!("opencl-cache{EXE_SUFFIX}"));
+    let places = [layer.with_file_name(&name), layer.ancestors().nth(2)?.join("bin").join(name)];
+    places.into_iter().find(|place| place.is_file())
 }

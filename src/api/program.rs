@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
@@ -12,7 +13,7 @@ use crate::engine::{self, Body, Built, Executor, Loaded};
 use crate::policy::Build;
 use crate::steps::{Prepared, RequestContext, Shared};
 use crate::{
-    Context, Device, Error, Kernel, Mode, ProgramInfo, Reason, ReasonKind, Report, Result,
+    Context, Device, Error, Kernel, Mode, Origin, ProgramInfo, Reason, ReasonKind, Report, Result,
     SaveStatus,
 };
 
@@ -44,6 +45,22 @@ struct Inner {
     usage: Mutex<Usage>,
     /// The source build that stands in for a loaded program whose first kernel could not be created.
     replacement: OnceLock<Program>,
+    fallback: OnceLock<Fallback>,
+}
+
+/// Builds the source that stands behind an application's own binary.
+pub(super) struct Fallback(AssertUnwindSafe<Box<BuildSource>>);
+
+type BuildSource = dyn Fn(&Context) -> Result<Program> + Send + Sync;
+
+impl Fallback {
+    pub fn new(build: impl Fn(&Context) -> Result<Program> + Send + Sync + 'static) -> Self {
+        Self(AssertUnwindSafe(Box::new(build)))
+    }
+
+    pub fn build(&self, context: &Context) -> Result<Program> {
+        (*self.0)(context)
+    }
 }
 
 #[derive(Default)]
@@ -56,8 +73,15 @@ struct Usage {
 
 impl Program {
     pub(super) fn new(shared: Arc<Shared>, request: Arc<Prepared>, built: Built) -> Self {
-        let (usage, replacement) = Default::default();
-        Self(Arc::new(Inner { shared, request, built, usage, replacement }))
+        let (usage, replacement, fallback) = Default::default();
+        Self(Arc::new(Inner { shared, request, built, usage, replacement, fallback }))
+    }
+
+    pub(super) fn with_fallback(self, fallback: Option<Fallback>) -> Self {
+        if let Some(fallback) = fallback {
+            let _ = self.0.fallback.set(fallback);
+        }
+        self
     }
 
     /// Says where the program came from, and why.
@@ -199,7 +223,8 @@ impl Program {
     /// ```
     ///
     /// # Errors
-    /// The source build can fail as in [`ProgramCache::build`](crate::ProgramCache::build).
+    /// The source build can fail as in [`ProgramCache::build`](crate::ProgramCache::build). A
+    /// [binary](crate::Request::binary) may have no source.
     pub fn reject(&self) -> Result<Self> {
         const REJECTED: &str = "the application rejected the program";
         self.rebuild(match &self.current().built.body {
@@ -292,7 +317,11 @@ impl Program {
     }
 
     fn rebuild(&self, reason: Reason) -> Result<Self> {
-        let Inner { shared, request, .. } = &*self.0;
+        let Inner { shared, request, fallback, .. } = &*self.0;
+        if self.report().origin() == Origin::Binary {
+            let bad = || Error::BadBinary { cause: reason.to_string() };
+            return fallback.get().ok_or_else(bad)?.build(&request.context);
+        }
         let executor = Executor::new(self.cx(), None, Instant::now());
         let built = engine::run(Build::after_rejection(&request.rules, &reason), executor)?;
         Ok(Self::new(Arc::clone(shared), Arc::clone(request), built))

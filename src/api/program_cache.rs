@@ -3,13 +3,16 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use super::program::Fallback;
 use crate::base::digest::Key;
 use crate::base::spec::ProgramSpec;
 use crate::base::sync::{PerProcess, lock};
 use crate::engine::{self, Executor};
 use crate::policy::Build;
 use crate::steps::{self, Prepared, RequestContext, Shared};
-use crate::{Context, Device, DeviceReport, Mode, Program, Reason, Request, Result, SaveStatus};
+use crate::{
+    Context, Device, DeviceReport, Error, Mode, Program, Reason, Request, Result, SaveStatus,
+};
 
 type Unsaved = BTreeMap<Key, (Device, ProgramSpec)>;
 
@@ -42,7 +45,7 @@ impl ProgramCache {
     ///
     /// # Errors
     /// The request is invalid or names a file that cannot be read, the source does not compile, the
-    /// compiler crashes on it, or a [required](crate::Builder::require_worker) worker is missing.
+    /// compiler crashes on it, its [binary](Request::binary) cannot be used, or a [required](crate::Builder::require_worker) worker is missing.
     /// Trouble with the cache is not an error: it is in the program's [`Report`](crate::Report).
     pub fn build(
         &self,
@@ -51,13 +54,28 @@ impl ProgramCache {
     ) -> Result<Program> {
         let started = Instant::now();
         let mut request = request.into();
-        let check = request.check.take();
+        let (check, is_binary) = (request.check.take(), request.is_binary());
+        let fallback = request.fallback.take_if(|_| is_binary).map(|mut source| {
+            source.settings.devices = source.settings.devices.or(request.settings.devices.clone());
+            let cache = self.clone();
+            Fallback::new(move |context| cache.build(context, (*source).clone()))
+        });
         let request = Arc::new(self.prepare(context.into(), request)?);
         let program = |built| Program::new(Arc::clone(&self.shared), Arc::clone(&request), built);
         let check =
             check.map(|check| move |built| check(&program(built)).map_err(|why| why.to_string()));
 
         let cx = RequestContext::new(&self.shared, &request);
+        if is_binary {
+            let check = check.as_ref().map(|check| check as _);
+            return match (engine::load_own(cx, check, fallback.is_some(), started), fallback) {
+                (Err(error @ Error::BadBinary { .. }), Some(fallback)) => {
+                    log::debug!("{}: {error}", request.spec.label());
+                    fallback.build(&request.context)
+                }
+                (built, fallback) => Ok(program(built?).with_fallback(fallback)),
+            };
+        }
         let dir = cx.dir.clone();
         let executor = Executor::new(cx, check.as_ref().map(|check| check as _), started);
         let built = engine::run(Build::new(&request.rules), executor)?;
@@ -129,7 +147,7 @@ impl ProgramCache {
         steps::add_launch_code();
     }
 
-    fn prepare(&self, context: Context, mut request: Request) -> Result<Prepared> {
+    pub(super) fn prepare(&self, context: Context, mut request: Request) -> Result<Prepared> {
         let settings = std::mem::take(&mut request.settings);
         Prepared::new(&self.shared.settings, context, request.into_spec()?, &settings)
     }

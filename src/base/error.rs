@@ -74,6 +74,14 @@ pub enum Error {
         retry_in: Option<Duration>,
     },
 
+    /// The [application's own binary](crate::Request::binary) cannot be loaded, and there is no source
+    /// to fall back to.
+    #[non_exhaustive]
+    BadBinary {
+        /// How its load fails or crashes.
+        cause: String,
+    },
+
     /// The application [insists on a worker](crate::Builder::require_worker), and has none.
     #[non_exhaustive]
     NoWorker {
@@ -145,6 +153,7 @@ impl fmt::Display for Error {
             Self::CompilerCrashed { device, detail, retry_in } => {
                 write!(f, "the compiler of {device} {detail}\n{}", describe_retry(*retry_in))
             }
+            Self::BadBinary { cause } => write!(f, "the binary cannot be used: {cause}"),
             Self::NoWorker { cause } => write!(f, "a worker is required, but {cause}"),
             Self::NoSuchKernel { name, available } => {
                 write!(f, "the program has no kernel named {name:?}; it has {available:?}")

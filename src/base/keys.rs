@@ -24,7 +24,8 @@ impl BinaryKind {
     }
 }
 
-/// The two records that a failure is counted in: the program's own, and its driver's.
+/// The two records that a failure is counted in: the program's own, and its driver's. The keys are equal
+/// where a failure says nothing about the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CrashKeys {
     pub key: Key,

@@ -14,16 +14,19 @@ pub enum Origin {
     Prebuilt,
     /// Fetched from the shared store.
     Remote,
+    /// Loaded from the bytes of [`Request::binary`](crate::Request::binary).
+    Binary,
 }
 
 impl Origin {
-    /// `source`, `disk`, `prebuilt` or `remote`.
+    /// `source`, `disk`, `prebuilt`, `remote` or `binary`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Source => "source",
             Self::Disk => "disk",
             Self::Prebuilt => "prebuilt",
             Self::Remote => "remote",
+            Self::Binary => "binary",
         }
     }
 }

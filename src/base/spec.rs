@@ -29,8 +29,13 @@ pub(crate) struct ProgramSpec {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Code {
     Source(Vec<u8>),
-    Il { module: Vec<u8>, constants: BTreeMap<u32, Vec<u8>> },
+    Il {
+        module: Vec<u8>,
+        constants: BTreeMap<u32, Vec<u8>>,
+    },
     Link(Vec<ProgramSpec>),
+    /// The application's own binaries: one for each device, or one for all.
+    Binary(Vec<Vec<u8>>),
 }
 
 impl ProgramSpec {

@@ -6,7 +6,10 @@ use cl3::error_codes::{
     CL_INVALID_BINARY, CL_INVALID_KERNEL_NAME, CL_INVALID_PROGRAM_EXECUTABLE,
     CL_LINK_PROGRAM_FAILURE,
 };
-use cl3::program::{CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
+use cl3::program::{
+    CL_PROGRAM_BINARY_TYPE, CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT, CL_PROGRAM_BINARY_TYPE_LIBRARY,
+    CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES,
+};
 
 use super::api::{Api, is_in_layer};
 use super::call::invoke;
@@ -15,8 +18,12 @@ use super::device::{Device, raw_devices};
 use super::kernel::Kernel;
 use crate::{Error, Result, os};
 
-/// A query that only our own layer knows, and that makes it leave a program alone.
+/// A query that only our own layer knows. Asked of a program, it makes the layer leave that alone. Asked
+/// of a context, it does so for the binaries that this thread loads next.
 pub(crate) const PASS_THROUGH: u32 = u32::from_be_bytes(*b"OCLC");
+
+static IS_UNDER_OUR_LAYER: LazyLock<bool> =
+    LazyLock::new(|| !is_in_layer() && !os::libraries_exporting(os::OWN_LAYER_MARK).is_empty());
 
 /// One reference to a `cl_program`.
 #[derive(Debug)]
@@ -52,10 +59,7 @@ impl ProgramHandle {
 
     /// Keeps our own layer from caching a program that is being cached already.
     fn past_our_layer(program: *mut c_void) -> Self {
-        static IS_UNDER_IT: LazyLock<bool> = LazyLock::new(|| {
-            !is_in_layer() && !os::libraries_exporting(os::OWN_LAYER_MARK).is_empty()
-        });
-        if *IS_UNDER_IT {
+        if *IS_UNDER_OUR_LAYER {
             // SAFETY: the program is valid, and no reply is asked for.
             let _ = unsafe {
                 call!(clGetProgramInfo(program, PASS_THROUGH, 0, ptr::null_mut(), ptr::null_mut()))
@@ -70,6 +74,11 @@ impl ProgramHandle {
         let starts: Vec<_> = binaries.iter().map(|(_, bytes)| bytes.as_ptr()).collect();
         // Zeroed, because drivers leave the slots behind a bad binary unwritten.
         let mut statuses = vec![0; binaries.len()];
+        if *IS_UNDER_OUR_LAYER {
+            let (context, none) = (context.as_raw(), ptr::null_mut());
+            // SAFETY: the context is valid, and no reply is asked for.
+            let _ = unsafe { call!(clGetContextInfo(context, PASS_THROUGH, 0, none, none.cast())) };
+        }
         // SAFETY: all four arrays have one element per device, and each binary has its length.
         let program = unsafe {
             create!(clCreateProgramWithBinary(
@@ -186,6 +195,18 @@ impl ProgramHandle {
         let log =
             unsafe { query!(clGetProgramBuildInfo(self.0, device.as_raw(), CL_PROGRAM_BUILD_LOG)) };
         log.map(|log| log.text()).unwrap_or_default()
+    }
+
+    /// Whether the driver says that this is an object or a library, which is for a link and not a build.
+    pub fn is_unlinked(&self, device: &Device) -> bool {
+        const UNLINKED: u32 =
+            CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT | CL_PROGRAM_BINARY_TYPE_LIBRARY;
+        // SAFETY: program and device are valid.
+        let kind = unsafe {
+            query!(clGetProgramBuildInfo(self.0, device.as_raw(), CL_PROGRAM_BINARY_TYPE))
+        };
+        let kind = kind.ok().and_then(|kind| kind.bytes.first_chunk().copied());
+        kind.is_some_and(|kind| matches!(u32::from_ne_bytes(kind), 1..=UNLINKED))
     }
 
     pub fn kernel_names(&self) -> Result<Vec<String>> {

@@ -67,20 +67,17 @@ impl CrashHistory {
         [(&self.own, step)].into_iter().chain(check).chain([(&self.driver, step)]).find_map(find)
     }
 
-    /// Whether a process has died or hung in asking for the binary, or a worker in loading it.
+    /// Whether a worker has died or hung in asking for the binary.
     pub fn has_fatal_binary(&self) -> bool {
-        let evidence = |step| {
-            self.verdict(step, Place::Application, Duration::ZERO).map(|verdict| verdict.evidence)
-        };
-        evidence(Step::Save).is_some_and(|evidence| evidence != Evidence::Refusal)
-            || evidence(Step::Load).is_some_and(Evidence::is_witnessed)
+        let verdict = self.verdict(Step::Save, Place::Application, Duration::ZERO);
+        verdict.is_some_and(Verdict::is_witnessed)
     }
 
     pub fn apply(&mut self, change: &Change) {
         match *change {
             Change::Failed(step, ref failure) => {
                 self.own.fail(step, self.keys.key, failure, self.now);
-                if matches!(step, Step::Load | Step::Save) {
+                if matches!(step, Step::Load | Step::Save) && self.keys.driver != self.keys.key {
                     self.driver.fail_driver(step, self.keys.key, failure, self.now);
                 }
             }

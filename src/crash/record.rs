@@ -256,6 +256,13 @@ impl Record {
     }
 }
 
+impl Verdict {
+    /// Whether we saw a worker die in the step.
+    pub fn is_witnessed(&self) -> bool {
+        self.evidence.is_witnessed()
+    }
+}
+
 impl Evidence {
     /// Whether we saw a worker die, which leaves no doubt that the step is to blame.
     pub(super) fn is_witnessed(self) -> bool {

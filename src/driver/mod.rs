@@ -4,6 +4,7 @@
 //! needs no more than a few lines stands in `others.rs`.
 
 mod amd;
+mod bitcode;
 mod builtins;
 mod elf;
 mod files;

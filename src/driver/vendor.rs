@@ -93,6 +93,12 @@ pub(crate) struct Vendor {
     pub for_saving: Rewrite,
     /// Turns a stored binary into the one to load.
     pub for_loading: Rewrite,
+    /// Whether an application's binary has damage that a worker's trial may survive by chance, or that
+    /// shows only at a launch.
+    pub is_damaged: fn(&[u8]) -> bool,
+    /// For a driver that unpacks binaries into its own cache: the same binary, changed so that its files
+    /// mix with no other program's.
+    pub isolated: Option<Isolate>,
     /// Makes a binary with all of its code, from one that has just been loaded and asked for its size.
     pub complete: Option<Complete>,
     /// Follows the code that the driver generates at the launches of a binary that it has loaded.
@@ -121,6 +127,7 @@ pub(crate) type LinkOption = fn(&ProgramSpec) -> Option<&'static str>;
 
 /// Takes a binary and the options that built it.
 type Rewrite = for<'a> fn(&'a [u8], &str) -> Cow<'a, [u8]>;
+type Isolate = fn(&[u8]) -> Cow<'_, [u8]>;
 type Complete = fn(&[u8], &str) -> Option<Vec<u8>>;
 
 /// Prepares a private cache so that asking for the binary of the last compile is quick. It takes the
@@ -190,6 +197,8 @@ pub(super) const PLAIN: Vendor = Vendor {
     load_option: |_| None,
     for_saving: |binary, _| Cow::Borrowed(binary),
     for_loading: |binary, _| Cow::Borrowed(binary),
+    is_damaged: |_| false,
+    isolated: None,
     complete: None,
     launch_code: |_| None,
     machine_code: None,

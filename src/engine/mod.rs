@@ -12,11 +12,13 @@
 
 mod built;
 mod executor;
+mod own_binary;
 mod report;
 mod run;
 
 pub(crate) use self::built::{Body, Built, Loaded};
 pub(crate) use self::executor::Executor;
+pub(crate) use self::own_binary::{load_own, screen};
 pub(crate) use self::run::{binaries, forecast, run, save_now};
 
 pub use self::report::{DeviceReport, Report};

@@ -99,7 +99,7 @@ impl Report {
         self.had_canaries
     }
 
-    /// Whether asking the driver for this program's binaries, or loading them, is known to end a process.
+    /// Whether a worker has died or hung in asking the driver for this program's binaries.
     #[doc(hidden)]
     pub fn has_fatal_binaries(&self) -> bool {
         self.has_fatal_binaries
@@ -124,9 +124,11 @@ impl fmt::Display for Report {
             Origin::Disk => write!(f, "loaded from disk in {elapsed}")?,
             Origin::Prebuilt => write!(f, "loaded from a prebuilt cache in {elapsed}")?,
             Origin::Remote => write!(f, "loaded from the remote store in {elapsed}")?,
+            Origin::Binary => write!(f, "loaded from the application's binary in {elapsed}")?,
         }
         match self.reason() {
             Some(reason) => write!(f, " ({reason})")?,
+            None if self.origin() == Origin::Binary => {}
             None => write!(f, " (compiling took {})", Span(self.compile_time))?,
         }
         match self.save_status() {

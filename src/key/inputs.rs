@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use xxhash_rust::xxh3::xxh3_128;
+
 use crate::base::digest::{Digest, Hasher};
 use crate::base::error::AtPath;
 use crate::base::facts::{self, Fact, Topic};
@@ -114,6 +116,7 @@ impl Inputs {
                     Fact::new(Topic::Parameter, format!("specialization constant {id}"), digest)
                 }));
             }
+            Code::Binary(_) => why_incomplete = Some("it is a binary already".to_owned()),
             Code::Link(specs) => {
                 for (index, spec) in specs.iter().enumerate() {
                     let part = Self::gather(spec, implied, salt)?;
@@ -228,6 +231,10 @@ fn code_digest(spec: &ProgramSpec) -> Digest {
         Code::Link(parts) => {
             hasher.field("link").number(parts.len() as u64).number(spec.needs_argument_names.into())
         }
+        // Binaries are large, and their digest decides only whether a worker goes first.
+        Code::Binary(binaries) => binaries.iter().fold(hasher.field("binary"), |hasher, binary| {
+            hasher.field(xxh3_128(binary).to_le_bytes())
+        }),
     }
     .finish()
 }

@@ -18,6 +18,7 @@ mod replies;
 mod retry;
 mod rules;
 mod saving;
+mod screening;
 #[cfg(test)]
 mod simulation;
 mod state;
@@ -32,5 +33,6 @@ pub(crate) use self::forecast::{next_look, outlook};
 pub(crate) use self::next::{next, update};
 pub(crate) use self::replies::{Allowance, Event, Reply, SentEntry, StartError, WorkerError};
 pub(crate) use self::rules::permits_object;
+pub(crate) use self::screening::{Screener, Screening};
 pub(crate) use self::state::Build;
 pub(crate) use self::supervisor::{Input, Supervisor, WorkerStatus};

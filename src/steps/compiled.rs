@@ -225,6 +225,7 @@ fn create(context: &Context, spec: &ProgramSpec) -> Result<ProgramHandle> {
             constants.iter().try_for_each(|(&id, value)| handle.specialize(id, value))?;
             Ok(handle)
         }
+        Code::Binary(_) => Err(Error::invalid("a binary has no source to compile")),
         Code::Link(_) => Err(Error::invalid("a part of Request::link cannot be a link itself")),
     }
 }

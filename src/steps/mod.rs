@@ -12,6 +12,7 @@ pub(crate) mod lookup;
 mod migration;
 mod miss_reason;
 mod monitor;
+pub(crate) mod own_binary;
 mod prepared;
 pub(crate) mod save;
 mod settings;

@@ -15,6 +15,8 @@ use crate::{Reason, ReasonKind, Result};
 pub(crate) struct Shared {
     pub settings: Settings,
     pub memory: Arc<Memory>,
+    /// Why a worker was first found unable to help, for the layer's report.
+    pub worker_trouble: OnceLock<String>,
     is_read_only: bool,
     read_only: OnceLock<Arc<Self>>,
     /// The folder. This is empty until it could be opened, so that a passing error does not last.
@@ -30,6 +32,7 @@ impl Shared {
         Self {
             settings,
             memory: Arc::default(),
+            worker_trouble: OnceLock::new(),
             is_read_only: false,
             read_only: OnceLock::new(),
             dir: OnceLock::new(),

@@ -4,10 +4,11 @@ use super::jobs::{CompileJob, DeviceId, Job, Task};
 use super::launch::{Launch, working_directory};
 use super::pool::Lease;
 use crate::Device;
+use crate::base::keys::CrashKeys;
 use crate::base::stack::compiler_stack;
 use crate::policy::{Allowance, CompileOrder, Reply, SentEntry, WorkerError, WorkerStatus};
 use crate::steps::lookup::Found;
-use crate::steps::{RequestContext, Settings};
+use crate::steps::{RequestContext, Settings, own_binary};
 use crate::store::Bucket;
 
 /// Hands jobs to a worker, which it keeps from one job to the next until it is dropped.
@@ -32,6 +33,27 @@ impl Delegate {
         }
         let task = Task::Try { entries, is_object: cx.request.spec.is_object };
         self.run(cx, &Job { devices, ..job(cx, 0, task) }, false)
+    }
+
+    /// Has a worker load the application's own binaries.
+    pub fn try_own(mut self, cx: &RequestContext<'_>, keys: CrashKeys) -> WorkerStatus {
+        let (mut devices, mut binaries) = (Vec::<DeviceId>::new(), Vec::new());
+        let all = own_binary::binaries(cx.request, true);
+        for ((device, binary), (_, target)) in all.into_iter().zip(&cx.request.devices) {
+            let id = device_id(cx, device, *target);
+            if !devices.contains(&id) {
+                devices.push(id);
+                binaries.push(binary.into_owned());
+            }
+        }
+        let task = Task::TryOwn { keys, binaries, options: cx.request.spec.options.clone() };
+        let unpacks = cx.request.targets[0].identity.vendor().isolated.is_some();
+        let status = self.run(cx, &Job { devices, ..job(cx, 0, task) }, unpacks);
+        // A bad binary may have damaged the worker's memory, and the next job would get the blame.
+        if let (WorkerStatus::Replied(Reply::Tried(Err(_))), Some(lease)) = (&status, self.0) {
+            lease.end_worker();
+        }
+        status
     }
 
     pub fn compile(&mut self, cx: &RequestContext<'_>, order: CompileOrder) -> WorkerStatus {
@@ -76,10 +98,13 @@ impl Delegate {
         let launch = Launch::here_and_now(invocation, identity, has_private_cache);
         let held = self.0.take().filter(|lease| lease.fits(&launch));
         let spare_folder = cx.dir.as_ref().ok().map(|dir| dir.bucket(Bucket::Temporary));
-        match held.map_or_else(|| Lease::take(&launch, job, spare_folder.as_deref()), Ok) {
-            Ok(lease) => self.run_with(lease, cx, job),
-            Err(status) => status,
+        let lease = held.map_or_else(|| Lease::take(&launch, job, spare_folder.as_deref()), Ok);
+        let status = lease.map_or_else(|status| status, |lease| self.run_with(lease, cx, job));
+        if let WorkerStatus::Unavailable(why) | WorkerStatus::Replied(Reply::Unable(why)) = &status
+        {
+            let _ = cx.shared.worker_trouble.set(why.to_string());
         }
+        status
     }
 
     fn run_with(&mut self, lease: Lease, cx: &RequestContext<'_>, job: &Job) -> WorkerStatus {

@@ -44,6 +44,12 @@ pub(crate) enum Task {
         entries: Vec<SentEntry>,
         is_object: bool,
     },
+    /// Load one of the application's own binaries per device, and create every kernel.
+    TryOwn {
+        keys: CrashKeys,
+        binaries: Vec<Vec<u8>>,
+        options: String,
+    },
     /// Make a derived binary of an entry, after a test of the driver if that is due.
     Derive {
         kind: BinaryKind,

@@ -81,6 +81,10 @@ impl Lease {
         (status, self.0.is_some().then_some(self))
     }
 
+    pub fn end_worker(mut self) {
+        self.0 = None;
+    }
+
     pub fn fits(&self, launch: &Launch) -> bool {
         self.0.as_ref().is_some_and(|worker| worker.launch == *launch)
     }

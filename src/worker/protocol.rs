@@ -13,7 +13,7 @@ use crate::policy::StartError;
 
 pub(super) const ARGUMENT: &str = "--opencl-cache-worker";
 /// Raise this with every change to a message or a job.
-const PROTOCOL_VERSION: u32 = 6;
+const PROTOCOL_VERSION: u32 = 7;
 const GREETING: &str = "opencl-cache worker ";
 /// How much an executable may print before it calls `init`.
 const MAX_CHATTER: u64 = 1 << 20;

@@ -6,14 +6,16 @@ use super::server::{announce, scratch};
 use crate::base::keys::{BinaryKind, CrashKeys};
 use crate::base::query::Differences;
 use crate::base::search::Objects;
-use crate::base::step::{Place, SaveError, Step};
+use crate::base::step::{Place, Refusal, SaveError, Step};
 use crate::base::sync::lock;
+use crate::driver::Driver;
 use crate::policy::{Event, Reply, SentEntry, WorkerError, permits_object};
 use crate::steps::compile::compile;
 use crate::steps::derive::{self, Assembled};
 use crate::steps::load::prove;
 use crate::steps::{
-    CompileArgs, Compiled, InWorker, Prepared, RequestContext, RequestSettings, Shared, link, save,
+    CompileArgs, Compiled, InWorker, Prepared, RequestContext, RequestSettings, Shared, link,
+    own_binary, save,
 };
 use crate::store::Entry;
 use crate::{Context, Error};
@@ -62,6 +64,15 @@ fn try_job(job: &Job) -> Result<Reply, WorkerError> {
             let entries = sent.iter().map(open).collect::<Result<Vec<_>, _>>()?;
             announce(Event::Step(Step::Load, sent.first().ok_or(WorkerError::BadJob)?.keys));
             Reply::Tried(prove(&context, &Vec::from_iter(devices.iter().zip(&entries)), *is_object))
+        }
+        (Task::TryOwn { keys, binaries, options }, _) => {
+            if let Some((cache, driver)) = scratch().zip(Driver::of(device).ok()) {
+                (driver.vendor.empty_cache)(cache);
+            }
+            announce(Event::Step(Step::Load, *keys));
+            let binaries: Vec<_> = devices.iter().zip(binaries).collect();
+            let loaded = own_binary::load(&context, &binaries, options, true);
+            Reply::Tried(loaded.map(|_| Differences::default()).map_err(Refusal::of))
         }
         (Task::Derive { kind: BinaryKind::Native, from, keys, tests_driver }, held) => {
             let own = open(from)?;

@@ -49,6 +49,7 @@ pub struct Request {
     pub(crate) is_object: bool,
     pub(crate) settings: RequestSettings,
     pub(crate) check: Option<Check>,
+    pub(crate) fallback: Option<Box<Self>>,
 }
 
 #[derive(Clone)]
@@ -57,6 +58,8 @@ pub(crate) enum Input {
     File(PathBuf),
     Il(Vec<u8>),
     Link(Vec<Request>),
+    /// One binary for each device, or one for all.
+    Binary(Vec<Vec<u8>>),
 }
 
 #[derive(Clone, Debug)]
@@ -98,6 +101,38 @@ impl Request {
     /// ```
     pub fn il(module: impl AsRef<[u8]>) -> Self {
         Self::new(Input::Il(module.as_ref().to_vec()))
+    }
+
+    /// Loads a binary that the application ships, such as the output of an offline compiler. Every device
+    /// gets the same bytes, and the request's [`options`](Self::options) go to the build that follows.
+    ///
+    /// A worker tries each new binary first, so one that would crash the driver gives
+    /// [`Error::BadBinary`](crate::Error::BadBinary), as one that the driver refuses does. The cache keeps
+    /// only a record of how the load went, and no copy of the binary.
+    pub fn binary(binary: impl AsRef<[u8]>) -> Self {
+        Self::binaries(vec![binary.as_ref().to_vec()])
+    }
+
+    /// Builds `source` through the cache if this request's [binary](Self::binary) cannot be used, fails
+    /// its [check](Self::check) or is [rejected](Program::reject). It is built for the binary's devices,
+    /// unless it names its own. It takes no other setting from this request.
+    ///
+    /// ```
+    /// # use opencl_cache::{Context, Device, Origin, ProgramCache, Request};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let cache = ProgramCache::builder().dir(folder.path()).build();
+    /// # let context = Context::new(&[Device::first()?])?;
+    /// # let shipped = b"the binary of another driver, which this one does not take";
+    /// let request = Request::binary(shipped).or_source("kernel void k() {}");
+    /// let program = cache.build(&context, request)?;
+    /// if program.report().origin() != Origin::Binary {
+    ///     println!("the shipped binary does not fit this driver");
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn or_source(mut self, source: impl Into<Self>) -> Self {
+        self.fallback = Some(Box::new(source.into()));
+        self
     }
 
     /// Compiles the parts separately and links them. When one part changes, only that part is
@@ -279,7 +314,16 @@ impl Request {
             Input::Source(bytes) | Input::Il(bytes) => bytes.len() as u64,
             Input::File(path) => path.metadata().map_or(0, |file| file.len()),
             Input::Link(parts) => parts.iter().map(Self::size).sum(),
+            Input::Binary(_) => 0,
         }
+    }
+
+    pub(crate) fn binaries(binaries: Vec<Vec<u8>>) -> Self {
+        Self::new(Input::Binary(binaries))
+    }
+
+    pub(crate) fn is_binary(&self) -> bool {
+        matches!(self.input, Input::Binary(_))
     }
 
     fn new(input: Input) -> Self {
@@ -297,6 +341,7 @@ impl Request {
             is_object: false,
             settings: RequestSettings::default(),
             check: None,
+            fallback: None,
         }
     }
 }
@@ -327,6 +372,7 @@ impl fmt::Debug for Request {
             Input::File(path) => fields.field("file", path),
             Input::Il(module) => fields.field("il_length", &module.len()),
             Input::Link(parts) => fields.field("parts", parts),
+            Input::Binary(binaries) => fields.field("binaries", &binaries.len()),
         };
         fields.field("name", &self.name).field("flags", &self.flags).finish_non_exhaustive()
     }

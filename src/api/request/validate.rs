@@ -19,6 +19,12 @@ impl Request {
         if self.is_object && matches!(self.input, Input::Link(_)) {
             return Err(Error::invalid("Request::link cannot be compile_only"));
         }
+        if self.fallback.is_some() && !self.is_binary() {
+            return Err(Error::invalid("Request::or_source needs Request::binary"));
+        }
+        if self.needs_exact_answers && self.is_binary() {
+            return Err(Error::invalid("a binary has no source build whose answers it could give"));
+        }
         for (name, text) in &self.headers {
             check_header(name, text)?;
         }
@@ -45,6 +51,7 @@ impl Request {
                 Code::Il { module, constants: self.constants }
             }
             Input::Link(parts) => Code::Link(hand_down(&mut self, parts)?),
+            Input::Binary(binaries) => Code::Binary(binaries),
         };
 
         if let Code::Source(source) = &mut code {
@@ -87,6 +94,9 @@ fn hand_down(link: &mut Request, parts: Vec<Request>) -> Result<Vec<ProgramSpec>
     let complete = |mut part: Request| {
         if matches!(part.input, Input::Link(_)) {
             return Err(Error::invalid("a part of Request::link cannot be a link itself"));
+        }
+        if part.is_binary() {
+            return Err(Error::invalid("a part of Request::link cannot be a binary"));
         }
         part.flags.splice(..0, defines.iter().cloned());
         part.needs_argument_names |= link.needs_argument_names;
@@ -213,6 +223,8 @@ mod tests {
         assert!(problem(Request::source("x").options("-D\0")).contains("NUL"));
         assert!(problem(Request::source("x").specialize(0, [1])).contains("Request::il"));
         assert!(problem(Request::link(Vec::<Request>::new())).contains("at least one part"));
+        assert!(problem(Request::link([Request::binary("x")])).contains("cannot be a binary"));
+        assert!(problem(Request::source("x").or_source("y")).contains("needs Request::binary"));
         let huge = tempfile::NamedTempFile::new().unwrap();
         huge.as_file().set_len(MAX_SOURCE + 1).unwrap();
         assert!(problem(Request::file(&huge)).contains("1024 MiB"));

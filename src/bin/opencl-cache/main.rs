@@ -50,12 +50,9 @@ fn run(verb: Verb, common: &Common) -> Outcome {
         cache
     };
     match verb {
-        Verb::Run { report, command } => {
-            // The layer prints nothing, so warnings about the settings have to come from here.
-            drop(cache());
-            layer::run(&command, report, common)
-        }
-        Verb::Env => layer::env(common, output),
+        // The layer prints nothing, so it is this cache that warns about the settings.
+        Verb::Run { report, command } => layer::run(&command, report, common, cache().mode()),
+        Verb::Env => layer::env(common, cache().mode(), output),
         Verb::Build { programs, jobs, in_process, require_saved } => {
             let builder = || {
                 let builder = jobs

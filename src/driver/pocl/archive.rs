@@ -9,8 +9,11 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use crate::driver::bitcode;
+
 pub(super) const MAGIC: &[u8] = b"poclbin\0";
 const VERSIONS: RangeInclusive<u32> = 9..=12;
+const VERSION: Range<usize> = 16..20;
 const ROOT_COUNT: Range<usize> = 32..36;
 /// The name of the program's folder in PoCL's cache, padded with NULs.
 pub(super) const FOLDER_NAME: Range<usize> = 36..77;
@@ -36,21 +39,23 @@ pub(super) struct File<'a> {
 impl<'a> Archive<'a> {
     /// Reads a binary. `None` unless every byte is where the format has it, and there is bitcode.
     pub fn parse(binary: &'a [u8]) -> Option<Self> {
+        let (archive, rest) = Self::parse_start(binary).filter(|_| has_known_format(binary))?;
+        (rest.is_empty() && !archive.bitcode().is_empty()).then_some(archive)
+    }
+
+    /// The archive with which `binary` begins, and the bytes that follow it.
+    fn parse_start(binary: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let mut input = Input(binary.strip_prefix(MAGIC)?);
-        let (_device, version, kernels) = (input.u64()?, input.u32()?, input.u32()?);
+        let (_device, _version, kernels) = (input.u64()?, input.u32()?, input.u32()?);
         let (flags, roots) = (input.u64()?, input.u32()?);
         input.take(FOLDER_NAME.len() as u64)?;
-        if !VERSIONS.contains(&version) {
-            return None;
-        }
         if flags & HAS_VARIABLE_SIZE != 0 {
             input.u64()?;
         }
         let header = binary[..binary.len() - input.0.len()].to_vec();
         let roots = (0..roots).map(|_| input.root()).collect::<Option<_>>()?;
         let kernels = (0..kernels).map(|_| input.kernel()).collect::<Option<_>>()?;
-        let archive = Self { header, roots, kernels };
-        (input.0.is_empty() && !archive.bitcode().is_empty()).then_some(archive)
+        Some((Self { header, roots, kernels }, input.0))
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -123,6 +128,19 @@ impl File<'_> {
     fn is_code(&self) -> bool {
         self.path.matches(['/', '\\']).count() > 1
     }
+}
+
+/// Whether a binary of a known format has a length that leads past its end, or broken bitcode. PoCL checks
+/// neither.
+pub(super) fn is_damaged(binary: &[u8]) -> bool {
+    let has_broken_bitcode =
+        |(archive, _): (Archive<'_>, _)| bitcode::is_damaged(archive.bitcode());
+    has_known_format(binary) && Archive::parse_start(binary).is_none_or(has_broken_bitcode)
+}
+
+fn has_known_format(binary: &[u8]) -> bool {
+    let version = binary.get(VERSION).and_then(|bytes| Input(bytes).u32());
+    binary.starts_with(MAGIC) && version.is_some_and(|version| VERSIONS.contains(&version))
 }
 
 fn length_of(files: &[File<'_>]) -> u64 {
@@ -225,5 +243,14 @@ pub(super) mod tests {
                 assert!(again.is_none_or(|again| again == changed && at != 16));
             }
         }
+    }
+
+    #[test]
+    fn only_a_known_format_that_lacks_bytes_is_damaged() {
+        let mut binary = sample(0);
+        assert!((VERSION.end..binary.len()).all(|length| is_damaged(&binary[..length])));
+        assert!(!is_damaged(&binary) && !is_damaged(&[&binary[..], b"\0"].concat()));
+        binary[VERSION.start] = 99;
+        assert!(!is_damaged(&binary[..100]));
     }
 }

@@ -58,9 +58,12 @@ pub(super) fn with_own_folder<'a>(mut archive: Archive<'a>, options: &str) -> Ar
     archive
 }
 
-/// For a format that we cannot read, as long as it has one of PoCL's folder names in the usual place.
-fn in_folder_of_its_hash(binary: &[u8]) -> Cow<'_, [u8]> {
-    let is_name = |name: &[u8]| name[..35].iter().all(|byte| matches!(byte, b'A'..=b'P' | b'/'));
+/// This needs no more of the format than a folder's name in the usual place.
+pub(super) fn in_folder_of_its_hash(binary: &[u8]) -> Cow<'_, [u8]> {
+    let is_name = |name: &[u8]| {
+        name.starts_with(OWN_FOLDER.as_bytes())
+            || name[..35].iter().all(|byte| matches!(byte, b'A'..=b'P' | b'/'))
+    };
     let mut binary = Cow::Borrowed(binary);
     if binary.starts_with(MAGIC) && binary.get(FOLDER_NAME).is_some_and(is_name) {
         let name = format!("{OWN_FOLDER}{:032x}", xxh3_128_with_seed(&binary, 0));

@@ -75,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_library_that_is_cut_short_or_has_a_blank_sector_of_code_is_damaged() {
+    fn a_library_that_is_damaged_or_has_a_blank_sector_of_code_is_damaged() {
         let mut library = std::fs::read("/bin/sh").unwrap();
         assert!(library_damage(&library) < Harm::Certain);
         for end in [0, 63, 5000, library.len() - 1] {

@@ -31,6 +31,8 @@ pub(super) const VENDORS: &[Vendor] = &[Vendor {
     null_options: "-cl-kernel-arg-info",
     for_saving: binary::for_saving,
     for_loading: binary::for_loading,
+    is_damaged: archive::is_damaged,
+    isolated: Some(binary::in_folder_of_its_hash),
     complete: Some(code::complete),
     launch_code: code::follow,
     cache_variable: "POCL_CACHE_DIR",

@@ -15,6 +15,7 @@ mod faults;
 mod machine;
 mod run;
 mod scenario;
+mod screening;
 mod together;
 mod worker;
 

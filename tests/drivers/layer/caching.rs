@@ -109,7 +109,7 @@ fn an_application_with_its_own_copy_of_the_library_is_left_alone() {
         let command = format!("{} {arguments}", fixture("fixture-app").display());
         let cold = under_layer(&sandbox, &command);
         assert_built(&cold.report(), "source", 42);
-        assert!(cold.stderr.contains("built no program"), "{cold:#?}");
+        assert!(cold.stderr.contains("has opencl-cache built in"), "{cold:#?}");
         let entries = sandbox.entries();
         assert_built(&under_layer(&sandbox, &command).report(), "disk", 42);
         assert_built(&sandbox.app(arguments), "disk", 42);
@@ -175,7 +175,7 @@ fn the_layer_prints_and_writes_only_when_asked() {
     sandbox.set("OPENCL_CACHE_DIR", "elsewhere").set("OPENCL_CACHE_MODE", "off");
     let run = under_layer(&sandbox, "./plain build k.cl");
     assert_computes(&run.report(), 42);
-    assert_eq!(run.stderr, "opencl-cache: the cache is off\n");
+    assert!(run.stderr.starts_with("opencl-cache: the cache is off;"), "{run:#?}");
     assert!(!fs::exists(sandbox.work("elsewhere")).unwrap());
 }
 

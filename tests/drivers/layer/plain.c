@@ -104,6 +104,28 @@ static cl_program reloaded(cl_program program, cl_int *status) {
     return clCreateProgramWithBinary(context, 1, &device, &size, &binary, NULL, status);
 }
 
+// Does what applications with a cache of their own do: it loads the file `binary`, or else builds the
+// source and writes that file.
+static void use_own_cache(void) {
+    static unsigned char bytes[1 << 22];
+    const unsigned char *binary = bytes;
+    FILE *file = fopen("binary", "rb");
+    size_t size = file ? fread(bytes, 1, sizeof bytes, file) : 0;
+    cl_int status = 1, of_device = 0;
+    cl_program program = file ? clCreateProgramWithBinary(context, 1, &device, &size, &binary, &of_device, &status) : NULL;
+    if (!status) status = clBuildProgram(program, 0, NULL, "", NULL, NULL);
+    if (!status) clCreateKernel(program, "run", &status);
+    if (status) {
+        program = from_source();
+        clBuildProgram(program, 0, NULL, "", NULL, NULL);
+        if (!file && !clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL)) {
+            clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL);
+            file = fopen("binary", "wb"), fwrite(binary, 1, size, file), fclose(file);
+        }
+    }
+    printf("{\"load\": [%d, %d], \"results\": [%d]}\n", status, of_device, launch(program));
+}
+
 // Compiles, runs the script `change`, and then links the object itself or its binary.
 static void link_after_change(int is_reloaded) {
     cl_program object = from_source();
@@ -242,6 +264,10 @@ int main(int count, char **words) {
         cl_program program = reloaded(build(from_source(), detail), &status);
         if (status) print(program, status);
         else build(program, detail);
+    } else if (!strcmp(task, "own-cache")) {
+        use_own_cache();
+    } else if (!strcmp(task, "then")) {
+        return system(detail) != 0;
     } else if (!strcmp(task, "binaries-after-change")) {
         cl_program program = build(from_source(), "");
         if (system("sh change")) abort();

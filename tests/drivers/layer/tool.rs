@@ -28,6 +28,72 @@ fn signals_reach_the_command() {
 }
 
 #[test]
+fn the_command_ignores_the_signals_that_the_tools_parent_does() {
+    let sandbox = Sandbox::new();
+    let ignored = |signals: &str, tool: &str| {
+        let command =
+            format!("--default-signal {signals} {tool} grep SigIgn -h /proc/self/status missing");
+        // The missing file gives `grep` a status of its own.
+        let run = Running::start(&mut sandbox.command("env", &command)).finish();
+        (run.stdout, run.status.code())
+    };
+    for signals in ["", "--ignore-signal=PIPE,CHLD,INT,HUP,URG"] {
+        let plain = ignored(signals, "");
+        assert!(plain.0.starts_with("SigIgn") && plain.1 == Some(2), "{plain:?}");
+        for verb in ["run --", "run --report --"] {
+            assert_eq!(ignored(signals, &format!("{TOOL} {verb}")), plain, "{verb} {signals}");
+        }
+    }
+}
+
+#[test]
+fn a_child_keeps_the_layer_beside_another() {
+    let sandbox = with_plain_program(Driver::Intel);
+    for is_warm in [false, true] {
+        let mut command = sandbox.command(TOOL, "run --report ./plain then k.cl");
+        assert_ran(&Running::start(command.arg("./plain build k.cl")).finish(), is_warm, 42);
+        assert!(sandbox.calls().count("create") > 0);
+    }
+}
+
+#[test]
+fn the_layer_alone_finds_its_worker() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    let layers = std::env::join_paths(["libfixture_layer.so", LAYER].map(fixture)).unwrap();
+    sandbox.set("OPENCL_LAYERS", layers).set("FAULT", "compile:segfault");
+    let run = Running::start(&mut sandbox.command("./plain", "build k.cl")).finish();
+    assert_eq!(run.report()["status"], -11);
+}
+
+#[test]
+fn the_report_ends_with_what_the_cache_did_or_why_it_did_nothing() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    let ends = |sandbox: &Sandbox, task: &str, words: &[&str]| {
+        let run = under_layer(sandbox, &format!("./plain {task} k.cl"));
+        let last = run.stderr.lines().last().unwrap();
+        assert!(words.iter().all(|words| last.contains(words)), "{run:#?}");
+    };
+    ends(&sandbox, "own-cache", &["0 hits, 1 compile, 0.00 s saved. A worker protected"]);
+    ends(&sandbox, "own-cache", &["0 hits, 0 compiles", "1 own binary guarded"]);
+    ends(&sandbox, "build", &["1 hit, 0 compiles"]);
+    ends(&sandbox, "nothing", &["built and loaded no program"]);
+    sandbox.empty_cache();
+    sandbox.set("OPENCL_CACHE_WORKER", "./missing");
+    ends(&sandbox, "own-cache", &["1 own binary not guarded", "cannot be started"]);
+    sandbox.set("FAULT", "open:segfault");
+    ends(&sandbox, "build", &["was ended before", "SIGSEGV"]);
+}
+
+#[test]
+fn pyopencls_cache_is_switched_off_unless_the_user_has_chosen() {
+    let mut sandbox = Sandbox::new();
+    let setting = |sandbox: &Sandbox| sandbox.tool("run printenv PYOPENCL_NO_CACHE").stdout;
+    assert_eq!(setting(&sandbox), "1\n");
+    assert_eq!(setting(sandbox.set("OPENCL_CACHE_MODE", "off")), "");
+    assert_eq!(setting(sandbox.unset("OPENCL_CACHE_MODE").set("PYOPENCL_NO_CACHE", "0")), "0\n");
+}
+
+#[test]
 fn env_prints_what_run_sets() {
     let sandbox = with_plain_program(Driver::Intel);
     let layers = std::env::join_paths(["libfixture_layer.so", LAYER].map(fixture)).unwrap();
@@ -117,7 +183,7 @@ fn the_replacement_of_nvidias_loader_finds_the_same_platforms_in_the_same_order(
 fn assert_hits_when_warm(sandbox: &Sandbox, command: &str) {
     let [cold, warm] = [(); 2].map(|()| under_layer(sandbox, command));
     assert_eq!((hits(&cold), hits(&warm)), (0, 1), "{warm:#?}");
-    assert_eq!(warm.stderr.lines().count(), 1, "{warm:#?}");
+    assert_eq!(warm.stderr.lines().count(), 2, "{warm:#?}");
 }
 
 #[test]

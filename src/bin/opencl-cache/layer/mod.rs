@@ -6,6 +6,7 @@ mod drivers;
 mod loader;
 #[cfg_attr(windows, path = "process_windows.rs")]
 mod process;
+mod report;
 mod variables;
 
 use std::ffi::OsString;
@@ -13,6 +14,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::process::{Command, exit};
 
+use opencl_cache::Mode;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -23,11 +25,11 @@ use crate::output::{Output, complain, print};
 
 /// Runs a command under the layer. Like `env`, the tool has the streams, signals and exit status of
 /// what it runs.
-pub fn run(words: &[OsString], wants_report: bool, common: &Common) -> Outcome {
+pub fn run(words: &[OsString], wants_report: bool, common: &Common, mode: Mode) -> Outcome {
     let (program, arguments) = words.split_first().ok_or("there is no command to run")?;
     let mut command = Command::new(program);
     command.args(arguments);
-    match variables(common) {
+    match variables(common, mode) {
         Ok(variables) => _ = command.envs(variables),
         Err(error) => log::warn!("nothing is cached, because {error}"),
     }
@@ -43,8 +45,8 @@ pub fn run(words: &[OsString], wants_report: bool, common: &Common) -> Outcome {
 }
 
 /// Prints what `run` sets, as lines for a POSIX shell.
-pub fn env(common: &Common, output: Output) -> Outcome {
-    let variables = variables(common)?;
+pub fn env(common: &Common, mode: Mode, output: Output) -> Outcome {
+    let variables = variables(common, mode)?;
     if output.is_json {
         let fields = variables.iter().map(|(name, value)| (*name, value.to_string_lossy()));
         output.summary(Value::from_iter(fields), [])?;
@@ -65,27 +67,8 @@ fn run_and_report(mut command: Command, report: NamedTempFile) -> io::Error {
         Err(error) => return error,
     };
     let written = fs::read(report.into_temp_path()).unwrap_or_default();
-    for line in report_lines(&String::from_utf8_lossy(&written)) {
+    for line in report::lines(&String::from_utf8_lossy(&written), status) {
         complain(format!("opencl-cache: {line}"));
     }
     process::end_with(status)
-}
-
-/// The layer writes an empty line when a loader starts it, and then one line for each program.
-fn report_lines(written: &str) -> Vec<&str> {
-    match written.trim() {
-        _ if written.is_empty() && cfg!(windows) => vec![
-            "the command never reached the layer: it did not use OpenCL, or its OpenCL loader has \
-             no layers, or it runs as administrator and so takes layers from the registry alone",
-        ],
-        _ if written.is_empty() => vec![
-            "the command never reached the layer: it did not use OpenCL, or its OpenCL loader has \
-             no layers, or it cleared its environment",
-        ],
-        "" => vec![
-            "the command reached the layer, but built no program from source or IL, or it has \
-             opencl-cache built in, which the layer leaves alone",
-        ],
-        programs => programs.lines().filter(|line| !line.is_empty()).collect(),
-    }
 }

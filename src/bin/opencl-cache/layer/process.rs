@@ -3,9 +3,10 @@
 use std::ffi::c_int;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitStatus};
+use std::sync::OnceLock;
 use std::{io, mem, ptr, thread};
 
-use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
@@ -13,24 +14,41 @@ use signal_hook::low_level::{emulate_default_handler, raise};
 
 const FORWARDED: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2];
 
+/// The signals whose actions this process changes, or Rust's runtime does before `main`.
+const CHANGED: [c_int; 9] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGCHLD, SIGPIPE];
+
+/// For each of `CHANGED`, whether our parent left it ignored.
+static WAS_IGNORED: OnceLock<[bool; CHANGED.len()]> = OnceLock::new();
+
+#[used]
+// SAFETY: the C library calls each function in this section once, and allows it to ignore its arguments.
+#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn note_ignored_signals() {
+        WAS_IGNORED.get_or_init(|| CHANGED.map(is_ignored));
+    }
+    note_ignored_signals
+};
+
 /// Returns only if the command cannot be started.
 pub fn replace_this(mut command: Command) -> io::Error {
-    command.exec()
+    // SAFETY: the function makes only system calls.
+    unsafe { command.pre_exec(ignore_signals_again) }.exec()
 }
 
 /// Passes signals on to the command meanwhile.
 pub fn run_to_its_end(mut command: Command) -> io::Result<ExitStatus> {
-    let ignored: Vec<_> = FORWARDED.into_iter().filter(|&signal| is_ignored(signal)).collect();
+    // While this signal is ignored, no process can learn how its child has ended.
+    // SAFETY: the default action needs no handler.
+    unsafe { libc::signal(SIGCHLD, libc::SIG_DFL) };
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(FORWARDED)?;
-    let in_child = move || {
-        for &signal in &ignored {
-            // SAFETY: ignoring a signal needs no handler.
-            unsafe { libc::signal(signal, libc::SIG_IGN) };
-        }
+    let in_child = || {
         // SIGKILL cannot be passed on, so the kernel has to do that.
         #[cfg(target_os = "linux")]
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-        Ok(())
+        ignore_signals_again()
     };
     // SAFETY: the closure makes only system calls, which are allowed after a fork.
     let mut child = unsafe { command.pre_exec(in_child) }.spawn()?;
@@ -62,6 +80,16 @@ pub fn end_with(status: ExitStatus) -> ! {
     // already.
     let _ = raise(signal);
     process::exit(128 + signal)
+}
+
+fn ignore_signals_again() -> io::Result<()> {
+    for (signal, &was_ignored) in CHANGED.into_iter().zip(WAS_IGNORED.get().into_iter().flatten()) {
+        if was_ignored {
+            // SAFETY: ignoring a signal needs no handler.
+            unsafe { libc::signal(signal, libc::SIG_IGN) };
+        }
+    }
+    Ok(())
 }
 
 fn is_ignored(signal: c_int) -> bool {

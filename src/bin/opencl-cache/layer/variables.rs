@@ -6,6 +6,8 @@ use std::error::Error;
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 
+use opencl_cache::Mode;
+
 use crate::arguments::Common;
 
 pub type Variables = Vec<(&'static str, OsString)>;
@@ -13,7 +15,7 @@ pub type Variables = Vec<(&'static str, OsString)>;
 const HOW_TO_GET_IT: &str = "`scripts/install` in opencl-cache's repository installs the layer \
     with the tool, and OPENCL_CACHE_LAYER can name its file";
 
-pub fn variables(common: &Common) -> Result<Variables, Box<dyn Error>> {
+pub fn variables(common: &Common, mode: Mode) -> Result<Variables, Box<dyn Error>> {
     if cfg!(target_os = "macos") {
         return Err("Apple's OpenCL has no layers".into());
     }
@@ -26,6 +28,8 @@ pub fn variables(common: &Common) -> Result<Variables, Box<dyn Error>> {
         .map_err(|error| format!("{} cannot be listed as a layer: {error}", layer.display()))?;
 
     let level = [None, Some("debug")].get(usize::from(common.verbose)).unwrap_or(&Some("trace"));
+    // For its own cache, PyOpenCL adds a random name to each source.
+    let for_pyopencl = setting("PYOPENCL_NO_CACHE").or((mode != Mode::Off).then(|| "1".into()));
     let wanted = [
         ("OPENCL_LAYERS", Some(layers)),
         ("OPENCL_CACHE_WORKER", setting("OPENCL_CACHE_WORKER").or(Some(tool.into()))),
@@ -33,6 +37,7 @@ pub fn variables(common: &Common) -> Result<Variables, Box<dyn Error>> {
         ("OPENCL_CACHE_LAYER_NAMESPACE", common.namespace.as_ref().map(Into::into)),
         ("OPENCL_CACHE_LAYER_SHARED", common.shared.then(|| "1".into())),
         ("OPENCL_CACHE_LAYER_LOG", level.map(Into::into)),
+        ("PYOPENCL_NO_CACHE", for_pyopencl),
     ];
     let variables = wanted.into_iter().filter_map(|(name, value)| Some((name, value?)));
     #[cfg(target_os = "linux")]

@@ -1,0 +1,95 @@
+//! `clCreateProgramWithBinary`: the application's own binaries are tried in a worker first.
+
+use std::cell::Cell;
+use std::{ptr, slice};
+
+use cl3::context::CL_CONTEXT_DEVICES;
+use cl3::error_codes::CL_INVALID_BINARY;
+use opencl_cache::layer::{Admission, admit};
+use opencl_cache::{Context, Device};
+
+use crate::driver::{Handle, handles, list};
+use crate::report::{self, Event};
+use crate::settings;
+
+thread_local! {
+    /// Whether the thread's next load is one of the application's own copy of the library.
+    static IS_LEFT_ALONE: Cell<bool> = const { Cell::new(false) };
+}
+
+#[derive(Clone, Copy)]
+pub struct Arguments {
+    pub context: Handle,
+    pub count: u32,
+    pub devices: *const Handle,
+    pub lengths: *const usize,
+    pub binaries: *mut *const u8,
+    pub statuses: *mut i32,
+    pub status: *mut i32,
+}
+
+pub fn leave_next_alone() {
+    IS_LEFT_ALONE.set(true);
+}
+
+pub unsafe fn create(arguments: Arguments) -> Option<Handle> {
+    const LABEL: &str = "one of the command's own binaries";
+    if IS_LEFT_ALONE.take() {
+        report::note(Event::LeftAlone);
+        return None;
+    }
+    let Arguments { context, count, devices, lengths, statuses, status, .. } = arguments;
+    // SAFETY: the application vouches for its arguments, of which `statuses` has room for `count` codes.
+    // A doubtful binary keeps its length.
+    unsafe {
+        match screen(arguments)? {
+            Admission::Sound => report::program(Event::Guarded, LABEL, "is sound"),
+            Admission::Untried(why) => {
+                report::program(Event::Unguarded, LABEL, format_args!("is not guarded ({why})"));
+            }
+            Admission::Doubtful(binaries) => {
+                report::program(Event::Guarded, LABEL, "gives an error, and no crash");
+                let mut starts: Vec<_> = binaries.iter().map(Vec::as_ptr).collect();
+                let starts = starts.as_mut_ptr();
+                return Some(next!(clCreateProgramWithBinary(
+                    context, count, devices, lengths, starts, statuses, status
+                )));
+            }
+            Admission::Refused(why) => {
+                report::program(Event::Refused, LABEL, format_args!("is refused ({why})"));
+                if !statuses.is_null() {
+                    slice::from_raw_parts_mut(statuses, count as usize).fill(CL_INVALID_BINARY);
+                }
+                if let Some(status) = status.as_mut() {
+                    *status = CL_INVALID_BINARY;
+                }
+                return Some(ptr::null_mut());
+            }
+        }
+    }
+    None
+}
+
+/// `None` if the arguments are wrong, for which the driver knows the error.
+unsafe fn screen(
+    Arguments { context, count, devices, lengths, binaries, .. }: Arguments,
+) -> Option<Admission> {
+    // SAFETY: the application vouches for its lists, and the driver for the context's devices.
+    unsafe {
+        let devices = list(count, devices).filter(|devices| !devices.is_empty())?;
+        let available = handles(ask!(clGetContextInfo(context, CL_CONTEXT_DEVICES)));
+        let is_plain = |(place, device): (usize, &Handle)| {
+            available.contains(device) && !devices[..place].contains(device)
+        };
+        if !devices.iter().enumerate().all(is_plain) {
+            return None;
+        }
+        let read = |(&start, &length): (&*const u8, &usize)| {
+            (!start.is_null() && length > 0).then(|| slice::from_raw_parts(start, length).to_vec())
+        };
+        let binaries = list(count, binaries.cast_const())?.iter().zip(list(count, lengths)?);
+        let binaries = binaries.map(read).collect::<Option<_>>()?;
+        let devices = devices.iter().map(|&device| Device::from_raw(device)).collect();
+        admit(settings::cache(), Context::from_raw(context), devices, binaries).ok()
+    }
+}

@@ -1,0 +1,85 @@
+//! Whether an application may load a binary of its own: by what is on record, or else by a worker's trial.
+
+use super::replies::{Reply, WorkerError};
+use super::retry::{Attempts, Next};
+use super::rules::death_reason;
+use super::supervisor::{Death, WorkerStatus};
+use crate::base::query::Differences;
+use crate::base::rules::Rules;
+use crate::base::step::{Place, Step};
+use crate::crash::{Change, CrashHistory, Proof};
+use crate::{Reason, ReasonKind};
+
+/// The record's key has the binary's hash, so its proof needs no checksum.
+const ANY_CHECKSUM: u64 = 0;
+
+#[derive(Debug)]
+pub(crate) enum Screening {
+    /// A worker has loaded the binary, and created each of its kernels.
+    Sound,
+    /// A worker has survived the load, and got an error. Other options may yet build the binary.
+    Doubtful,
+    /// No worker could go first.
+    Untried(WorkerError),
+    Refused(Reason),
+}
+
+pub(crate) struct Screener<'a> {
+    rules: &'a Rules,
+    history: &'a CrashHistory,
+    /// Whether the application has source to fall back to. If not, only a worker's death refuses a binary.
+    has_source: bool,
+    attempts: Attempts,
+}
+
+impl<'a> Screener<'a> {
+    pub fn new(rules: &'a Rules, history: &'a CrashHistory, has_source: bool) -> Self {
+        Self { rules, history, has_source, attempts: Attempts::default() }
+    }
+
+    /// What the record says. `None` if a trial is due.
+    pub fn on_record(&self) -> Option<Screening> {
+        let place = if self.rules.has_worker { Place::Worker } else { Place::Application };
+        let proven = self.history.own.proof_of(ANY_CHECKSUM).map(|proof| match proof.differences {
+            Differences { are_unknown: true, .. } => Screening::Doubtful,
+            _ => Screening::Sound,
+        });
+        let untried = (place == Place::Application).then_some(WorkerError::NotSetUp);
+        self.refusal(place).or(proven).or(untried.map(Screening::Untried))
+    }
+
+    /// What a trial says, and what to record of it. `None` if it must be repeated.
+    pub fn on_trial(&mut self, status: WorkerStatus) -> Option<(Screening, Vec<Change>)> {
+        match status {
+            WorkerStatus::Replied(Reply::Tried(result)) => {
+                let differences = Differences::unknown_if(result.is_err());
+                let changes = vec![
+                    Change::Succeeded(Step::Load, Place::Worker),
+                    Change::Proven(Proof { checksum: ANY_CHECKSUM, differences }),
+                ];
+                Some((if result.is_ok() { Screening::Sound } else { Screening::Doubtful }, changes))
+            }
+            WorkerStatus::Died(death @ Death { step: Some(_), evidence: Some(evidence), .. }) => {
+                let change = Change::Failed(Step::Load, death.failure(evidence));
+                Some((Screening::Refused(death_reason(&death)), vec![change]))
+            }
+            status => {
+                let why = match self.attempts.after(status) {
+                    Next::Retry => return None,
+                    Next::WithoutWorker(why) => why,
+                    _ => WorkerError::Gone,
+                };
+                // A verdict that a worker might have tested binds the application again.
+                let refusal = self.refusal(Place::Application);
+                Some((refusal.unwrap_or(Screening::Untried(why)), Vec::new()))
+            }
+        }
+    }
+
+    fn refusal(&self, place: Place) -> Option<Screening> {
+        let verdict = self.rules.verdict(self.history, Step::Load, place)?;
+        let text = format!("{} {}", Step::Load.activity(), verdict.detail);
+        (self.has_source || verdict.is_witnessed())
+            .then(|| Screening::Refused(Reason::new(ReasonKind::Verdict, text)))
+    }
+}
