@@ -55,6 +55,10 @@ impl Reader<'_> {
         let (kind, width) = (self.variable(8)?, self.variable(4)?);
         self.align();
         let end = self.fixed(32)? * 32 + self.position;
+        if kind == BLOCK_INFO {
+            // Each module of a file has its own.
+            self.shared.clear();
+        }
         let mut abbreviations = self.shared.get(&kind).cloned().unwrap_or_default();
         let mut described = None;
         loop {
