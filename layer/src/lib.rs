@@ -21,6 +21,7 @@ mod settings;
 mod twin;
 
 use std::ffi::c_void;
+use std::sync::{Mutex, PoisonError};
 use std::{mem, panic, ptr, slice};
 
 use cl3::error_codes::{CL_INVALID_VALUE, CL_SUCCESS};
@@ -31,6 +32,9 @@ use crate::driver::Reply;
 const LAYER_API_VERSION: u32 = 0x4240;
 const LAYER_NAME: u32 = 0x4241;
 const VERSION_100: u32 = 100;
+
+/// The table that each loader has been given.
+static TABLES: Mutex<Vec<&cl_icd_dispatch>> = Mutex::new(Vec::new());
 
 /// The mark by which an application's own copy of the library knows this layer.
 #[unsafe(no_mangle)]
@@ -87,7 +91,10 @@ pub unsafe extern "system" fn clInitLayer(
             hooks::install(&mut table);
         }
         *our_length = length as u32;
-        *ours = Box::leak(Box::new(table));
+        let table: &_ = Box::leak(Box::new(table));
+        // A loader keeps only a copy, and a leak checker would then blame the application.
+        TABLES.lock().unwrap_or_else(PoisonError::into_inner).push(table);
+        *ours = ptr::from_ref(table);
     }
     CL_SUCCESS
 }

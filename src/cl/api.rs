@@ -1,10 +1,12 @@
 //! The OpenCL functions that we call, and where they come from.
 
 use std::ffi::{c_char, c_void};
+use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 
 use cl3::OpenClRuntime;
 
+use crate::base::files::absolute;
 use crate::os;
 
 type Handle = *mut c_void;
@@ -12,6 +14,7 @@ type Notify = Option<unsafe extern "C" fn(Handle, *mut c_void)>;
 type NotifyContext = Option<unsafe extern "C" fn(*const c_char, *const c_void, usize, *mut c_void)>;
 
 static DISPATCH_TABLE: OnceLock<Vec<usize>> = OnceLock::new();
+static LOADER_BENEATH: OnceLock<PathBuf> = OnceLock::new();
 
 #[derive(Clone, Copy)]
 pub(super) enum Api {
@@ -34,7 +37,22 @@ impl Api {
 /// # Safety
 /// Each element must be zero, or the function that `cl_icd_dispatch` has in its place.
 pub(crate) unsafe fn use_dispatch_table(table: Vec<usize>) {
-    DISPATCH_TABLE.get_or_init(|| table);
+    DISPATCH_TABLE.get_or_init(|| {
+        // Another layer may have replaced some of the loader's functions.
+        let loaders = os::libraries_exporting(c"clGetPlatformIDs");
+        let holder =
+            |address: &usize| os::driver_libraries(&[*address], |_| true)?.into_iter().next();
+        let mut holders = table.iter().filter_map(holder).map(|library| library.path);
+        if let Some(path) = holders.find(|path| loaders.iter().any(|loader| loader.path == *path)) {
+            LOADER_BENEATH.get_or_init(|| absolute(&path));
+        }
+        table
+    });
+}
+
+/// Inside a layer, the file of the loader that has started it.
+pub(crate) fn loader_beneath() -> Option<&'static Path> {
+    LOADER_BENEATH.get().map(PathBuf::as_path)
 }
 
 pub(crate) fn is_in_layer() -> bool {

@@ -53,7 +53,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn block(&mut self, depth: u32) -> Option<()> {
         let (kind, width) = (self.variable(8)?, self.variable(4)?);
-        self.align();
+        self.align()?;
         let end = self.fixed(32)? * 32 + self.position;
         if kind == BLOCK_INFO {
             // Each module of a file has its own.
@@ -64,7 +64,7 @@ impl Reader<'_> {
         loop {
             match self.fixed(width)? {
                 END_BLOCK => {
-                    self.align();
+                    self.align()?;
                     return (self.position == end).then_some(());
                 }
                 ENTER_BLOCK if depth < MAX_DEPTH => self.block(depth + 1)?,
@@ -123,9 +123,9 @@ impl Reader<'_> {
                 }
                 Operand::Blob => {
                     let length = self.variable(6)?;
-                    self.align();
+                    self.align()?;
                     self.skip(length.checked_mul(8)?)?;
-                    self.align();
+                    self.align()?;
                 }
                 Operand::Array => return None,
             }
@@ -160,8 +160,8 @@ impl Reader<'_> {
         Some(())
     }
 
-    fn align(&mut self) {
-        self.position = self.position.next_multiple_of(32);
+    fn align(&mut self) -> Option<()> {
+        self.skip(self.position.next_multiple_of(32) - self.position)
     }
 }
 

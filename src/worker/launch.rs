@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::base::digest::Digest;
+use crate::cl;
 use crate::key::Identity;
 use crate::os::{self, Invocation};
 
@@ -30,7 +31,7 @@ pub(crate) fn working_directory() -> Option<PathBuf> {
 }
 
 impl Launch {
-    /// The worker loads the driver and the layers that `identity` has.
+    /// The worker loads our loader, and the driver and the layers that `identity` has.
     pub fn here_and_now(
         invocation: Invocation,
         identity: &Identity,
@@ -52,6 +53,9 @@ impl Launch {
             };
             *list = whole.unwrap_or_else(|_| list.clone());
         }
+        // A program may bring a loader that looks for drivers in folders of its own, as conda's does.
+        environment
+            .extend(cl::loader_beneath().map(|path| ("OPENCL_DYLIB_PATH".into(), path.into())));
         Self {
             invocation,
             environment,

@@ -86,7 +86,7 @@ mod tests {
     fn the_messages_are_pinned() {
         let mut bytes = Vec::new();
         greet(&mut bytes, 300).unwrap();
-        assert_eq!(bytes, b"\nopencl-cache worker 6.1 300\n");
+        assert_eq!(bytes, b"\nopencl-cache worker 7.1 300\n");
         bytes.extend(encode(&Setup { application: 2, inherited: vec![(3, 4)], scratch: None }));
 
         let keys = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
@@ -100,6 +100,7 @@ mod tests {
             Task::Compile(compile.into()),
             Task::Save(keys),
             Task::Try { entries: vec![entry()], is_object: false },
+            Task::TryOwn { keys, binaries: vec![vec![1]], options: "-w".to_owned() },
             Task::Derive { kind: BinaryKind::Native, from: entry(), keys, tests_driver: true },
         ] {
             bytes.extend(encode(&Job {
@@ -135,6 +136,6 @@ mod tests {
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "c850de1ee711c244");
+        assert_eq!(Digest::of(bytes).short(), "28f7c084ac7b4c86");
     }
 }

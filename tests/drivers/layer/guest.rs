@@ -76,6 +76,19 @@ fn a_child_that_is_forked_while_another_thread_uses_the_layer_can_use_it_too() {
     assert_eq!(run.report()["served"], 100);
 }
 
+#[test]
+fn a_program_that_is_clean_under_address_sanitizer_stays_clean() {
+    let mut sandbox = Sandbox::on(Driver::Pocl);
+    sandbox.unset("OPENCL_LAYERS").write("tidy.c", include_str!("tidy.c"));
+    let mut compiler = sandbox.command("cc", "-fsanitize=address tidy.c -o tidy -lOpenCL");
+    assert!(compiler.status().unwrap().success());
+    let plain = Running::start(&mut sandbox.command("./tidy", "")).finish();
+    for run in [plain, sandbox.tool("run ./tidy"), sandbox.tool("run ./tidy")] {
+        assert!(run.status.success() && run.stderr.is_empty(), "{run:#?}");
+    }
+    assert_eq!(sandbox.entries().len(), 1);
+}
+
 mod quick {
     use super::*;
 

@@ -4,6 +4,7 @@ mod caching;
 mod differential;
 pub mod guest;
 mod late;
+mod loaders;
 mod own_binaries;
 mod pocl;
 mod tool;
