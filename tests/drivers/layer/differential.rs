@@ -39,7 +39,7 @@ fn compare_from(sandbox: &Sandbox, seed: u64, steps: u64) -> bool {
     sandbox.empty_cache();
     let arguments = format!("{seed} {steps}");
     let plain = Running::start(&mut sandbox.command("./calls", &arguments)).finish();
-    if plain.died() {
+    if plain.status.code().is_none() {
         return false;
     }
     let [cold, warm] = [(); 2].map(|()| under_layer(sandbox, &format!("./calls {arguments}")));
