@@ -16,7 +16,7 @@ use cl3::program::{
 };
 use opencl_cache::{Context, Device, Request};
 
-use crate::driver::{Handle, handles, list, number};
+use crate::driver::{Handle, are_distinct_among, handles, list, number};
 use crate::registry::{self, Kind, Record, State};
 use crate::report;
 use crate::twin::{Call, Failure, Twin};
@@ -46,12 +46,10 @@ impl Arguments {
             let listed = listed.ok_or("its arguments are wrong")?;
             let devices = if listed.is_empty() { available } else { listed };
             // The twin would add to a sub-device's reference count.
-            let is_plain = |(place, &device): (usize, &Handle)| {
-                available.contains(&device)
-                    && !devices[..place].contains(&device)
-                    && handles(ask!(clGetDeviceInfo(device, CL_DEVICE_PARENT_DEVICE))).is_empty()
+            let is_root = |&device: &Handle| {
+                handles(ask!(clGetDeviceInfo(device, CL_DEVICE_PARENT_DEVICE))).is_empty()
             };
-            if !devices.iter().enumerate().all(is_plain) {
+            if !are_distinct_among(devices, available) || !devices.iter().all(is_root) {
                 return Err(
                     "it is built for a sub-device, a foreign device, or one device twice".into()
                 );

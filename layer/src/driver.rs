@@ -81,6 +81,12 @@ pub unsafe fn list<'a, T>(count: u32, start: *const T) -> Option<&'a [T]> {
     }
 }
 
+/// Whether each of the application's `devices` is available, and is listed once.
+pub fn are_distinct_among(devices: &[Handle], available: &[Handle]) -> bool {
+    let is_new = |(place, device)| available.contains(device) && !devices[..place].contains(device);
+    devices.iter().enumerate().all(is_new)
+}
+
 /// Where the application wants the reply to a query.
 #[derive(Clone, Copy)]
 pub struct Reply {

@@ -8,7 +8,7 @@ use cl3::error_codes::CL_INVALID_BINARY;
 use opencl_cache::layer::{Admission, admit};
 use opencl_cache::{Context, Device};
 
-use crate::driver::{Handle, handles, list};
+use crate::driver::{Handle, are_distinct_among, handles, list};
 use crate::report::{self, Event};
 use crate::settings;
 
@@ -78,10 +78,7 @@ unsafe fn screen(
     unsafe {
         let devices = list(count, devices).filter(|devices| !devices.is_empty())?;
         let available = handles(ask!(clGetContextInfo(context, CL_CONTEXT_DEVICES)));
-        let is_plain = |(place, device): (usize, &Handle)| {
-            available.contains(device) && !devices[..place].contains(device)
-        };
-        if !devices.iter().enumerate().all(is_plain) {
+        if !are_distinct_among(devices, &available) {
             return None;
         }
         let read = |(&start, &length): (&*const u8, &usize)| {

@@ -4,11 +4,11 @@ use super::replies::{Reply, WorkerError};
 use super::retry::{Attempts, Next};
 use super::rules::death_reason;
 use super::supervisor::{Death, WorkerStatus};
+use crate::Reason;
 use crate::base::query::Differences;
 use crate::base::rules::Rules;
 use crate::base::step::{Place, Step};
 use crate::crash::{Change, CrashHistory, Proof};
-use crate::{Reason, ReasonKind};
 
 /// The record's key has the binary's hash, so its proof needs no checksum.
 const ANY_CHECKSUM: u64 = 0;
@@ -78,8 +78,7 @@ impl<'a> Screener<'a> {
 
     fn refusal(&self, place: Place) -> Option<Screening> {
         let verdict = self.rules.verdict(self.history, Step::Load, place)?;
-        let text = format!("{} {}", Step::Load.activity(), verdict.detail);
-        (self.has_source || verdict.is_witnessed())
-            .then(|| Screening::Refused(Reason::new(ReasonKind::Verdict, text)))
+        let reason = self.rules.permit(self.history, Step::Load, place).err()?;
+        (self.has_source || verdict.is_witnessed()).then_some(Screening::Refused(reason))
     }
 }

@@ -22,30 +22,18 @@ impl Delegate {
         cx: &RequestContext<'_>,
         found: &[Option<Found>],
     ) -> WorkerStatus {
-        let (mut devices, mut entries) = (Vec::<DeviceId>::new(), Vec::new());
-        for (device, target) in &cx.request.devices {
-            let id = device_id(cx, device, *target);
-            // Sub-devices of one root are one device to the worker.
-            if let Some(found) = found[*target].as_ref().filter(|_| !devices.contains(&id)) {
-                devices.push(id);
-                entries.push(sent(cx, *target, found));
-            }
-        }
+        let targets = cx.request.devices.iter().map(|(_, target)| *target);
+        let entries = targets.map(|target| Some(sent(cx, target, found[target].as_ref()?)));
+        let (devices, entries) = per_root_device(cx, entries);
         let task = Task::Try { entries, is_object: cx.request.spec.is_object };
         self.run(cx, &Job { devices, ..job(cx, 0, task) }, false)
     }
 
     /// Has a worker load the application's own binaries.
     pub fn try_own(mut self, cx: &RequestContext<'_>, keys: CrashKeys) -> WorkerStatus {
-        let (mut devices, mut binaries) = (Vec::<DeviceId>::new(), Vec::new());
-        let all = own_binary::binaries(cx.request, true);
-        for ((device, binary), (_, target)) in all.into_iter().zip(&cx.request.devices) {
-            let id = device_id(cx, device, *target);
-            if !devices.contains(&id) {
-                devices.push(id);
-                binaries.push(binary.into_owned());
-            }
-        }
+        let binaries = own_binary::binaries(cx.request, true).into_iter();
+        let binaries = binaries.map(|(_, binary)| Some(binary.into_owned()));
+        let (devices, binaries) = per_root_device(cx, binaries);
         let task = Task::TryOwn { keys, binaries, options: cx.request.spec.options.clone() };
         let unpacks = cx.request.targets[0].identity.vendor().isolated.is_some();
         let status = self.run(cx, &Job { devices, ..job(cx, 0, task) }, unpacks);
@@ -135,6 +123,22 @@ fn job(cx: &RequestContext<'_>, target: usize, task: Task) -> Job {
         allowance: Allowance::default(),
         task,
     }
+}
+
+/// Pairs the request's devices with their `items`. Sub-devices of one root are one device to the worker.
+fn per_root_device<T>(
+    cx: &RequestContext<'_>,
+    items: impl Iterator<Item = Option<T>>,
+) -> (Vec<DeviceId>, Vec<T>) {
+    let (mut devices, mut kept) = (Vec::new(), Vec::new());
+    for ((device, target), item) in cx.request.devices.iter().zip(items) {
+        let id = device_id(cx, device, *target);
+        if let Some(item) = item.filter(|_| !devices.contains(&id)) {
+            devices.push(id);
+            kept.push(item);
+        }
+    }
+    (devices, kept)
 }
 
 fn sent(cx: &RequestContext<'_>, target: usize, found: &Found) -> SentEntry {
