@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{mem, ptr, thread};
 
-use cl3::device::CL_DEVICE_PARENT_DEVICE;
 use cl3::error_codes::{
     CL_BUILD_PROGRAM_FAILURE, CL_COMPILE_PROGRAM_FAILURE, CL_INVALID_OPERATION, CL_SUCCESS,
 };
@@ -14,12 +13,14 @@ use cl3::program::{
     CL_BUILD_NONE, CL_BUILD_SUCCESS, CL_PROGRAM_BUILD_STATUS, CL_PROGRAM_CONTEXT,
     CL_PROGRAM_DEVICES, CL_PROGRAM_IL, CL_PROGRAM_SOURCE,
 };
-use opencl_cache::{Context, Device, Request};
+use opencl_cache::layer::crash_in_compile;
+use opencl_cache::{Device, Request};
 
-use crate::driver::{Handle, are_distinct_among, handles, list, number};
+use crate::devices::all_listed_as;
+use crate::driver::{Handle, handles, list, number};
 use crate::registry::{self, Kind, Record, State};
-use crate::report;
 use crate::twin::{Call, Failure, Twin};
+use crate::{report, settings};
 
 pub type Notify = Option<unsafe extern "C" fn(Handle, *mut c_void)>;
 /// The count, the programs and the names of a compile's embedded headers.
@@ -37,7 +38,7 @@ pub struct Arguments {
 
 impl Arguments {
     /// `available` are the devices that an empty list stands for.
-    pub unsafe fn read(self, available: &[Handle]) -> Result<Call, Failure> {
+    pub unsafe fn read(self, context: Handle, available: &[Handle]) -> Result<Call, Failure> {
         // SAFETY: the application vouches for its list and its string, and the driver for the
         // devices that it lists.
         unsafe {
@@ -45,24 +46,15 @@ impl Arguments {
                 .filter(|_| self.notify.is_some() || self.data.is_null());
             let listed = listed.ok_or("its arguments are wrong")?;
             let devices = if listed.is_empty() { available } else { listed };
-            // The twin would add to a sub-device's reference count.
-            let is_root = |&device: &Handle| {
-                handles(ask!(clGetDeviceInfo(device, CL_DEVICE_PARENT_DEVICE))).is_empty()
-            };
-            if !are_distinct_among(devices, available) || !devices.iter().all(is_root) {
-                return Err(
-                    "it is built for a sub-device, a foreign device, or one device twice".into()
-                );
-            }
-            // The library would tidy tabs and line ends, and some drivers refuse options that have
-            // them.
-            let options = text(self.options).filter(|options| !options.contains(char::is_control));
-            let options =
-                options.ok_or("its options have a control character, or are not UTF-8")?;
+            let devices = all_listed_as(context, devices, available)
+                .ok_or("it is built for a foreign device, or for one device twice")?;
+            let options = text(self.options).ok_or("its options are not UTF-8")?;
             Ok(Call {
+                context: context.expose_provenance(),
                 devices: devices.iter().map(|&device| Device::from_raw(device)).collect(),
                 options: (!self.options.is_null()).then_some(options),
                 headers: None,
+                is_link: false,
             })
         }
     }
@@ -85,6 +77,11 @@ pub unsafe fn build(
     let kernels_of_link =
         |record: &mut Record| matches!(record.kind, Kind::Link).then_some(record.kernels);
     if let Some(kernels) = registry::with(program, kernels_of_link).flatten() {
+        if registry::twin(program).is_some_and(|twin| twin.is_part) {
+            // Some drivers build a library into an executable, and then know best how that answers.
+            registry::hand_over_link(program);
+            return next();
+        }
         // OpenCL forbids building a link. Drivers allow it, to no effect, but PoCL 3.1 aborts if
         // the link was loaded, and there is no real program to hand over.
         if kernels > 0 || headers.is_some() {
@@ -150,12 +147,14 @@ unsafe fn through_cache(
     // SAFETY: the program is valid, and keeps its context and devices so.
     unsafe {
         let available = handles(ask!(clGetProgramInfo(program, CL_PROGRAM_DEVICES)));
-        let mut call = arguments.read(&available)?;
+        let context = handles(ask!(clGetProgramInfo(program, CL_PROGRAM_CONTEXT))).pop();
+        let mut call = arguments.read(context.ok_or("it has no context")?, &available)?;
         call.headers = headers.map(|headers| read_headers(headers)).transpose()?;
 
         if before.kernels > 0 {
             return Err("it is built again while it has kernels".into());
         }
+        let request = code_of(program, &before.kind);
         // Drivers differ in what they keep of an earlier call, unless a build replaces a build.
         let is_replaced = |earlier: &Call| {
             earlier.devices == call.devices && earlier.headers.is_none() && call.headers.is_none()
@@ -164,21 +163,14 @@ unsafe fn through_cache(
         if matches!(&before.state, State::Cached(twin) if !is_replaced(&twin.call))
             || !available.iter().all(is_unbuilt)
         {
-            return Err("an earlier build of it may count".into());
+            let crash = crash_in_compile(settings::cache(), call.context(), call.complete(request));
+            return Err(match crash {
+                Some(how) => Failure::crashed(call, how),
+                None => "an earlier build of it may count".into(),
+            });
         }
 
-        let request = match &before.kind {
-            Kind::Il(constants) => {
-                let module = ask!(clGetProgramInfo(program, CL_PROGRAM_IL)).unwrap_or_default();
-                constants.iter().fold(Request::il(module), |request, (&id, value)| {
-                    request.specialize(id, value)
-                })
-            }
-            _ => Request::source(source_of(program)),
-        };
-        let context = handles(ask!(clGetProgramInfo(program, CL_PROGRAM_CONTEXT))).pop();
-        let twin =
-            Twin::build(&Context::from_raw(context.ok_or("it has no context")?), request, call)?;
+        let twin = Twin::build(request, call)?;
         // Only the real program can stand for the other devices, and it could not be built later.
         if twin.call.devices.len() < available.len() && !twin.program.is_up_to_date() {
             return Err("it cannot be cached, and is not built for all of its devices".into());
@@ -248,6 +240,17 @@ unsafe fn read_headers(
             }
         }
         Ok(headers)
+    }
+}
+
+/// A request with a program's source, or with its IL and constants.
+pub unsafe fn code_of(program: Handle, kind: &Kind) -> Request {
+    // SAFETY: the caller vouches for the program.
+    unsafe {
+        let Kind::Il(constants) = kind else { return Request::source(source_of(program)) };
+        let request =
+            Request::il(ask!(clGetProgramInfo(program, CL_PROGRAM_IL)).unwrap_or_default());
+        constants.iter().fold(request, |request, (&id, value)| request.specialize(id, value))
     }
 }
 

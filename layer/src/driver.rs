@@ -81,10 +81,22 @@ pub unsafe fn list<'a, T>(count: u32, start: *const T) -> Option<&'a [T]> {
     }
 }
 
-/// Whether each of the application's `devices` is available, and is listed once.
-pub fn are_distinct_among(devices: &[Handle], available: &[Handle]) -> bool {
-    let is_new = |(place, device)| available.contains(device) && !devices[..place].contains(device);
-    devices.iter().enumerate().all(is_new)
+/// A new program that the registry does not know, or null.
+///
+/// # Safety
+/// `context` must be valid.
+pub unsafe fn source_program(context: Handle, text: &[u8]) -> Handle {
+    let text = [text, b"\0"].concat();
+    // SAFETY: this passes one string that ends in a NUL.
+    unsafe {
+        next!(clCreateProgramWithSource(
+            context,
+            1,
+            &mut text.as_ptr().cast(),
+            ptr::null(),
+            ptr::null_mut()
+        ))
+    }
 }
 
 /// Where the application wants the reply to a query.

@@ -35,6 +35,9 @@ macro_rules! hooks {
             $(table.$function = table.$function.and(Some($function));)*
         }
 
+        #[cfg(preloadable)]
+        entry_points!($($function($($argument: $type),*) -> $result;)*);
+
         /// The hook for the function of this name, if the loader has that.
         fn named(name: &CStr) -> Option<Handle> {
             let table = BENEATH.get()?;
@@ -76,7 +79,7 @@ hooks! {
         registry::add_program(next(), Kind::Il(Default::default()))
     }
     clCreateProgramWithBinary(context: Handle, count: u32, devices: *const Handle, lengths: *const usize, binaries: *mut *const u8, statuses: *mut i32, status: *mut i32) -> Handle where status, next {
-        loading::create(loading::Arguments { context, count, devices, lengths, binaries, statuses, status }).unwrap_or_else(next)
+        loading::create(loading::Arguments { context, count, devices, lengths, binaries, statuses, status }, next)
     }
     clSetProgramSpecializationConstant(program: Handle, id: u32, size: usize, value: *const c_void) -> i32, next {
         programs::specialize(program, id, size, value, next())

@@ -9,10 +9,10 @@ use cl3::kernel::CL_KERNEL_PROGRAM;
 use opencl_cache::{ArgumentInfo, KernelInfo, Query};
 
 use crate::building::text;
-use crate::driver::{Handle, Reply, number};
+use crate::driver::{Handle, Reply, number, source_program};
 use crate::programs::known;
 use crate::registry::{self, Origin};
-use crate::twin::{Twin, source_program};
+use crate::twin::Twin;
 
 const OF_WORK_GROUP: [Query; 4] = [
     Query::WorkGroupSize,
@@ -183,7 +183,7 @@ fn with_sample_kernel(twin: &Twin, action: impl FnOnce(Handle) -> i32) -> Option
 /// A compiled object has no kernels, and only the real program knows how this driver says so.
 fn executable_twin(program: Handle) -> Option<Arc<Twin>> {
     let twin = registry::twin(program)?;
-    if twin.part.is_some() {
+    if twin.is_part {
         // SAFETY: the twin stands for this program.
         unsafe { twin.build_real_or_twin(program) };
         return None;

@@ -7,8 +7,13 @@
 
 #[macro_use]
 mod driver;
+#[cfg(preloadable)]
+#[macro_use]
+mod preload;
 
+mod binaries;
 mod building;
+mod devices;
 mod extensions;
 mod hooks;
 mod kernels;
@@ -18,16 +23,18 @@ mod programs;
 mod registry;
 mod report;
 mod settings;
+mod start;
 mod twin;
 
 use std::ffi::c_void;
 use std::sync::{Mutex, PoisonError};
-use std::{mem, panic, ptr, slice};
+use std::{mem, ptr};
 
 use cl3::error_codes::{CL_INVALID_VALUE, CL_SUCCESS};
 use cl3::layer::cl_icd_dispatch;
 
 use crate::driver::Reply;
+use crate::start::Way;
 
 const LAYER_API_VERSION: u32 = 0x4240;
 const LAYER_NAME: u32 = 0x4241;
@@ -74,22 +81,12 @@ pub unsafe extern "system" fn clInitLayer(
     }
     let length = (length as usize).min(size_of::<cl_icd_dispatch>() / size_of::<usize>());
     // SAFETY: the loader passes a table of at least `length` functions, and room for our two
-    // replies. A table of null functions is valid, and `call_through` keeps the loader's functions
-    // in memory.
+    // replies. A table of null functions is valid.
     unsafe {
         let mut table: cl_icd_dispatch = mem::zeroed();
         ptr::copy_nonoverlapping(beneath, (&raw mut table).cast(), length);
-        let beneath = slice::from_raw_parts(beneath, length);
-        if !opencl_cache::layer::is_in_worker()
-            && panic::catch_unwind(settings::start).unwrap_or(false)
-        {
-            if driver::BENEATH.set(table).is_ok() {
-                #[cfg(unix)]
-                registry::prepare_for_forks();
-            }
-            opencl_cache::layer::call_through(beneath);
-            hooks::install(&mut table);
-        }
+        opencl_cache::layer::note_start_of_drivers();
+        start::start(&mut table, Way::AsLayer);
         *our_length = length as u32;
         let table: &_ = Box::leak(Box::new(table));
         // A loader keeps only a copy, and a leak checker would then blame the application.

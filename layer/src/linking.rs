@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use cl3::context::CL_CONTEXT_DEVICES;
 use cl3::error_codes::{CL_LINK_PROGRAM_FAILURE, CL_SUCCESS};
-use opencl_cache::{Context, Request};
+use opencl_cache::Request;
 
 use crate::building::Arguments;
-use crate::driver::{Handle, handles, list};
+use crate::driver::{Handle, handles, list, source_program};
 use crate::registry::{self, Kind, State};
 use crate::report;
-use crate::twin::{Failure, Twin, source_program};
+use crate::twin::{Call, Failure, Twin};
 
 pub unsafe fn link(
     context: Handle,
@@ -75,23 +75,19 @@ unsafe fn through_cache(
     arguments: Arguments,
     twins: &[Option<Arc<Twin>>],
 ) -> Result<Twin, Failure> {
-    const FOREIGN: &str = "it links a binary, a library, or objects of other devices";
+    const FOREIGN: &str = "it links a binary, or objects of other devices";
     let twins: Vec<_> = twins.iter().map(Option::as_deref).collect::<Option<_>>().ok_or(FOREIGN)?;
     if twins.iter().any(|twin| twin.program.context().as_raw() != context) {
         return Err(FOREIGN.into());
     }
     // SAFETY: the twins keep the context valid, and the application vouches for the rest.
-    let (call, context) = unsafe {
-        (
-            arguments.read(&handles(ask!(clGetContextInfo(context, CL_CONTEXT_DEVICES))))?,
-            Context::from_raw(context),
-        )
+    let call = unsafe {
+        arguments.read(context, &handles(ask!(clGetContextInfo(context, CL_CONTEXT_DEVICES))))?
     };
-    if call.options.as_ref().is_some_and(|options| options.contains("-create-library")) {
-        return Err("it is a library".into());
-    }
-    let parts =
-        twins.iter().map(|twin| twin.part.clone().filter(|_| twin.call.devices == call.devices));
+    let call = Call { is_link: true, ..call };
+    let parts = twins.iter().map(|twin| {
+        (twin.is_part && twin.call.devices == call.devices).then(|| twin.request.clone())
+    });
     let request = Request::link(parts.collect::<Option<Vec<_>>>().ok_or(FOREIGN)?);
     // The link reads headers and settings anew, and must be of the objects as they were compiled.
     let check = || match twins.iter().all(|twin| twin.program.is_up_to_date()) {
@@ -99,6 +95,6 @@ unsafe fn through_cache(
         false => Err(Failure::from("an input may have changed between compile and link")),
     };
     check()?;
-    let linked = Twin::build(&context, request, call);
+    let linked = Twin::build(request, call);
     check().and(linked)
 }

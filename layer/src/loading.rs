@@ -5,15 +5,17 @@ use std::{ptr, slice};
 
 use cl3::context::CL_CONTEXT_DEVICES;
 use cl3::error_codes::CL_INVALID_BINARY;
-use opencl_cache::layer::{Admission, admit};
-use opencl_cache::{Context, Device};
+use opencl_cache::layer::{self, Admission};
+use opencl_cache::{Context, Device, Request};
 
-use crate::driver::{Handle, are_distinct_among, handles, list};
+use crate::devices::all_listed_as;
+use crate::driver::{Handle, handles, list};
+use crate::registry::{self, Kind};
 use crate::report::{self, Event};
 use crate::settings;
 
 thread_local! {
-    /// Whether the thread's next load is one of the application's own copy of the library.
+    /// Whether the thread's next load or query for binaries is one of the application's own copy of the library.
     static IS_LEFT_ALONE: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -32,17 +34,23 @@ pub fn leave_next_alone() {
     IS_LEFT_ALONE.set(true);
 }
 
-pub unsafe fn create(arguments: Arguments) -> Option<Handle> {
+pub fn is_left_alone() -> bool {
+    IS_LEFT_ALONE.take()
+}
+
+/// `next` makes the same call to the driver.
+pub unsafe fn create(arguments: Arguments, next: impl FnOnce() -> Handle) -> Handle {
     const LABEL: &str = "one of the command's own binaries";
-    if IS_LEFT_ALONE.take() {
+    if is_left_alone() {
         report::note(Event::LeftAlone);
-        return None;
+        return next();
     }
     let Arguments { context, count, devices, lengths, statuses, status, .. } = arguments;
     // SAFETY: the application vouches for its arguments, of which `statuses` has room for `count` codes.
     // A doubtful binary keeps its length.
     unsafe {
-        match screen(arguments)? {
+        let Some((admission, request)) = screen(arguments) else { return next() };
+        match admission {
             Admission::Sound => report::program(Event::Guarded, LABEL, "is sound"),
             Admission::Untried(why) => {
                 report::program(Event::Unguarded, LABEL, format_args!("is not guarded ({why})"));
@@ -51,9 +59,9 @@ pub unsafe fn create(arguments: Arguments) -> Option<Handle> {
                 report::program(Event::Guarded, LABEL, "gives an error, and no crash");
                 let mut starts: Vec<_> = binaries.iter().map(Vec::as_ptr).collect();
                 let starts = starts.as_mut_ptr();
-                return Some(next!(clCreateProgramWithBinary(
+                return next!(clCreateProgramWithBinary(
                     context, count, devices, lengths, starts, statuses, status
-                )));
+                ));
             }
             Admission::Refused(why) => {
                 report::program(Event::Refused, LABEL, format_args!("is refused ({why})"));
@@ -63,30 +71,32 @@ pub unsafe fn create(arguments: Arguments) -> Option<Handle> {
                 if let Some(status) = status.as_mut() {
                     *status = CL_INVALID_BINARY;
                 }
-                return Some(ptr::null_mut());
+                return ptr::null_mut();
             }
         }
+        registry::add_program(next(), Kind::Binary(request.into()))
     }
-    None
 }
 
 /// `None` if the arguments are wrong, for which the driver knows the error.
 unsafe fn screen(
     Arguments { context, count, devices, lengths, binaries, .. }: Arguments,
-) -> Option<Admission> {
+) -> Option<(Admission, Request)> {
     // SAFETY: the application vouches for its lists, and the driver for the context's devices.
     unsafe {
         let devices = list(count, devices).filter(|devices| !devices.is_empty())?;
         let available = handles(ask!(clGetContextInfo(context, CL_CONTEXT_DEVICES)));
-        if !are_distinct_among(devices, &available) {
-            return None;
-        }
+        let devices =
+            all_listed_as(context, devices, &available).filter(|own| own.len() == devices.len())?;
         let read = |(&start, &length): (&*const u8, &usize)| {
             (!start.is_null() && length > 0).then(|| slice::from_raw_parts(start, length).to_vec())
         };
         let binaries = list(count, binaries.cast_const())?.iter().zip(list(count, lengths)?);
         let binaries = binaries.map(read).collect::<Option<_>>()?;
         let devices = devices.iter().map(|&device| Device::from_raw(device)).collect();
-        admit(settings::cache(), Context::from_raw(context), devices, binaries).ok()
+        let request = layer::binaries(devices, binaries);
+        let admission =
+            layer::admit(settings::cache(), Context::from_raw(context), request.clone());
+        Some((admission.ok()?, request))
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::slice;
 
 use cl3::context::CL_CONTEXT_REFERENCE_COUNT;
-use cl3::error_codes::{CL_OUT_OF_RESOURCES, CL_SUCCESS};
+use cl3::error_codes::CL_SUCCESS;
 use cl3::program::{
     CL_BUILD_ERROR, CL_BUILD_IN_PROGRESS, CL_BUILD_SUCCESS, CL_PROGRAM_BINARIES,
     CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_BUILD_OPTIONS,
@@ -14,11 +14,10 @@ use cl3::program::{
 use opencl_cache::Query;
 use opencl_cache::layer::PASS_THROUGH;
 
-use crate::driver::{Handle, Reply, handles, number};
-use crate::loading;
+use crate::driver::{Handle, Reply, number, source_program};
 use crate::registry::{self, Kind, State};
 use crate::report::{self, Event};
-use crate::twin::{Twin, source_program};
+use crate::{binaries, loading};
 
 /// The queries about a program that only a build can answer, and then those about one device.
 const OF_PROGRAM: [Query; 4] =
@@ -62,17 +61,16 @@ pub unsafe fn info(
     match query {
         PASS_THROUGH => {
             report::note(Event::LeftAlone);
-            registry::with(program, |record| record.kind = Kind::LeftAlone).map(|()| CL_SUCCESS)
+            if registry::with(program, |record| record.kind = Kind::LeftAlone).is_none() {
+                loading::leave_next_alone();
+            }
+            Some(CL_SUCCESS)
         }
         CL_PROGRAM_REFERENCE_COUNT => Some(reply.bytes(&references(program)?.to_ne_bytes())),
-        CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => {
-            let twin = registry::twin(program)?;
-            if twin.program.report().has_fatal_binaries() {
-                return Some(CL_OUT_OF_RESOURCES);
-            }
-            // SAFETY: the twin stands for this program.
-            Some(unsafe { binaries(program, &twin, query, reply, ask) })
-        }
+        // SAFETY: the arguments are the application's.
+        CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => unsafe {
+            binaries::answer(program, query, reply, ask)
+        },
         _ if OF_SOURCE.contains(&query) => None,
         _ => {
             let twin = registry::twin(program)?;
@@ -171,39 +169,4 @@ fn references(program: Handle) -> Option<u32> {
         .map(|count| count.saturating_sub(1))
         .sum();
     Some(own + others as u32)
-}
-
-/// Answers a query for the binaries or their sizes, which are listed by the program's devices.
-unsafe fn binaries(
-    program: Handle,
-    twin: &Twin,
-    query: u32,
-    reply: Reply,
-    ask: impl Fn(Handle) -> i32,
-) -> i32 {
-    // SAFETY: the caller vouches for the program, and that the twin stands for it. The application
-    // vouches for the room behind each of its pointers.
-    unsafe {
-        let devices = |handle| handles(ask!(clGetProgramInfo(handle, CL_PROGRAM_DEVICES)));
-        let listed = devices(program);
-        let has_same_devices = devices(twin.program.as_raw()) == listed;
-        // Drivers differ in what they say of devices that a program was not built for.
-        let is_for_all = has_same_devices && listed.len() == twin.call.devices.len();
-        if !is_for_all && twin.build_real_or_twin(program) == program {
-            return ask(program);
-        }
-        match twin.binaries(&listed) {
-            Some(all) if query == CL_PROGRAM_BINARIES => reply.buffers(&all),
-            Some(all) => {
-                let sizes: Vec<_> = all.iter().map(|one| one.len().to_ne_bytes()).collect();
-                reply.bytes(sizes.as_flattened())
-            }
-            // Applications expect the driver's own binary, and not machine code.
-            None if twin.program.report().is_native_code() && is_for_all => {
-                ask(twin.build_real_or_twin(program))
-            }
-            None if has_same_devices => ask(twin.program.as_raw()),
-            None => CL_OUT_OF_RESOURCES,
-        }
-    }
 }

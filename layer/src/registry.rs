@@ -9,6 +9,7 @@ use std::mem;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use cl3::error_codes::{CL_INVALID_PROGRAM, CL_SUCCESS};
+use opencl_cache::Request;
 
 use crate::driver::Handle;
 use crate::twin::{Call, Twin};
@@ -30,6 +31,8 @@ pub enum Kind {
     Il(BTreeMap<u32, Vec<u8>>),
     /// A link has no source program, so the application holds the twin's own handle.
     Link,
+    /// The application's own binaries, with the request that has them.
+    Binary(Arc<Request>),
     /// The application's own copy of the library takes care of it.
     LeftAlone,
 }
@@ -114,6 +117,15 @@ pub fn twin(program: Handle) -> Option<Arc<Twin>> {
 /// Returns the old state, so that it is dropped outside the lock.
 pub fn set_state(program: Handle, state: State) -> Option<State> {
     with(program, |record| mem::replace(&mut record.state, state))
+}
+
+/// Forgets a link that has no kernels, and has the driver count the application's references to it.
+pub fn hand_over_link(program: Handle) {
+    let record = registry().programs.remove(&program.addr());
+    for _ in 0..record.as_ref().map_or(0, |record| record.references) {
+        // SAFETY: the record's twin keeps the program valid.
+        let _: i32 = unsafe { next!(clRetainProgram(program)) };
+    }
 }
 
 /// Every twin, with the address of the application's program.

@@ -15,9 +15,12 @@ use crate::settings;
 /// The tool knows these by their names.
 #[derive(Clone, Copy, Debug)]
 pub enum Event {
-    /// A loader has started the layer.
+    /// A loader that the layer can get at has been used.
     Reached,
     Off,
+    /// The text names a file that has a loader built in.
+    #[cfg(preloadable)]
+    OutOfReach,
     /// The application's own copy of the library takes care of a program.
     LeftAlone,
     /// The text says why no worker went first.
@@ -29,10 +32,16 @@ pub enum Event {
     Guarded,
     Refused,
     Unguarded,
+    QueryRefused,
 }
 
 pub fn note(event: Event) {
     append("", event, Duration::ZERO);
+}
+
+#[cfg(preloadable)]
+pub fn out_of_reach(file: &str) {
+    append(file, Event::OutOfReach, Duration::ZERO);
 }
 
 /// Says what has become of one program.

@@ -41,12 +41,12 @@ pub fn cache() -> &'static ProgramCache {
 #[cfg(unix)]
 fn restore_layers() {
     let Some(listed) = env::var_os("OPENCL_LAYERS") else { return };
-    let [all, ours] = opencl_cache::layer::loaded_layers();
+    let [others, ours] = opencl_cache::layer::loaded_layers();
     let is_ours =
         |layer: std::path::PathBuf| ours.iter().any(|own| own.file_name() == layer.file_name());
     if !listed.is_empty()
         && !env::split_paths(&listed).any(is_ours)
-        && let Ok(whole) = env::join_paths(all)
+        && let Ok(whole) = env::join_paths(others.iter().chain(&ours))
     {
         // SAFETY: for a variable that exists, the C library replaces one pointer and frees nothing, so
         // another thread reads either value.

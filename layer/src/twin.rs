@@ -2,29 +2,35 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
+use std::fmt::Display;
 use std::ptr;
 use std::sync::OnceLock;
 
 use opencl_cache::{Context, Device, Error, Program, ProgramInfo, Query, Request};
 
-use crate::driver::Handle;
+use crate::devices::listed_as;
+use crate::driver::{Handle, source_program};
 use crate::report::{self, Event};
 use crate::settings;
 
 /// A build, a compile or a link, as the application has asked for it.
 pub struct Call {
+    /// The address of the context, which the program keeps alive.
+    pub context: usize,
     pub devices: Vec<Device>,
     /// The options, or `None` for a null pointer.
     pub options: Option<String>,
     /// For a compile, the text of each embedded header by its name.
     pub headers: Option<BTreeMap<String, Vec<u8>>>,
+    pub is_link: bool,
 }
 
 pub struct Twin {
     pub program: Program,
     pub call: Call,
-    /// For a compiled object, the request that makes it a part of a link.
-    pub part: Option<Request>,
+    pub request: Request,
+    /// Whether the program is for a link to take: a compiled object, or a library.
+    pub is_part: bool,
     differing: Vec<Query>,
     /// Each device's answers. They are decoded when first needed, which many applications never do.
     info: OnceLock<Vec<Option<ProgramInfo>>>,
@@ -44,7 +50,32 @@ pub enum Failure {
 
 impl Call {
     pub fn place_of(&self, device: Handle) -> Option<usize> {
-        self.devices.iter().position(|own| own.as_raw() == device)
+        let own: Vec<_> = self.devices.iter().map(Device::as_raw).collect();
+        // SAFETY: the context is alive.
+        let device =
+            unsafe { listed_as(ptr::with_exposed_provenance_mut(self.context), device, &own) }?;
+        own.iter().position(|&own| own == device)
+    }
+
+    pub fn context(&self) -> Context {
+        // SAFETY: the context is alive.
+        unsafe { Context::from_raw(ptr::with_exposed_provenance_mut(self.context)) }
+    }
+
+    /// Adds this call's arguments to a request that has the source, IL or parts.
+    pub fn complete(&self, request: Request) -> Request {
+        let request = request
+            .options(self.options_for_library())
+            .devices(self.devices.clone())
+            .needs_exact_info();
+        let headers = self.headers.iter().flatten();
+        let request = headers.fold(request, |request, (name, text)| request.header(name, text));
+        if self.makes_part() { request.compile_only() } else { request }
+    }
+
+    fn makes_part(&self) -> bool {
+        self.headers.is_some()
+            || self.is_link && self.options_for_library().contains("-create-library")
     }
 
     /// The library passes no null pointer, which a driver may take for options of its own.
@@ -56,6 +87,13 @@ impl Call {
     }
 }
 
+impl Failure {
+    pub fn crashed(call: Call, how: impl Display) -> Self {
+        report::program(Event::Crashed, "a program", &how);
+        Self::Crashed(call, format!("opencl-cache: {how}\n"))
+    }
+}
+
 impl From<&str> for Failure {
     fn from(why: &str) -> Self {
         Self::StepAside(why.to_owned())
@@ -64,31 +102,21 @@ impl From<&str> for Failure {
 
 impl Twin {
     /// `request` has the source, IL or parts.
-    pub fn build(context: &Context, mut request: Request, call: Call) -> Result<Self, Failure> {
-        request = request
-            .options(call.options_for_library())
-            .devices(call.devices.clone())
-            .needs_exact_info();
-        if let Some(headers) = &call.headers {
-            request = headers
-                .iter()
-                .fold(request.compile_only(), |request, (name, text)| request.header(name, text));
-        }
-        let part = call.headers.is_some().then(|| request.clone());
-        let program = match settings::cache().build(context, request) {
+    pub fn build(request: Request, call: Call) -> Result<Self, Failure> {
+        let (request, is_part) = (call.complete(request), call.makes_part());
+        let program = match settings::cache().build(call.context(), request.clone()) {
             Ok(program) => program,
             Err(error @ Error::CompilerCrashed { .. }) => {
-                report::program(Event::Crashed, "a program", &error);
-                return Err(Failure::Crashed(call, format!("opencl-cache: {error}\n")));
+                return Err(Failure::crashed(call, error));
             }
             // The driver's own build gives the exact error, and has been shown to survive it.
             Err(Error::Build { .. }) => return Err("it does not compile".into()),
             Err(error) => return Err(Failure::StepAside(error.to_string())),
         };
-        report::built(&label(&program, part.is_some()), program.report());
+        report::built(&label(&program, is_part), program.report());
         let differing = program.report().differing_queries();
         let (info, real_build, binaries) = Default::default();
-        Ok(Self { program, call, part, differing, info, real_build, binaries })
+        Ok(Self { program, call, request, is_part, differing, info, real_build, binaries })
     }
 
     /// The stored binary of each of `devices`, which is empty for one that it was not built for.
@@ -167,24 +195,6 @@ impl Twin {
     }
 }
 
-/// A new program that the registry does not know, or null.
-///
-/// # Safety
-/// `context` must be valid.
-pub unsafe fn source_program(context: Handle, text: &[u8]) -> Handle {
-    let text = [text, b"\0"].concat();
-    // SAFETY: this passes one string that ends in a NUL.
-    unsafe {
-        next!(clCreateProgramWithSource(
-            context,
-            1,
-            &mut text.as_ptr().cast(),
-            ptr::null(),
-            ptr::null_mut()
-        ))
-    }
-}
-
 /// The text has come from a C string, and so has no NUL.
 fn c_string(text: &str) -> CString {
     CString::new(text).unwrap_or_default()
@@ -193,7 +203,7 @@ fn c_string(text: &str) -> CString {
 /// Programs have no names here, so they go by their kernels.
 fn label(program: &Program, is_object: bool) -> String {
     match program.kernel_names() {
-        [] if is_object => "a compiled object".to_owned(),
+        [] if is_object => "a compiled object or library".to_owned(),
         [] => "a program without kernels".to_owned(),
         [only] => only.clone(),
         [first, others @ ..] => format!("{first} and {} more", others.len()),

@@ -2,15 +2,18 @@
 
 use std::borrow::Cow;
 use std::env::consts::EXE_SUFFIX;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::path::PathBuf;
 
-use crate::base::environment;
 use crate::base::files::absolute;
+use crate::base::step::Step;
+use crate::base::{environment, libraries};
 use crate::driver::Driver;
 use crate::policy::Screening;
-use crate::steps::{RequestContext, own_binary};
-use crate::{Builder, Context, Device, ProgramCache, Request, Result, cl, engine, os, worker};
+use crate::steps::{RequestContext, own_binary, rehearsal};
+use crate::{
+    Builder, Context, Device, ProgramCache, Reason, Request, Result, cl, engine, os, worker,
+};
 
 /// What the layer is to do with the binaries that an application loads.
 pub enum Admission {
@@ -39,7 +42,6 @@ pub const PASS_THROUGH: u32 = cl::PASS_THROUGH;
 /// # Safety
 /// `table` must be the start of a `cl_icd_dispatch`, as the loader gives it to `clInitLayer`.
 pub unsafe fn call_through(table: &[*const c_void]) {
-    environment::note_at_load();
     os::keep_loaded(call_through as *const _);
     if let Some(&function) = table.first() {
         os::keep_loaded(function);
@@ -48,6 +50,22 @@ pub unsafe fn call_through(table: &[*const c_void]) {
     unsafe {
         cl::use_dispatch_table(table.iter().map(|function| function.expose_provenance()).collect())
     }
+}
+
+/// Puts into the start of a `cl_icd_dispatch` what `find` gives for each function that this crate calls.
+pub fn fill_dispatch_table(table: &mut [*const c_void], find: impl Fn(&CStr) -> *const c_void) {
+    cl::fill_dispatch_table(table, find);
+}
+
+/// The file of the loader that [`call_through`] was given, or else of the first that this process has loaded.
+pub fn loader() -> Option<PathBuf> {
+    let first = || Some(libraries::defining(c"clGetPlatformIDs").into_iter().next()?.path);
+    cl::loader_beneath().map(Into::into).or_else(first)
+}
+
+/// Says that a loader is starting its drivers, which may read their variables now.
+pub fn note_start_of_drivers() {
+    environment::note_at_load();
 }
 
 /// Whether this process is a worker, in which the layer must stay out of the way.
@@ -60,17 +78,12 @@ pub fn null_options(device: &Device) -> &'static str {
     Driver::of(device).map_or("", |driver| driver.vendor.null_options)
 }
 
-/// Decides on one binary for each of `devices`, which must all be different.
+/// Decides on the [`binaries`] of a request.
 ///
 /// # Errors
 /// A device is not the context's, or the driver cannot describe it.
-pub fn admit(
-    cache: &ProgramCache,
-    context: Context,
-    devices: Vec<Device>,
-    binaries: Vec<Vec<u8>>,
-) -> Result<Admission> {
-    let request = cache.prepare(context, Request::binaries(binaries).devices(devices))?;
+pub fn admit(cache: &ProgramCache, context: Context, request: Request) -> Result<Admission> {
+    let request = cache.prepare(context, request)?;
     Ok(match engine::screen(&RequestContext::new(&cache.shared, &request), false) {
         Screening::Sound => Admission::Sound,
         Screening::Doubtful => {
@@ -80,6 +93,41 @@ pub fn admit(
         Screening::Untried(why) => Admission::Untried(why.to_string()),
         Screening::Refused(why) => Admission::Refused(why.to_string()),
     })
+}
+
+/// The source of a request that stands for a program which the layer cannot describe.
+pub const ANY_PROGRAM: &str = rehearsal::ANY_PROGRAM;
+
+/// How a worker has died of compiling `request`, which the application is about to leave to the driver.
+pub fn crash_in_compile(
+    cache: &ProgramCache,
+    context: Context,
+    request: Request,
+) -> Option<Reason> {
+    let request = cache.prepare(context, request).ok()?;
+    engine::rehearse(&RequestContext::new(&cache.shared, &request), Step::Compile).err()
+}
+
+/// Lets `ask` query the driver for the binaries of the program that `request` describes.
+///
+/// # Errors
+/// A worker has died of that query.
+pub fn guard_query<T>(
+    cache: &ProgramCache,
+    context: Context,
+    request: Request,
+    ask: impl FnOnce() -> T,
+) -> Result<T, Reason> {
+    let any = Request::source(ANY_PROGRAM);
+    match cache.prepare(context.clone(), request).or_else(|_| cache.prepare(context, any)) {
+        Ok(request) => engine::guard_query(RequestContext::new(&cache.shared, &request), ask),
+        Err(_) => Ok(ask()),
+    }
+}
+
+/// The request for one binary for each of `devices`, which must all be different.
+pub fn binaries(devices: Vec<Device>, binaries: Vec<Vec<u8>>) -> Request {
+    Request::binaries(binaries).devices(devices)
 }
 
 /// A builder whose worker is the tool that was installed with the layer, unless the environment names one.
@@ -100,15 +148,14 @@ pub fn worker_trouble(cache: &ProgramCache) -> Option<&str> {
     }
 }
 
-/// The layers that this process has loaded, in their order, and then ours alone.
+/// The other layers that this process has loaded, in their order, and then ours.
 pub fn loaded_layers() -> [Vec<PathBuf>; 2] {
-    [c"clGetLayerInfo", os::OWN_LAYER_MARK].map(|function| {
-        os::libraries_exporting(function).into_iter().map(|layer| layer.path).collect()
-    })
+    [libraries::other_layers(), libraries::own_layers()]
+        .map(|layers| layers.into_iter().map(|layer| layer.path).collect())
 }
 
 fn tool_beside_layer() -> Option<PathBuf> {
-    let layer = absolute(&os::libraries_exporting(os::OWN_LAYER_MARK).pop()?.path);
+    let layer = absolute(&libraries::own_layers().pop()?.path);
     let (layer, name) = (layer.canonicalize().ok()?, format!("opencl-cache{EXE_SUFFIX}"));
     let places = [layer.with_file_name(&name), layer.ancestors().nth(2)?.join("bin").join(name)];
     places.into_iter().find(|place| place.is_file())

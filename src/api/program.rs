@@ -195,12 +195,13 @@ impl Program {
     pub fn stored_binaries(&self) -> Option<Vec<Vec<u8>>> {
         let Body::Loaded(loaded) = &self.current().built.body else { return None };
         if self.0.request.spec.is_object {
-            return Some(loaded.objects.clone());
+            return Some(loaded.binaries.clone());
         }
         let rules = self.0.request.rules_for_binaries();
         let executor =
             Executor::new(RequestContext { rules: &rules, ..self.cx() }, None, Instant::now());
-        engine::binaries(Build::new(&rules), executor).ok()
+        let unstored = || Some(loaded.binaries.clone()).filter(|binaries| !binaries.is_empty());
+        engine::binaries(Build::new(&rules), executor).ok().or_else(unstored)
     }
 
     /// Reports that this program computes wrong results, and returns one built from source.

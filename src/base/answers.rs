@@ -34,10 +34,10 @@ impl Answers {
         postcard::from_bytes(bytes).ok()
     }
 
-    /// Takes an option that we have added out of the driver's account of the options.
-    pub fn remove_option(&mut self, option: &str) {
+    /// Changes the driver's account of the options.
+    pub fn rewrite_options(&mut self, rewrite: impl FnOnce(&str) -> String) {
         if let Some(Ok(options)) = self.program.0.get_mut(&Query::BuildOptions.number()) {
-            *options = String::from_utf8_lossy(options).replacen(option, "", 1).into_bytes();
+            *options = rewrite(&String::from_utf8_lossy(options)).into_bytes();
         }
     }
 

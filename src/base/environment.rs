@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::libraries;
 use super::sync::lock;
 use crate::os;
 
@@ -19,7 +20,7 @@ static HAS_DRIVER: AtomicBool = AtomicBool::new(false);
 /// Notes the environment, unless a driver is loaded already.
 pub(crate) fn note() {
     // A loader exports this function, and so does each driver behind it.
-    let has_driver = || os::libraries_exporting(c"clGetExtensionFunctionAddress").len() > 1;
+    let has_driver = || libraries::defining(c"clGetExtensionFunctionAddress").len() > 1;
     if HAS_DRIVER.load(Ordering::Relaxed) || has_driver() {
         HAS_DRIVER.store(true, Ordering::Relaxed);
     } else {

@@ -10,6 +10,7 @@ pub(crate) mod exit;
 pub(crate) mod facts;
 pub(crate) mod files;
 pub(crate) mod keys;
+pub(crate) mod libraries;
 pub(crate) mod limits;
 pub(crate) mod mode;
 pub(crate) mod origin;

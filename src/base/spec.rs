@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Component, Path};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,7 @@ pub(crate) struct ProgramSpec {
     pub needs_exact_answers: bool,
     /// Only entries that hold a source build's answers will do.
     pub needs_exact_info: bool,
-    /// The program is compiled and not linked.
+    /// The program is for a link to take: a compiled object, or a library of such objects.
     pub is_object: bool,
 }
 
@@ -35,7 +36,7 @@ pub(crate) enum Code {
     },
     Link(Vec<ProgramSpec>),
     /// The application's own binaries: one for each device, or one for all.
-    Binary(Vec<Vec<u8>>),
+    Binary(Arc<Vec<Vec<u8>>>),
 }
 
 impl ProgramSpec {
@@ -67,6 +68,11 @@ impl ProgramSpec {
     pub fn has_constants(&self) -> bool {
         matches!(&self.code, Code::Il { constants, .. } if !constants.is_empty())
             || self.parts().iter().any(Self::has_constants)
+    }
+
+    /// Whether the program, or a part of it, is compiled with this option.
+    pub fn has_option(&self, option: &str) -> bool {
+        self.options.contains(option) || self.parts().iter().any(|part| part.has_option(option))
     }
 
     /// What to call the program in the log.

@@ -1,6 +1,6 @@
 //! The OpenCL functions that we call, and where they come from.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 
@@ -38,6 +38,7 @@ impl Api {
 /// Each element must be zero, or the function that `cl_icd_dispatch` has in its place.
 pub(crate) unsafe fn use_dispatch_table(table: Vec<usize>) {
     DISPATCH_TABLE.get_or_init(|| {
+        // The path is made absolute now, before the application can change its working directory.
         // Another layer may have replaced some of the loader's functions.
         let loaders = os::libraries_exporting(c"clGetPlatformIDs");
         let holder =
@@ -93,6 +94,15 @@ macro_rules! functions {
             })*
         }
 
+        /// Puts into a dispatch table what `find` gives for the name of each of these functions.
+        pub(crate) fn fill_dispatch_table(table: &mut [*const c_void], find: impl Fn(&CStr) -> *const c_void) {
+            for (slot, name) in [$(($slot, stringify!($name))),*] {
+                if let Some((place, name)) = table.get_mut(slot).zip(CString::new(name).ok()) {
+                    *place = find(&name);
+                }
+            }
+        }
+
         #[test]
         fn the_places_are_those_of_the_dispatch_table() {
             $(assert_eq!(std::mem::offset_of!(cl3::layer::cl_icd_dispatch, $name), $slot * 8);)*
@@ -133,6 +143,7 @@ functions! {
     98 clCompileProgram(program: Handle, count: u32, devices: *const Handle, options: *const c_char, header_count: u32, headers: *const Handle, names: *const *const c_char, notify: Notify, data: *mut c_void) -> i32;
     99 clLinkProgram(context: Handle, count: u32, devices: *const Handle, options: *const c_char, object_count: u32, objects: *const Handle, notify: Notify, data: *mut c_void, status: *mut i32) -> Handle;
     101 clGetKernelArgInfo(kernel: Handle, index: u32, query: u32, size: usize, value: *mut c_void, written: *mut usize) -> i32;
+    107 clGetExtensionFunctionAddressForPlatform(platform: Handle, name: *const c_char) -> Handle;
     138 clCreateProgramWithIL(context: Handle, il: *const c_void, length: usize, status: *mut i32) -> Handle;
     145 clSetProgramSpecializationConstant(program: Handle, id: u32, size: usize, value: *const c_void) -> i32;
 }

@@ -111,6 +111,7 @@ impl ProgramHandle {
     ) -> Result<(), BadReply> {
         let (size, start) = (devices * size_of::<T>(), array.as_mut_ptr().cast());
         let mut written = 0;
+        self.ask_to_be_left_alone();
         // SAFETY: the program is valid, and the caller vouches for the array.
         unsafe { call!(clGetProgramInfo(self.as_raw(), query, size, start, &raw mut written)) }?;
         if written != size {

@@ -18,6 +18,7 @@ use cl3::platform::{
     CL_PLATFORM_VERSION,
 };
 
+use super::api::is_in_layer;
 use super::call::Reply;
 use crate::base::codes::NO_LIBRARY;
 use crate::base::environment;
@@ -195,9 +196,13 @@ impl Device {
     /// # Safety
     /// `raw` must be a valid device.
     pub unsafe fn from_raw(raw: *mut c_void) -> Self {
-        // SAFETY: the caller vouches for the device. Only OpenCL 1.1, where devices are not
-        // counted, can refuse.
-        let _ = unsafe { call!(clRetainDevice(raw)) };
+        // A layer's references would show in a sub-device's count. It has only the devices of contexts that
+        // it holds.
+        if !is_in_layer() {
+            // SAFETY: the caller vouches for the device. Only OpenCL 1.1, where devices are not
+            // counted, can refuse.
+            let _ = unsafe { call!(clRetainDevice(raw)) };
+        }
         Self(raw)
     }
 
@@ -230,17 +235,20 @@ impl Device {
             && self.position().is_none()
     }
 
-    /// Refuses IL where the driver may lack the functions for it. A loader calls them regardless.
-    pub(crate) fn check_takes_il(&self, has_constants: bool) -> Result<()> {
+    /// Refuses IL where the driver may lack the functions for it. A loader calls them regardless. Returns
+    /// whether the driver takes IL only through its extension.
+    pub(super) fn check_takes_il(&self, has_constants: bool) -> Result<bool> {
         let version = self.platform()?.info(CL_PLATFORM_VERSION)?.text();
         let (what, needed) =
             if has_constants { ("specialization constants", "2.2") } else { ("SPIR-V", "2.1") };
-        let lack = if version.strip_prefix("OpenCL ").is_none_or(|number| number < needed) {
+        let is_old = version.strip_prefix("OpenCL ").is_none_or(|number| number < needed);
+        let has_extension = || self.text(CL_DEVICE_EXTENSIONS).contains("cl_khr_il_program");
+        let lack = if is_old && (has_constants || !has_extension()) {
             format!("that needs OpenCL {needed}, and its driver has {version}")
         } else if self.text(CL_DEVICE_IL_VERSION).is_empty() {
             "its driver lists no version of SPIR-V".to_owned()
         } else {
-            return Ok(());
+            return Ok(is_old);
         };
         Err(Error::invalid(format!("{} does not take {what}: {lack}", self.name())))
     }
@@ -308,8 +316,10 @@ impl Clone for Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        // SAFETY: this gives up the reference that `from_raw` took.
-        let _ = unsafe { call!(clReleaseDevice(self.0)) };
+        if !is_in_layer() {
+            // SAFETY: this gives up the reference that `from_raw` took.
+            let _ = unsafe { call!(clReleaseDevice(self.0)) };
+        }
     }
 }
 

@@ -15,7 +15,7 @@ mod kernel;
 mod launch;
 mod program;
 
-pub(crate) use self::api::{is_in_layer, loader_beneath, use_dispatch_table};
+pub(crate) use self::api::{fill_dispatch_table, is_in_layer, loader_beneath, use_dispatch_table};
 pub(crate) use self::program::{PASS_THROUGH, ProgramHandle};
 pub use context::Context;
 pub use device::{Device, Platform};

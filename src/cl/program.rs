@@ -14,16 +14,18 @@ use cl3::program::{
 use super::api::{Api, is_in_layer};
 use super::call::invoke;
 use super::context::Context;
-use super::device::{Device, raw_devices};
+use super::device::{Device, Platform, raw_devices};
 use super::kernel::Kernel;
-use crate::{Error, Result, os};
+use crate::base::libraries;
+use crate::{Error, Result};
 
-/// A query that only our own layer knows. Asked of a program, it makes the layer leave that alone. Asked
+/// A query that only our own layer knows. Asked of a program, it makes the layer leave that alone, or
+/// the thread's next query for binaries if the layer has no record of it. Asked
 /// of a context, it does so for the binaries that this thread loads next.
 pub(crate) const PASS_THROUGH: u32 = u32::from_be_bytes(*b"OCLC");
 
 static IS_UNDER_OUR_LAYER: LazyLock<bool> =
-    LazyLock::new(|| !is_in_layer() && !os::libraries_exporting(os::OWN_LAYER_MARK).is_empty());
+    LazyLock::new(|| !is_in_layer() && !libraries::own_layers().is_empty());
 
 /// One reference to a `cl_program`.
 #[derive(Debug)]
@@ -51,21 +53,52 @@ impl ProgramHandle {
         .map(Self::past_our_layer)
     }
 
-    pub fn from_il(context: &Context, il: &[u8]) -> Result<Self> {
+    /// `devices` are those that the program will be built for.
+    pub fn from_il(
+        context: &Context,
+        devices: &[Device],
+        il: &[u8],
+        has_constants: bool,
+    ) -> Result<Self> {
+        let (context, start, length) = (context.as_raw(), il.as_ptr().cast(), il.len());
+        for device in devices {
+            if device.check_takes_il(has_constants)? {
+                return Self::from_il_by_extension(context, &device.platform()?, il);
+            }
+        }
         // SAFETY: a buffer of the stated length, which the driver copies.
-        unsafe { create!(clCreateProgramWithIL(context.as_raw(), il.as_ptr().cast(), il.len())) }
-            .map(Self::past_our_layer)
+        unsafe { create!(clCreateProgramWithIL(context, start, length)) }.map(Self::past_our_layer)
+    }
+
+    fn from_il_by_extension(context: *mut c_void, platform: &Platform, il: &[u8]) -> Result<Self> {
+        type Create =
+            unsafe extern "system" fn(*mut c_void, *const u8, usize, *mut i32) -> *mut c_void;
+        // SAFETY: the extension's function has this type, and gets a buffer of the stated length.
+        let create = |api: Api| unsafe {
+            let name = c"clCreateProgramWithILKHR".as_ptr();
+            let address = api.clGetExtensionFunctionAddressForPlatform(platform.as_raw(), name)?;
+            let create = std::mem::transmute::<*mut c_void, Option<Create>>(address)?;
+            let mut status = 0;
+            let program = create(context, il.as_ptr(), il.len(), &raw mut status);
+            (!program.is_null() || status != 0).then_some((program, status))
+        };
+        invoke("clCreateProgramWithILKHR", create).map(Self::past_our_layer)
     }
 
     /// Keeps our own layer from caching a program that is being cached already.
     fn past_our_layer(program: *mut c_void) -> Self {
+        let handle = Self(program);
+        handle.ask_to_be_left_alone();
+        handle
+    }
+
+    pub(super) fn ask_to_be_left_alone(&self) {
         if *IS_UNDER_OUR_LAYER {
             // SAFETY: the program is valid, and no reply is asked for.
             let _ = unsafe {
-                call!(clGetProgramInfo(program, PASS_THROUGH, 0, ptr::null_mut(), ptr::null_mut()))
+                call!(clGetProgramInfo(self.0, PASS_THROUGH, 0, ptr::null_mut(), ptr::null_mut()))
             };
         }
-        Self(program)
     }
 
     pub fn from_binaries(context: &Context, binaries: &[(&Device, &[u8])]) -> Result<Self> {

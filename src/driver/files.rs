@@ -10,7 +10,9 @@ use super::fingerprint::{content, file_name, fingerprint, unless_absent};
 use super::vendor::Vendor;
 use crate::base::error::AtPath;
 use crate::base::facts::{Fact, Topic};
+use crate::base::libraries;
 use crate::base::patterns::matches_any;
+use crate::base::spec::ProgramSpec;
 use crate::{Error, Result, os};
 
 /// Libraries that drivers link to and that have no say in their code, so that a routine update of
@@ -23,9 +25,6 @@ const BYSTANDERS: &str = "ld-linux* libc.* libc++* libdl.* libdrm* libexpat.* li
 /// solver.
 const INDIRECT_BYSTANDERS: &str = "libatomic.* libbsd.* libedit.* libelf.* libffi.* \
     libiconv.* libicu* liblzma.* libmd.* libreadline.* libtinfo.* libutil.* libxml2.* libz3.*";
-
-/// The function that every OpenCL layer exports.
-const LAYER_FUNCTION: &std::ffi::CStr = c"clGetLayerInfo";
 
 #[derive(Default)]
 pub(crate) struct DriverFiles {
@@ -70,13 +69,7 @@ impl DriverFiles {
         }
         files.unkeyed_driver_files.append(&mut files.dependencies(compilers)?);
 
-        let mut layers = os::libraries_exporting(LAYER_FUNCTION);
-        if !layers.is_empty() {
-            // Ours changes no program, so applications with and without it share their entries.
-            let ours = os::libraries_exporting(os::OWN_LAYER_MARK);
-            layers.retain(|layer| ours.iter().all(|own| own.path != layer.path));
-        }
-        for layer in layers {
+        for layer in libraries::other_layers() {
             let digest = content(&layer.path, &layer.loaded_head).at(&layer.path)?;
             files.facts.push(Fact::new(Topic::Layer, file_name(&layer.path), digest));
             files.layers.push(layer.path);
@@ -84,8 +77,26 @@ impl DriverFiles {
         Ok(files)
     }
 
+    /// Whether a library of this file name is the driver, or one that the driver may link to.
+    pub fn may_need(&self, name: &str) -> bool {
+        let mut known = self.facts.iter().chain(&self.unkeyed_driver_files);
+        // A file's name may have a longer version than the name by which it is linked.
+        is_bystander(name) || known.any(|fact| name.starts_with(&fact.name))
+    }
+
+    /// The parts of the driver that `spec` goes through, and ordinary source does not.
+    pub fn optional_parts(&self, vendor: &Vendor, spec: &ProgramSpec) -> Result<Vec<Fact>> {
+        let mut facts = if spec.has_il() { self.translator(vendor)? } else { Vec::new() };
+        if let Some((_, name)) = vendor.front_end.filter(|(option, _)| spec.has_option(option))
+            && let Some(path) = find_companion(&self.library, name)?
+        {
+            facts.extend(library_fact(name, &path)?);
+        }
+        Ok(facts)
+    }
+
     /// The files with which the driver translates SPIR-V, where they are not its own.
-    pub fn translator(&self, vendor: &Vendor) -> Result<Vec<Fact>> {
+    fn translator(&self, vendor: &Vendor) -> Result<Vec<Fact>> {
         let Some((folder, start)) = vendor.translator.rsplit_once('/') else {
             return Ok(Vec::new());
         };
@@ -142,11 +153,8 @@ impl DriverFiles {
         let mut found = Vec::new();
         while let Some(library) = libraries.pop() {
             for name in elf::links(&File::open(&library).at(&library)?).unwrap_or_default().needed {
-                let is_bystander = [BYSTANDERS, INDIRECT_BYSTANDERS]
-                    .iter()
-                    .any(|list| matches_any(list, name.as_bytes()));
                 let mut known = self.facts.iter().chain(&self.unkeyed_driver_files).chain(&found);
-                if is_bystander || known.any(|fact| fact.name == name) {
+                if is_bystander(&name) || known.any(|fact| fact.name == name) {
                     continue;
                 }
                 let path = match os::loaded_library(&name) {
@@ -165,6 +173,10 @@ impl DriverFiles {
         }
         Ok(found)
     }
+}
+
+fn is_bystander(name: &str) -> bool {
+    [BYSTANDERS, INDIRECT_BYSTANDERS].iter().any(|list| matches_any(list, name.as_bytes()))
 }
 
 fn library_fact(name: &str, path: &Path) -> Result<Option<Fact>> {

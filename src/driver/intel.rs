@@ -9,7 +9,8 @@ const UNIFORM: &str = "-cl-uniform-work-group-size";
 
 const INTEL: Vendor = Vendor {
     platform: "Intel",
-    variables: "CL_CONFIG_* DISABLE_INFER_AS ICX_S2O IGC_* NEOReadDebugKeys NEO_* \
+    variables: "CL_CONFIG_* CM_FE_DIR CM_INCLUDE_DIR DISABLE_INFER_AS ICX_S2O IGC_* \
+        NEOReadDebugKeys NEO_* \
         NO_OVERRIDE_CLANG_VERSION OCLBACKEND_PLUGINS ONEAPI_PVC_SEND_WAR_WA \
         OverrideDefaultFP64Settings VOLCANO_* ZET_ENABLE_PROGRAM_DEBUGGING",
     ignored_variables: "AUBDump* NEO_CACHE_*",
@@ -55,6 +56,10 @@ const GPU: Vendor = Vendor {
         "libigc.so.1 libigc.so.2 libigdfcl.so.1 libigdfcl.so.2"
     },
     unkeyed_files: if cfg!(windows) { "opencl-clang64.dll" } else { "libze_intel_gpu.so.1" },
+    front_end: Some((
+        "-cmc",
+        if cfg!(windows) { "clangFEWrapper.dll" } else { "libclangFEWrapper.so" },
+    )),
     optional_configuration: if cfg!(windows) {
         "igdrcl.config neo.config"
     } else {
@@ -92,7 +97,7 @@ fn link_option(spec: &ProgramSpec) -> Option<&'static str> {
         parts.iter().all(|part| allows_uneven_groups(&part.options)),
         allows_uneven_groups(&spec.options),
     ) {
-        _ if parts.is_empty() => None,
+        _ if parts.is_empty() || spec.is_object => None,
         (true, false) => Some("-cl-std=CL2.0"),
         (false, true) => Some(UNIFORM),
         _ => None,

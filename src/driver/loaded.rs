@@ -71,7 +71,7 @@ impl Driver {
             return Some("this driver's binaries may lose specialization constants");
         }
         (self.vendor.loss)(&format!("{} {implied}", spec.options), is_object)
-            .or_else(|| spec.parts().iter().find_map(|part| self.loss(part, implied, false)))
+            .or_else(|| spec.parts().iter().find_map(|part| self.loss(part, implied, is_object)))
     }
 
     fn examine(device: Device) -> Result<Self> {

@@ -70,6 +70,8 @@ pub(crate) struct Vendor {
     pub(super) compiler_program: &'static str,
     /// The start of the path of a program that the driver runs on SPIR-V.
     pub(super) translator: &'static str,
+    /// An option that chooses another language, and the library that compiles that.
+    pub(super) front_end: Option<(&'static str, &'static str)>,
     /// The headers and built-in functions that the compiler reads, from the folder of the library
     /// `builtins_owner`. A name that begins with `*` stands for all that end so, and `VERSION` for
     /// that library's major version.
@@ -188,6 +190,7 @@ pub(super) const PLAIN: Vendor = Vendor {
     optional_configuration: "",
     compiler_program: "",
     translator: "",
+    front_end: None,
     builtins: "",
     builtins_owner: "*",
     keeps_constants: |_| false,

@@ -29,9 +29,9 @@ pub(crate) struct Loaded {
     pub differences: Differences,
     /// Each target's stored answers, still encoded. Empty where there are none.
     pub answers: Vec<Vec<u8>>,
-    /// Each device's binary, if the program is an object. A driver may give none for an object that
-    /// it has loaded.
-    pub objects: Vec<Vec<u8>>,
+    /// Each device's binary, where no entry may have it, or where the program is an object. A driver may
+    /// give none for an object that it has loaded.
+    pub binaries: Vec<Vec<u8>>,
     /// Whether this process has created each kernel once, which is part of the load.
     pub has_created_kernels: bool,
 }

@@ -15,7 +15,7 @@ use crate::steps::lookup::{self, Found};
 use crate::steps::{CompileArgs, LaunchWatch, RequestContext, compile, derive, load, save};
 use crate::store::{Bucket, Entry, KeyLock};
 use crate::worker::Delegate;
-use crate::{Context, Device, Error, Origin, Reason, Result};
+use crate::{Context, Device, Error, Origin, Query, Reason, Result};
 use std::slice;
 use std::time::{Duration, Instant};
 
@@ -178,7 +178,7 @@ impl<'a> Executor<'a> {
     }
 
     fn store(&self, target: usize) -> Result<(), Reason> {
-        let Some(Found { hit, entry }) = &self.found[target] else { return Ok(()) };
+        let Some(Found { hit, entry, .. }) = &self.found[target] else { return Ok(()) };
         if hit.kind == BinaryKind::Executable {
             save::note_inputs(&self.cx, target);
         }
@@ -199,8 +199,11 @@ impl<'a> Executor<'a> {
         let load = |binaries: &[_], known: Option<Differences>| {
             let is_object = request.spec.is_object;
             let handle = load::load(&request.context, &entries, binaries, is_object)?;
-            let supplements = found.iter().map(|found| &found.entry.metadata.supplement);
-            let objects = entries.iter().filter(|_| is_object);
+            // The layer may be asked for the binaries, and a new one may not have been stored.
+            let is_new = found.iter().any(|found| found.hit.origin == Origin::Source);
+            let is_drivers_own = found.iter().all(|found| found.hit.kind != BinaryKind::Native);
+            let keeps = is_object || (request.spec.needs_exact_info && is_new && is_drivers_own);
+            let kept = entries.iter().filter(|_| keeps);
             Ok(Loaded {
                 differences: known
                     .map_or_else(|| load::examine(&handle, &entries, is_object), Ok)?,
@@ -208,8 +211,8 @@ impl<'a> Executor<'a> {
                 launch_code: Vec::new(),
                 kernel_names: load::kernel_names(&found[0].entry),
                 keys: keys.to_vec(),
-                answers: supplements.map(|supplement| supplement.answers.clone()).collect(),
-                objects: objects.map(|(_, entry)| entry.binary().to_vec()).collect(),
+                answers: found.iter().map(|found| found.answers(&request.spec.options)).collect(),
+                binaries: kept.map(|(_, entry)| entry.binary().to_vec()).collect(),
                 has_created_kernels: known.is_none(),
             })
         };
@@ -295,14 +298,18 @@ impl<'a> Executor<'a> {
             }
         };
         let is_native = found.iter().any(|found| found.hit.kind == BinaryKind::Native);
+        let mut differences = match &body {
+            Body::Compiled(compiled) => Differences::unknown_if(compiled.has_loaded_parts),
+            Body::Loaded(loaded) => loaded.differences,
+        };
+        if matches!(body, Body::Loaded(_)) && found.iter().any(|one| one.other_options.is_some()) {
+            differences.add(Query::BuildOptions);
+        }
         let report = Report {
             devices,
             elapsed: self.started.elapsed(),
             compile_time,
-            differences: match &body {
-                Body::Compiled(compiled) => Differences::unknown_if(compiled.has_loaded_parts),
-                Body::Loaded(loaded) => loaded.differences,
-            },
+            differences,
             is_native_code: is_native && matches!(body, Body::Loaded(_)),
             had_canaries: self.cx.crash_log.has_canaries(),
             has_fatal_binaries: reports.iter().any(|report| report.has_fatal_binary),

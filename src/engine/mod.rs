@@ -15,10 +15,12 @@ mod executor;
 mod own_binary;
 mod report;
 mod run;
+mod screening;
 
 pub(crate) use self::built::{Body, Built, Loaded};
 pub(crate) use self::executor::Executor;
 pub(crate) use self::own_binary::{load_own, screen};
 pub(crate) use self::run::{binaries, forecast, run, save_now};
+pub(crate) use self::screening::{guard_query, rehearse};
 
 pub use self::report::{DeviceReport, Report};

@@ -5,39 +5,25 @@ use std::time::{Duration, Instant};
 use super::built::{Body, Built, Loaded};
 use super::executor::Check;
 use super::report::{DeviceReport, Report};
+use super::screening;
 use crate::base::query::Differences;
 use crate::base::step::{Place, Refusal, Step};
-use crate::crash::{Change, CrashHistory};
-use crate::policy::{Screener, Screening};
+use crate::crash::Change;
+use crate::policy::Screening;
 use crate::steps::{RequestContext, own_binary};
 use crate::worker::Delegate;
-use crate::{Device, Error, Origin, Reason, ReasonKind, Result};
+use crate::{Device, Error, Origin, Reason, Result};
 
 /// Says whether the application may load the request's binaries.
 pub(crate) fn screen(cx: &RequestContext<'_>, has_source: bool) -> Screening {
-    let keys = own_binary::keys(cx.request);
-    let history = cx.history(keys).unwrap_or_else(|_| CrashHistory::empty(keys));
-    let mut screener = Screener::new(cx.rules, &history, has_source);
     let is_damaged = || {
         let is_damaged = cx.request.targets[0].identity.vendor().is_damaged;
         own_binary::binaries(cx.request, false).iter().any(|(_, binary)| is_damaged(binary))
     };
-    match screener.on_record() {
-        None | Some(Screening::Untried(_)) if is_damaged() => {
-            return Screening::Refused(Reason::new(ReasonKind::Rejected, "it is damaged"));
-        }
-        Some(known) => return known,
-        None => {}
-    }
-    loop {
-        if let Some((screening, changes)) = screener.on_trial(Delegate::default().try_own(cx, keys))
-        {
-            for change in &changes {
-                cx.record(keys, change);
-            }
-            return screening;
-        }
-    }
+    let keys = own_binary::keys(cx.request, Step::Load);
+    screening::screen(cx, (Step::Load, keys), has_source, is_damaged, || {
+        Delegate::default().try_own(cx, keys)
+    })
 }
 
 /// Screens the request's binaries, and loads them under a canary.
@@ -56,7 +42,7 @@ pub(crate) fn load_own(
         }
         screening => matches!(screening, Screening::Sound),
     };
-    let keys = own_binary::keys(cx.request);
+    let keys = own_binary::keys(cx.request, Step::Load);
     let load = || load(&cx, is_sound, started).map_err(|error| (Step::Load, Refusal::of(error)));
     let built = cx.watch(Step::Load, &[keys], || {
         // The check gets a program of its own, because a launch changes program-scope variables.
@@ -84,10 +70,10 @@ fn load(cx: &RequestContext<'_>, is_sound: bool, started: Instant) -> Result<Bui
         launch_code: Vec::new(),
         handle,
         kernel_names,
-        keys: vec![own_binary::keys(request)],
+        keys: vec![own_binary::keys(request, Step::Load)],
         differences,
         answers: vec![Vec::new(); request.targets.len()],
-        objects: Vec::new(),
+        binaries: Vec::new(),
         has_created_kernels: true,
     });
     let describe = |(device, _): &(Device, usize)| DeviceReport {

@@ -76,6 +76,12 @@ impl Changes {
         let digests =
             |facts: &[&Fact]| facts.iter().map(|fact| fact.digest).collect::<BTreeSet<_>>();
         sides.retain(|_, [old, new]| digests(old) != digests(new));
+        // The same options have another digest if the key has the names of their folders.
+        sides.retain(|(topic, _), [old, new]| {
+            let texts =
+                |facts: &[&Fact]| Vec::from_iter(facts.iter().map(|fact| fact.value.clone()));
+            *topic != Topic::Options || texts(old) != texts(new)
+        });
         // Not every description has the chip.
         sides.retain(|(topic, _), both| *topic != Topic::Device || !both.iter().any(Vec::is_empty));
 

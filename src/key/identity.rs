@@ -32,7 +32,7 @@ pub(crate) struct Identity {
     /// The variables that are named after the driver, and are left out as credentials.
     pub credentials: Vec<String>,
     builtins_stamp: Digest,
-    translator: Vec<Fact>,
+    optional_parts: Vec<Fact>,
 }
 
 impl Identity {
@@ -48,7 +48,7 @@ impl Identity {
             has_other_settings: false,
             credentials: Vec::new(),
             builtins_stamp: Digest([0; 32]),
-            translator: Vec::new(),
+            optional_parts: Vec::new(),
         };
         let completed = driver.find_files().and_then(|all| identity.complete(all, extra_variables));
         identity.uncacheable_reason = completed.err().map(|error| error.to_string());
@@ -56,10 +56,10 @@ impl Identity {
         identity
     }
 
-    /// Adds the parts of the driver that only IL goes through.
-    pub fn include_translator(&mut self) {
-        match self.files().map(|files| files.translator(self.vendor())).transpose() {
-            Ok(facts) => self.translator = facts.unwrap_or_default(),
+    /// Adds the parts of the driver that only some programs go through, such as those from IL.
+    pub fn include_parts_for(&mut self, spec: &ProgramSpec) {
+        match self.files().map(|files| files.optional_parts(self.vendor(), spec)).transpose() {
+            Ok(facts) => self.optional_parts = facts.unwrap_or_default(),
             Err(error) => self.uncacheable_reason = Some(error.to_string()),
         }
     }
@@ -78,6 +78,11 @@ impl Identity {
 
     pub fn layers(&self) -> &[PathBuf] {
         self.files().map_or(&[], |files| &files.layers)
+    }
+
+    /// Whether the driver may need the library of this file name.
+    pub fn may_need(&self, library: &str) -> bool {
+        self.files().is_none_or(|files| files.may_need(library))
     }
 
     /// Stands for the driver's libraries and configuration files, whichever its device.
@@ -106,7 +111,7 @@ impl Identity {
     pub fn unkeyed_driver_files(&self) -> Vec<(String, Digest)> {
         let files = self.files().into_iter().flat_map(|files| &files.unkeyed_driver_files);
         files
-            .chain(&self.translator)
+            .chain(&self.optional_parts)
             .chain(&self.driver.chip)
             .map(|fact| (fact.name.clone(), fact.digest))
             .collect()

@@ -11,7 +11,7 @@ use crate::base::files::{absolute, check_size};
 use crate::base::limits::{MAX_FILE, MAX_HEADERS};
 use crate::base::spec::{Code, ProgramSpec, is_same_name};
 use crate::driver::{LinkOption, Vendor};
-use crate::source::{Branches, Options, Scan, Walk};
+use crate::source::{Branches, Options, Scan, Walk, folder_names};
 use crate::{Error, Result};
 
 /// Clang looks for its own headers in `include`, if the driver does not say where they are. On
@@ -143,6 +143,16 @@ impl Inputs {
                 why_incomplete.or(walk.depend_on(dependency).err().map(|error| error.to_string()));
         }
 
+        let has_seen_all = why_incomplete.is_none() && walk.uncacheable_reason.is_none();
+        let can_tell_folders = walk.facts.iter().any(|fact| fact.topic == Topic::Location);
+        if matches!(spec.code, Code::Source(_))
+            && has_seen_all
+            && !can_tell_folders
+            && let Some(blanked) = folder_names::blank(&spec.options)
+        {
+            facts[1].digest = Digest::of(blanked);
+        }
+
         let headers = (!walk.facts.is_empty()).then(|| facts::digest(&walk.facts));
         facts.append(&mut walk.facts);
         let digest = facts::digest(&facts);
@@ -191,6 +201,15 @@ impl Inputs {
             link_option: None,
             parts,
         }
+    }
+
+    /// The digest as version 0.2.0 had it, with the names of the `-I` folders.
+    pub fn digest_with_folder_names(&self) -> Digest {
+        let mut facts = self.facts.clone();
+        for fact in facts.iter_mut().filter(|fact| fact.topic == Topic::Options) {
+            fact.digest = Digest::of(&fact.value);
+        }
+        facts::digest(&facts)
     }
 
     /// Whether an include looks for a file of this name.

@@ -1,4 +1,5 @@
-//! Whether an application may load a binary of its own: by what is on record, or else by a worker's trial.
+//! Whether an application may take a step by itself, such as loading a binary of its own: by what is on
+//! record, or else by a worker's trial.
 
 use super::replies::{Reply, WorkerError};
 use super::retry::{Attempts, Next};
@@ -10,14 +11,14 @@ use crate::base::rules::Rules;
 use crate::base::step::{Place, Step};
 use crate::crash::{Change, CrashHistory, Proof};
 
-/// The record's key has the binary's hash, so its proof needs no checksum.
+/// The record's key has the hash of what is tried, so its proof needs no checksum.
 const ANY_CHECKSUM: u64 = 0;
 
 #[derive(Debug)]
 pub(crate) enum Screening {
-    /// A worker has loaded the binary, and created each of its kernels.
+    /// A worker has taken the step. After a load it has created each kernel.
     Sound,
-    /// A worker has survived the load, and got an error. Other options may yet build the binary.
+    /// A worker has survived the step, and got an error. Other options may yet build a binary.
     Doubtful,
     /// No worker could go first.
     Untried(WorkerError),
@@ -27,23 +28,30 @@ pub(crate) enum Screening {
 pub(crate) struct Screener<'a> {
     rules: &'a Rules,
     history: &'a CrashHistory,
+    step: Step,
     /// Whether the application has source to fall back to. If not, only a worker's death refuses a binary.
     has_source: bool,
     attempts: Attempts,
 }
 
 impl<'a> Screener<'a> {
-    pub fn new(rules: &'a Rules, history: &'a CrashHistory, has_source: bool) -> Self {
-        Self { rules, history, has_source, attempts: Attempts::default() }
+    pub fn new(rules: &'a Rules, history: &'a CrashHistory, step: Step, has_source: bool) -> Self {
+        Self { rules, history, step, has_source, attempts: Attempts::default() }
     }
 
     /// What the record says. `None` if a trial is due.
     pub fn on_record(&self) -> Option<Screening> {
         let place = if self.rules.has_worker { Place::Worker } else { Place::Application };
-        let proven = self.history.own.proof_of(ANY_CHECKSUM).map(|proof| match proof.differences {
-            Differences { are_unknown: true, .. } => Screening::Doubtful,
-            _ => Screening::Sound,
-        });
+        // A failed load takes the proof away by itself.
+        let has_failed =
+            self.step != Step::Load && self.history.own.last_failure(self.step).is_some();
+        let proven =
+            self.history.own.proof_of(ANY_CHECKSUM).filter(|_| !has_failed).map(
+                |proof| match proof.differences {
+                    Differences { are_unknown: true, .. } => Screening::Doubtful,
+                    _ => Screening::Sound,
+                },
+            );
         let untried = (place == Place::Application).then_some(WorkerError::NotSetUp);
         self.refusal(place).or(proven).or(untried.map(Screening::Untried))
     }
@@ -54,13 +62,15 @@ impl<'a> Screener<'a> {
             WorkerStatus::Replied(Reply::Tried(result)) => {
                 let differences = Differences::unknown_if(result.is_err());
                 let changes = vec![
-                    Change::Succeeded(Step::Load, Place::Worker),
+                    Change::Succeeded(self.step, Place::Worker),
                     Change::Proven(Proof { checksum: ANY_CHECKSUM, differences }),
                 ];
                 Some((if result.is_ok() { Screening::Sound } else { Screening::Doubtful }, changes))
             }
-            WorkerStatus::Died(death @ Death { step: Some(_), evidence: Some(evidence), .. }) => {
-                let change = Change::Failed(Step::Load, death.failure(evidence));
+            WorkerStatus::Died(
+                death @ Death { step: Some((step, _)), evidence: Some(evidence), .. },
+            ) if step == self.step => {
+                let change = Change::Failed(step, death.failure(evidence));
                 Some((Screening::Refused(death_reason(&death)), vec![change]))
             }
             status => {
@@ -77,8 +87,8 @@ impl<'a> Screener<'a> {
     }
 
     fn refusal(&self, place: Place) -> Option<Screening> {
-        let verdict = self.rules.verdict(self.history, Step::Load, place)?;
-        let reason = self.rules.permit(self.history, Step::Load, place).err()?;
+        let verdict = self.rules.verdict(self.history, self.step, place)?;
+        let reason = self.rules.permit(self.history, self.step, place).err()?;
         (self.has_source || verdict.is_witnessed()).then_some(Screening::Refused(reason))
     }
 }

@@ -1,9 +1,9 @@
-//! Reads from build options what bears on includes. The key has the options as they are.
+//! Reads from build options what bears on includes.
 
 use std::collections::BTreeSet;
 
 use super::conditions::VERSION_MACRO;
-use super::words::{keyed_values, keyed_words, splittings};
+use super::words::{keyed_values, keyed_words, quoted_words, split_at_spaces, splittings};
 use crate::base::patterns::matches_any;
 
 /// The options that take a value. Longer spellings come first, where one begins with another.
@@ -38,7 +38,18 @@ const HARMLESS: &str = "-cl-denorms-are-zero -cl-fast-relaxed-math -cl-finite-ma
     -ffinite-math-only -ffp-contract=* -finline-functions -fno-bin-* -fno-builtin -fno-fast-math \
     -fno-inline -fno-math-errno -fno-slp-vectorize -fno-strict-aliasing -fno-unroll-loops \
     -fno-vectorize -fstrict-aliasing -funroll-loops -g0 -g1 -g2 -g3 -gline-tables-only -legacy \
-    -mcumode -mno-cumode -mno-wavefrontsize64 -mwavefrontsize64 -pedantic -ze-opt-*";
+    -mcumode -mno-cumode -mno-wavefrontsize64 -mwavefrontsize64 -pedantic \
+    -cl-fp64-gen-emu -cl-take-global-address -cmc -doubleGRF -fkernel-vectorizer \
+    -fno-kernel-vectorizer -fkernel-unroller -fno-kernel-unroller -fregister-allocation=* \
+    -library-compilation -m32 -m64 -qcom-* -vc-codegen -ze-*";
+
+/// Intel's option that passes a list of settings, in single quotes, to its compiler for GPUs.
+const IGC_SETTINGS: &str = "-igc_opts";
+/// A setting with one of these in its name or value may make that compiler read a file.
+const SIGNS_OF_FILES: [&str; 9] = ["/", "\\", ".", "@", "dir", "file", "load", "override", "path"];
+
+/// The option that Arm's extension `cl_arm_scheduling_controls` makes an error for a binary.
+const FOR_SOURCE_ONLY: &str = "-fregister-allocation=";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Meaning {
@@ -79,12 +90,15 @@ impl Options {
     pub fn of<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
         let mut options = Self::default();
         for text in texts {
+            let known_before = options.unknown.take();
             options.read_keyed(text);
-            // A stray word in one splitting is the rest of a quoted value in another.
-            let strays: Vec<_> = splittings(text).iter().map(|words| options.read(words)).collect();
-            if strays.iter().all(Option::is_some) {
-                options.unknown = options.unknown.or(strays.into_iter().flatten().next());
+            options.read_every_way(text);
+            if text.contains(IGC_SETTINGS) {
+                let mut rest = Self::default();
+                rest.read_every_way(&without_plain_settings(text));
+                options.unknown = rest.unknown;
             }
+            options.unknown = known_before.or(options.unknown);
         }
         let Self { keyed, other, .. } = &mut options;
         for folder in &keyed.folders {
@@ -97,6 +111,19 @@ impl Options {
             other.defines.remove(define);
         }
         options
+    }
+
+    fn read_every_way(&mut self, text: &str) {
+        // A driver that joins two options in this way refuses them, unless the first takes a value.
+        if let Some(words) = split_at_spaces(text) {
+            self.read(&words);
+            self.unknown = None;
+        }
+        // A stray word in one splitting is the rest of a quoted value in another.
+        let strays: Vec<_> = splittings(text).iter().map(|words| self.read(words)).collect();
+        if strays.iter().all(Option::is_some) {
+            self.unknown = self.unknown.take().or(strays.into_iter().flatten().next());
+        }
     }
 
     fn read_keyed(&mut self, text: &str) {
@@ -157,6 +184,38 @@ impl Options {
             && !value.starts_with("$SYSROOT")
             && !value.contains(char::REPLACEMENT_CHARACTER)
     }
+}
+
+/// The options with which to build a binary that was compiled with `options`.
+pub(crate) fn for_binary(options: &str) -> String {
+    let words = options.split_inclusive(char::is_whitespace);
+    words.filter(|word| !word.starts_with(FOR_SOURCE_ONLY)).collect()
+}
+
+/// The value of each `-I`, as a slice of `options`.
+pub(super) fn folder_values(options: &str) -> Vec<&str> {
+    let (mut words, mut values) = (quoted_words(options).into_iter(), Vec::new());
+    while let Some(word) = words.next() {
+        if let Some((_, joined)) = with_value(word) {
+            values.extend(value(joined, &mut words).filter(|_| word.starts_with("-I")));
+        }
+    }
+    values
+}
+
+/// `options` with a harmless one in place of each [`IGC_SETTINGS`] that names no file.
+fn without_plain_settings(options: &str) -> String {
+    let mut pieces = options.split(IGC_SETTINGS);
+    let mut kept = pieces.next().unwrap_or_default().to_owned();
+    let is_plain = |settings: &str| !SIGNS_OF_FILES.iter().any(|sign| settings.contains(sign));
+    for piece in pieces {
+        let quoted = piece.trim_start().strip_prefix('\'').and_then(|rest| rest.split_once('\''));
+        kept.extend(match quoted {
+            Some((settings, after)) if is_plain(&settings.to_ascii_lowercase()) => ["-w", after],
+            _ => [IGC_SETTINGS, piece],
+        });
+    }
+    kept
 }
 
 /// The meaning of an option that takes a value, and the rest of its word.
@@ -250,6 +309,24 @@ mod tests {
         }
         let known = "-cl-mad-enable -Werror -cl-std=CL2.0 -cl-nv-maxrregcount 32 -O3 -x clc++ -UA";
         assert_eq!(Options::of([known]), Options::default());
+    }
+
+    #[test]
+    fn the_options_of_real_programs_are_known_unless_they_name_a_file() {
+        let known = "-igc_opts 'PartitionUnit=1,VISAOptions=-nolocalra -TotalGRFNum 256' -ze-intel-has-buffer-offset-arg \
+            -doubleGRF -library-compilation -vc-codegen -cmc -cl-take-global-address -cl-fp64-gen-emu -m64 \
+            -qcom-accelerate-16-bit -fkernel-vectorizer -fregister-allocation=32\t-w\r\n-igc_opts 'A=1'\n";
+        assert_eq!(Options::of([known]).unknown, None);
+        for text in [
+            "-igc_opts 'ShaderOverride=1'",
+            "-igc_opts 'A=b.ll'",
+            "-igc_opts 'A=1' -novel",
+            "-ze-x=/a",
+        ] {
+            assert!(Options::of([text, "-igc_opts 'A=1'"]).unknown.is_some(), "{text}");
+        }
+        assert!(has_folder("-Ia\n", "a") && has_folder("-Ia\n", "a\n"));
+        assert_eq!(for_binary("-w -fregister-allocation=32\t-DA"), "-w -DA");
     }
 
     #[test]

@@ -68,9 +68,24 @@ fn is_space(c: char) -> bool {
     c.is_ascii_whitespace() || c == '\x0b'
 }
 
-/// The words in the order that the key has them: split at white space that is neither quoted nor
-/// escaped, and then, if that differs, at all white space. Changing this changes keys.
+/// The words of a driver that takes a tab or a line end for a part of a word, if that differs.
+pub(super) fn split_at_spaces(options: &str) -> Option<Vec<String>> {
+    let words = || options.split(' ').filter(|word| !word.is_empty()).map(Into::into).collect();
+    options.contains(|c| c != ' ' && is_space(c)).then(words)
+}
+
+/// The words in the order that the key has them: the [`quoted_words`], and then, if that differs, those
+/// between any white space. Changing this changes keys.
 pub(super) fn keyed_words(options: &str) -> Vec<&str> {
+    let mut words = quoted_words(options);
+    if words.iter().any(|word| word.split_ascii_whitespace().nth(1).is_some()) {
+        words.extend(options.split_ascii_whitespace());
+    }
+    words
+}
+
+/// Splits at white space that is neither quoted nor escaped.
+pub(super) fn quoted_words(options: &str) -> Vec<&str> {
     let (mut quote, mut is_escaped) = (None, false);
     let is_break = |c: char| {
         let was_escaped = std::mem::replace(&mut is_escaped, false);
@@ -83,11 +98,7 @@ pub(super) fn keyed_words(options: &str) -> Vec<&str> {
         }
         false
     };
-    let mut words: Vec<_> = options.split(is_break).filter(|word| !word.is_empty()).collect();
-    if words.iter().any(|word| word.split_ascii_whitespace().nth(1).is_some()) {
-        words.extend(options.split_ascii_whitespace());
-    }
-    words
+    options.split(is_break).filter(|word| !word.is_empty()).collect()
 }
 
 /// The value of such a word, with and without its quotes and backslashes.

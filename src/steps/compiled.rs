@@ -65,12 +65,7 @@ impl CompileArgs<'_> {
         options: &str,
         wants_object: bool,
     ) -> Result<ProgramHandle> {
-        if let Code::Il { constants, .. } = &spec.code {
-            self.devices
-                .iter()
-                .try_for_each(|device| device.check_takes_il(!constants.is_empty()))?;
-        }
-        let (handle, options) = (create(self.context, spec)?, c_options(options));
+        let (handle, options) = (create(self.context, self.devices, spec)?, c_options(options));
         let compiled = if wants_object {
             let embedded = spec.headers.iter().filter(|_| spec.is_object).map(|(name, text)| {
                 Ok((c_options(name), ProgramHandle::from_source(self.context, text)?))
@@ -217,11 +212,11 @@ pub(crate) fn signature(kernel: &KernelAnswers) -> KernelMetadata {
     }
 }
 
-fn create(context: &Context, spec: &ProgramSpec) -> Result<ProgramHandle> {
+fn create(context: &Context, devices: &[Device], spec: &ProgramSpec) -> Result<ProgramHandle> {
     match &spec.code {
         Code::Source(source) => ProgramHandle::from_source(context, source),
         Code::Il { module, constants } => {
-            let handle = ProgramHandle::from_il(context, module)?;
+            let handle = ProgramHandle::from_il(context, devices, module, !constants.is_empty())?;
             constants.iter().try_for_each(|(&id, value)| handle.specialize(id, value))?;
             Ok(handle)
         }

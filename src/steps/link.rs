@@ -55,9 +55,7 @@ fn take_kept(args: CompileArgs<'_>, keys: CrashKeys) -> Option<Object> {
 }
 
 pub(crate) fn link(cx: &RequestContext<'_>, args: CompileArgs<'_>) -> Result<Compiled> {
-    let parts = cx.request.spec.parts().iter().zip(&cx.request.inputs.parts);
-    let objects =
-        parts.map(|(part, inputs)| object(cx, args, part, inputs)).collect::<Result<Vec<_>>>()?;
+    let objects = objects(cx, args, &cx.request.spec, &cx.request.inputs)?;
     let loaded: Vec<_> = objects.iter().filter_map(|object| object.loaded).collect();
 
     let linked = args.watch(cx, || link_objects(cx, args, &objects));
@@ -81,16 +79,14 @@ fn link_objects(
     objects: &[Object],
 ) -> Result<Compiled> {
     let (started, spec) = (Instant::now(), &cx.request.spec);
-    let handles: Vec<_> = objects.iter().map(|object| &object.handle).collect();
     let added = cx.request.inputs.link_option.map(|option| format!(" {option}"));
     let options = spec.options.clone() + added.as_deref().unwrap_or_default();
-    let handle = ProgramHandle::link(args.context, args.devices, &c_options(&options), &handles)
-        .map_err(|(error, handle)| args.build_error(error, handle.as_ref(), spec))?;
+    let handle = join(args, spec, &options, objects)?;
 
     let mut compiled = Compiled::examine(cx, args, handle, &options, started);
     if let (Some(added), Ok(all)) = (added, &mut compiled.answers) {
         for answers in all {
-            answers.remove_option(&added);
+            answers.rewrite_options(|options| options.replacen(&added, "", 1));
         }
     }
     compiled.has_loaded_parts = objects.iter().any(|object| object.loaded.is_some());
@@ -102,6 +98,30 @@ fn link_objects(
         }
     }
     Ok(compiled)
+}
+
+fn join(
+    args: CompileArgs<'_>,
+    spec: &ProgramSpec,
+    options: &str,
+    objects: &[Object],
+) -> Result<ProgramHandle> {
+    let handles: Vec<_> = objects.iter().map(|object| &object.handle).collect();
+    ProgramHandle::link(args.context, args.devices, &c_options(options), &handles)
+        .map_err(|(error, handle)| args.build_error(error, handle.as_ref(), spec))
+}
+
+fn objects(
+    cx: &RequestContext<'_>,
+    args: CompileArgs<'_>,
+    spec: &ProgramSpec,
+    inputs: &Inputs,
+) -> Result<Vec<Object>> {
+    spec.parts()
+        .iter()
+        .zip(&inputs.parts)
+        .map(|(part, inputs)| object(cx, args, part, inputs))
+        .collect()
 }
 
 fn object(
@@ -149,13 +169,21 @@ fn compile_object(
     inputs: &Inputs,
 ) -> Result<Object> {
     let stage = Stage::new(part, inputs, args.cache_buster, cx.dir.clone().ok())?;
+    // A part that has parts itself is a library.
+    let members = objects(cx, args, part, inputs)?;
     args.watch(cx, || {
         let started = Instant::now();
-        let handle = args.compile(part, &stage.options, true)?;
+        let handle = match &members[..] {
+            [] => args.compile(part, &stage.options, true)?,
+            members => join(args, part, &part.options, members)?,
+        };
         Ok(Object {
             logs: args.logs(&handle),
             handle,
-            compile_time: started.elapsed(),
+            compile_time: members
+                .iter()
+                .map(|member| member.compile_time)
+                .fold(started.elapsed(), Duration::saturating_add),
             loaded: None,
         })
     })

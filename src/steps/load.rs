@@ -8,7 +8,7 @@ use crate::base::step::Refusal;
 use crate::cl::ProgramHandle;
 use crate::driver::{Driver, Vendor};
 use crate::store::{Entry, KernelMetadata};
-use crate::{Context, Device};
+use crate::{Context, Device, source};
 use std::borrow::Cow;
 
 /// What to give the driver for each entry, in one load.
@@ -112,9 +112,10 @@ fn compare(
 fn load_options(entries: &[(&Device, &Entry)]) -> Result<String, Refusal> {
     let mut each = entries.iter().map(|(_, entry)| entry.options());
     let own = each.next().filter(|first| each.all(|other| other == *first)).unwrap_or_default();
+    let own = source::for_binary(own);
     Ok(match driver_of(entries)?.load_option {
         Some(added) => format!("{own} {added}"),
-        None => own.to_owned(),
+        None => own,
     })
 }
 

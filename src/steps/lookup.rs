@@ -6,15 +6,20 @@ use super::context::RequestContext;
 use super::migration::Former;
 use super::prepared::Prepared;
 use super::{miss_reason, save};
+use crate::base::answers::Answers;
 use crate::base::keys::{BinaryKind, CrashKeys};
 use crate::base::search::{Hit, Miss, Search, Sources};
 use crate::crash::CrashHistory;
+use crate::key::Description;
+use crate::source::folder_names;
 use crate::store::{Entry, ReadError};
 use crate::{Origin, Reason, ReasonKind};
 
 pub(crate) struct Found {
     pub hit: Hit,
     pub entry: Entry,
+    /// The options of the request that made the entry, if its `-I` folders had other names.
+    pub other_options: Option<String>,
 }
 
 impl Found {
@@ -26,7 +31,23 @@ impl Found {
         let checksum = entry.checksum.wrapping_add(adds_option.into());
         let compile_time = entry.metadata.compile_time;
         let hit = Hit { kind, origin, checksum, compile_time, size: entry.bytes().len() as u64 };
-        Self { hit, entry }
+        let options = &request.spec.options;
+        let other_options = options.contains("-I").then(|| {
+            let made_from = Description::decode(&entry.metadata.supplement.inputs)?;
+            made_from.options().filter(|own| own != options).map(str::to_owned)
+        });
+        Self { hit, entry, other_options: other_options.flatten() }
+    }
+
+    /// The entry's encoded answers, as a source build with `options` would give them.
+    pub fn answers(&self, options: &str) -> Vec<u8> {
+        let stored = &self.entry.metadata.supplement.answers;
+        let renamed = self.other_options.as_ref().and_then(|other| {
+            let mut answers = Answers::decode(stored)?;
+            answers.rewrite_options(|account| folder_names::rename(account, other, options));
+            Some(answers.encode())
+        });
+        renamed.unwrap_or_else(|| stored.clone())
     }
 }
 
@@ -119,6 +140,10 @@ fn accept(
     let found = Found::new(cx.request, entry, search.kind, origin);
     if search.skip.contains(&found.hit.checksum) {
         return Err(None);
+    }
+    if cx.request.spec.needs_exact_answers && found.other_options.is_some() {
+        let text = "its entry would report other -I folders";
+        return Err(Some(Reason::new(ReasonKind::OptionsChanged, text)));
     }
     Ok(found)
 }

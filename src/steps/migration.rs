@@ -1,5 +1,5 @@
 //! Finds what version 0.2.0 has stored under other keys than today's. Its keys lack the number of an
-//! Intel chip, and have the credentials that are named after an unknown driver.
+//! Intel chip, and have the names of `-I` folders and the credentials that are named after an unknown driver.
 
 use super::context::RequestContext;
 use super::prepared::{self, Target};
@@ -32,8 +32,10 @@ impl<'a> Former<'a> {
                 Identity::of(target.identity.driver, &variables).digest_without_chip()
             }
         };
-        let (old, new) =
-            (prepared::keys(inputs.digest, identity, kind), target.keys(inputs.digest, kind));
+        let (old, new) = (
+            prepared::keys(inputs.digest_with_folder_names(), identity, kind),
+            target.keys(inputs.digest, kind),
+        );
         (old != new).then_some(Self { cx, target, old, new })
     }
 

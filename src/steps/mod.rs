@@ -14,6 +14,7 @@ mod miss_reason;
 mod monitor;
 pub(crate) mod own_binary;
 mod prepared;
+pub(crate) mod rehearsal;
 pub(crate) mod save;
 mod settings;
 mod shared;

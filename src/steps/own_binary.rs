@@ -7,17 +7,18 @@ use super::staging::c_options;
 use crate::base::digest::Hasher;
 use crate::base::keys::CrashKeys;
 use crate::base::spec::Code;
+use crate::base::step::Step;
 use crate::cl::ProgramHandle;
 use crate::{Context, Device, Result};
 
-/// The record of these binaries on these devices. No failure of theirs counts against the driver,
-/// because some applications have no source to fall back to.
-pub(crate) fn keys(request: &Prepared) -> CrashKeys {
+/// The record of a step that the application takes by itself, with this request on these devices. No
+/// failure in it counts against the driver, because the application may have nothing to fall back to.
+pub(crate) fn keys(request: &Prepared, step: Step) -> CrashKeys {
     let mut hasher = Hasher::default();
     for (_, target) in &request.devices {
         hasher.field(request.rules.targets[*target].keys.key.0);
     }
-    let key = hasher.field("own binary").finish();
+    let key = hasher.field("own step").number(step as u64).finish();
     CrashKeys { key, driver: key }
 }
 

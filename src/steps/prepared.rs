@@ -67,9 +67,7 @@ impl Prepared {
                 })?;
             if devices.iter().all(|(known, _)| *known != device) {
                 let mut identity = Identity::of(Driver::of(&device)?, &settings.key_variables);
-                if spec.has_il() {
-                    identity.include_translator();
-                }
+                identity.include_parts_for(&spec);
                 let equal =
                     targets.iter().position(|target| target.identity.digest == identity.digest);
                 devices.push((device.clone(), equal.unwrap_or(targets.len())));

@@ -6,6 +6,7 @@ use super::pool::Lease;
 use crate::Device;
 use crate::base::keys::CrashKeys;
 use crate::base::stack::compiler_stack;
+use crate::base::step::Step;
 use crate::policy::{Allowance, CompileOrder, Reply, SentEntry, WorkerError, WorkerStatus};
 use crate::steps::lookup::Found;
 use crate::steps::{RequestContext, Settings, own_binary};
@@ -42,6 +43,18 @@ impl Delegate {
             lease.end_worker();
         }
         status
+    }
+
+    /// Has a worker take a step that the application is about to take by itself.
+    pub fn rehearse(
+        mut self,
+        cx: &RequestContext<'_>,
+        step: Step,
+        keys: CrashKeys,
+    ) -> WorkerStatus {
+        let (devices, _) = per_root_device(cx, std::iter::repeat(Some(())));
+        let task = Task::Rehearse { spec: Box::new(cx.request.spec.clone()), step, keys };
+        self.run(cx, &Job { devices, ..job(cx, 0, task) }, false)
     }
 
     pub fn compile(&mut self, cx: &RequestContext<'_>, order: CompileOrder) -> WorkerStatus {

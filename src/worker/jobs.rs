@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::digest::Digest;
 use crate::base::keys::{BinaryKind, CrashKeys};
 use crate::base::spec::ProgramSpec;
+use crate::base::step::Step;
 use crate::policy::{Allowance, SentEntry};
 use crate::steps::Settings;
 
@@ -49,6 +50,13 @@ pub(crate) enum Task {
         keys: CrashKeys,
         binaries: Vec<Vec<u8>>,
         options: String,
+    },
+    /// Build a program for all of the devices, as the application will. For the step *save*, then ask for
+    /// its binaries.
+    Rehearse {
+        spec: Box<ProgramSpec>,
+        step: Step,
+        keys: CrashKeys,
     },
     /// Make a derived binary of an entry, after a test of the driver if that is due.
     Derive {

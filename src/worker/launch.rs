@@ -1,11 +1,12 @@
 //! How a worker is started.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use crate::base::digest::Digest;
 use crate::cl;
+use crate::driver::file_name;
 use crate::key::Identity;
 use crate::os::{self, Invocation};
 
@@ -49,6 +50,7 @@ impl Launch {
                 Some("OPENCL_LAYERS") if env::split_paths(list).count() < layers.len() => {
                     env::join_paths(layers)
                 }
+                Some("LD_PRELOAD") => Ok(needed_preloads(list, identity)),
                 _ => continue,
             };
             *list = whole.unwrap_or_else(|_| list.clone());
@@ -65,4 +67,17 @@ impl Launch {
             cache_switches: identity.vendor().cache_switches,
         }
     }
+}
+
+/// Those of the preloaded libraries that are the loader or a part of the driver. Any other is meant for the
+/// application, and a tracer among them would write over its log.
+fn needed_preloads(list: &OsStr, identity: &Identity) -> OsString {
+    let loader = cl::loader_beneath().map(file_name);
+    let is_needed = |path: &&str| {
+        let name = file_name(Path::new(path));
+        let is_loader = loader.as_ref().map_or(name.starts_with("libOpenCL"), |own| *own == name);
+        is_loader || identity.may_need(&name)
+    };
+    let needed = |list: &str| Vec::from_iter(list.split([' ', ':']).filter(is_needed)).join(":");
+    list.to_str().map_or_else(|| list.to_owned(), |list| needed(list).into())
 }

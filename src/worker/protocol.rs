@@ -13,7 +13,7 @@ use crate::policy::StartError;
 
 pub(super) const ARGUMENT: &str = "--opencl-cache-worker";
 /// Raise this with every change to a message or a job.
-const PROTOCOL_VERSION: u32 = 7;
+const PROTOCOL_VERSION: u32 = 8;
 const GREETING: &str = "opencl-cache worker ";
 /// How much an executable may print before it calls `init`.
 const MAX_CHATTER: u64 = 1 << 20;
@@ -86,7 +86,7 @@ mod tests {
     fn the_messages_are_pinned() {
         let mut bytes = Vec::new();
         greet(&mut bytes, 300).unwrap();
-        assert_eq!(bytes, b"\nopencl-cache worker 7.1 300\n");
+        assert_eq!(bytes, b"\nopencl-cache worker 8.1 300\n");
         bytes.extend(encode(&Setup { application: 2, inherited: vec![(3, 4)], scratch: None }));
 
         let keys = CrashKeys { key: Digest([7; 32]), driver: Digest([9; 32]) };
@@ -94,13 +94,20 @@ mod tests {
         let parts = [Request::source("a").header("h", "b"), Request::il([1]).specialize(2, [3])];
         let spec = Request::link(parts).options("-w").name("n").into_spec().unwrap();
         let (stamp, cache_buster) = (keys.key, Some(5));
-        let compile = CompileJob { spec, stamp, saves: true, cache_buster, uses_objects: false };
+        let compile = CompileJob {
+            spec: spec.clone(),
+            stamp,
+            saves: true,
+            cache_buster,
+            uses_objects: false,
+        };
         let entry = || SentEntry { keys, bytes: vec![1] };
         for task in [
             Task::Compile(compile.into()),
             Task::Save(keys),
             Task::Try { entries: vec![entry()], is_object: false },
             Task::TryOwn { keys, binaries: vec![vec![1]], options: "-w".to_owned() },
+            Task::Rehearse { spec: spec.into(), step: Step::Save, keys },
             Task::Derive { kind: BinaryKind::Native, from: entry(), keys, tests_driver: true },
         ] {
             bytes.extend(encode(&Job {
@@ -136,6 +143,6 @@ mod tests {
         for event in events.into_iter().chain(replies.map(Event::Done)) {
             bytes.extend(encode(&event));
         }
-        assert_eq!(Digest::of(bytes).short(), "28f7c084ac7b4c86");
+        assert_eq!(Digest::of(bytes).short(), "388d7bddd1ebb564");
     }
 }

@@ -13,6 +13,7 @@ use crate::policy::{Event, Reply, SentEntry, WorkerError, permits_object};
 use crate::steps::compile::compile;
 use crate::steps::derive::{self, Assembled};
 use crate::steps::load::prove;
+use crate::steps::rehearsal::rehearse;
 use crate::steps::{
     CompileArgs, Compiled, InWorker, Prepared, RequestContext, RequestSettings, Shared, link,
     own_binary, save,
@@ -73,6 +74,14 @@ fn try_job(job: &Job) -> Result<Reply, WorkerError> {
             let binaries: Vec<_> = devices.iter().zip(binaries).collect();
             let loaded = own_binary::load(&context, &binaries, options, true);
             Reply::Tried(loaded.map(|_| Differences::default()).map_err(Refusal::of))
+        }
+        (Task::Rehearse { spec, step, keys }, _) => {
+            let (shared, spec) = (Arc::new(Shared::new(job.settings.clone())), (**spec).clone());
+            let request =
+                Prepared::new(&shared.settings, context, spec, &RequestSettings::default());
+            let outcome = request
+                .and_then(|request| rehearse(&request_context(&shared, &request), *step, *keys));
+            Reply::Tried(outcome.map(|()| Differences::default()).map_err(Refusal::of))
         }
         (Task::Derive { kind: BinaryKind::Native, from, keys, tests_driver }, held) => {
             let own = open(from)?;

@@ -135,12 +135,15 @@ fn specialization_constants_survive_on_a_driver_whose_binaries_lose_them() {
 }
 
 #[test]
-fn spir_v_on_an_opencl_1_2_driver_is_an_error() {
+fn an_opencl_1_2_driver_takes_spir_v_through_its_extension_and_no_constants() {
     let mut sandbox = Sandbox::on(Driver::Intel);
     let layer = sandbox.c_layer("old", include_str!("support/old_driver_layer.c"));
     sandbox.set("OPENCL_LAYERS", layer).write_spir_v();
     for worker in ["", "--worker"] {
-        assert_says(&sandbox.app(&format!("k.spv {worker}"))["message"], "does not take SPIR-V");
+        sandbox.empty_cache();
+        assert_built(&sandbox.app(&format!("k.spv {worker}")), "source", 42);
+        let specialized = sandbox.app(&format!("k.spv --specialize 7 {worker}"));
+        assert_says(&specialized["message"], "does not take specialization constants");
     }
     assert_built(&sandbox.app("k.cl"), "source", 42);
 }

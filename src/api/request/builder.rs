@@ -59,7 +59,7 @@ pub(crate) enum Input {
     Il(Vec<u8>),
     Link(Vec<Request>),
     /// One binary for each device, or one for all.
-    Binary(Vec<Vec<u8>>),
+    Binary(Arc<Vec<Vec<u8>>>),
 }
 
 #[derive(Clone, Debug)]
@@ -254,7 +254,8 @@ impl Request {
     /// raw handle is for `clLinkProgram`.
     ///
     /// Its [headers](Self::header) reach the driver as embedded headers. As a part of a
-    /// [`link`](Self::link), it adds nothing to the link's log.
+    /// [`link`](Self::link), it adds nothing to the link's log. A link with the option `-create-library`
+    /// becomes such a part in the same way.
     #[doc(hidden)]
     pub fn compile_only(mut self) -> Self {
         self.is_object = true;
@@ -319,7 +320,7 @@ impl Request {
     }
 
     pub(crate) fn binaries(binaries: Vec<Vec<u8>>) -> Self {
-        Self::new(Input::Binary(binaries))
+        Self::new(Input::Binary(binaries.into()))
     }
 
     pub(crate) fn is_binary(&self) -> bool {

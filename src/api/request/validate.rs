@@ -16,9 +16,6 @@ impl Request {
         if !self.constants.is_empty() && !matches!(self.input, Input::Il(_)) {
             return Err(Error::invalid("specialization constants need Request::il"));
         }
-        if self.is_object && matches!(self.input, Input::Link(_)) {
-            return Err(Error::invalid("Request::link cannot be compile_only"));
-        }
         if self.fallback.is_some() && !self.is_binary() {
             return Err(Error::invalid("Request::or_source needs Request::binary"));
         }
@@ -92,7 +89,7 @@ fn hand_down(link: &mut Request, parts: Vec<Request>) -> Result<Vec<ProgramSpec>
     let headers = std::mem::take(&mut link.headers);
     let dependencies = std::mem::take(&mut link.dependencies);
     let complete = |mut part: Request| {
-        if matches!(part.input, Input::Link(_)) {
+        if matches!(part.input, Input::Link(_)) && !part.is_object {
             return Err(Error::invalid("a part of Request::link cannot be a link itself"));
         }
         if part.is_binary() {
@@ -142,16 +139,14 @@ fn check_header(name: &str, text: &[u8]) -> Result<()> {
     check_size(name, text.len() as u64, MAX_SOURCE)
 }
 
-/// Drivers repeat the options when they are asked, so for exact answers even outer spaces stay.
-fn spell_flags(flags: &[Flag], keeps_spaces: bool) -> Result<String> {
+/// Drivers repeat the options when they are asked, so for exact answers they stay as they are.
+fn spell_flags(flags: &[Flag], is_exact: bool) -> Result<String> {
     let mut words = Vec::new();
     for flag in flags {
         match flag {
-            Flag::Options(options) => {
-                let options = if keeps_spaces { options } else { options.trim() };
-                // Options read from a file end in a line break, which PoCL takes for part of the last.
-                words.push(options.replace(['\r', '\n', '\t'], " "));
-            }
+            Flag::Options(options) if is_exact => words.push(options.clone()),
+            // Options read from a file end in a line break, which PoCL takes for part of the last.
+            Flag::Options(options) => words.push(options.trim().replace(['\r', '\n', '\t'], " ")),
             Flag::Define { name, value } => words.push(spell_define(name, value)?),
         }
     }

@@ -14,7 +14,7 @@ const KEYS: CrashKeys = CrashKeys { key: Digest([1; 32]), driver: Digest([1; 32]
 /// One start, in which every trial ends as `trial` says. Returns the outcome and the number of trials.
 fn start(history: &mut CrashHistory, has_source: bool, trial: &WorkerStatus) -> (Screening, u32) {
     let (rules, before) = (Scenario::all()[0].rules(), history.clone());
-    let mut screener = Screener::new(&rules, &before, has_source);
+    let mut screener = Screener::new(&rules, &before, Step::Load, has_source);
     if let Some(known) = screener.on_record() {
         return (known, 0);
     }

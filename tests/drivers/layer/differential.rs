@@ -19,10 +19,11 @@ fn random_calls_get_the_same_replies_on_intel() {
     compare(&Sandbox::on(Driver::Intel));
 }
 
-/// This sequence asks about an argument that a kernel from IL does not have.
 #[test]
 fn a_wrong_argument_of_a_module_gets_the_same_reply() {
-    assert!(compare_from(&Sandbox::on(Driver::Intel), 2, 110));
+    let sandbox = with_plain_program(Driver::Intel);
+    sandbox.write_spir_v();
+    assert_as_plain(&sandbox, &["il-argument", "k.spv"]);
 }
 
 fn compare(sandbox: &Sandbox) {

@@ -89,6 +89,25 @@ fn a_program_that_is_clean_under_address_sanitizer_stays_clean() {
     assert_eq!(sandbox.entries().len(), 1);
 }
 
+#[test]
+fn a_preloaded_tracer_keeps_its_log_and_sees_the_programs_own_calls() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    sandbox.set("LD_PRELOAD", sandbox.c_library("tracer", include_str!("tracer.c")));
+    for is_warm in [false, true] {
+        let run = under_layer(&sandbox, "./plain build k.cl");
+        assert_ran(&run, is_warm, 42);
+        assert!(run.stderr.contains("A worker protected"), "{run:#?}");
+        assert_eq!(fs::read_to_string(sandbox.work("trace")).unwrap(), "start\nbuild\n");
+    }
+}
+
+#[test]
+fn a_preloaded_allocator_works_as_ever() {
+    let mut sandbox = with_plain_program(Driver::Pocl);
+    sandbox.set("LD_PRELOAD", system_library("libjemalloc.so.2"));
+    assert_ran(&under_layer(&sandbox, "./plain build k.cl"), false, 42);
+}
+
 mod quick {
     use super::*;
 

@@ -18,65 +18,138 @@ fn the_worker_opens_the_programs_own_loader() {
     assert_eq!(under_layer(&sandbox, "./in-conda build k.cl").report()["status"], -11);
 }
 
-/// Debian's loader, changed so that it never sees the variable that names layers.
-fn loader_without_layers() -> Vec<u8> {
-    let mut loader = fs::read(system_library("libOpenCL.so.1")).unwrap();
-    while let Some(at) = memchr::memmem::find(&loader, b"OPENCL_LAYERS") {
-        loader[at] = b'X';
-    }
-    loader
+#[test]
+fn pyopencls_wheel_hits_and_has_a_worker_with_its_private_loader() {
+    let mut sandbox = Sandbox::on(Driver::Pocl);
+    sandbox.unset("OCL_ICD_VENDORS").write("launch.py", include_str!("launch.py"));
+    let python = installed("python-arrays/bin/python");
+    let command = format!("{} launch.py", python.display());
+    assert_hits_when_warm(&sandbox, &command);
+
+    // The system's loader has no say in which drivers the wheel's finds.
+    let platforms = |run: Run| run.report()["platforms"].clone();
+    use_nvidias_loader(&mut sandbox);
+    let plain = platforms(Running::start(&mut sandbox.command(&python, "launch.py")).finish());
+    let warm = under_layer(&sandbox, &command);
+    assert_eq!((hits(&warm), platforms(warm)), (1, plain));
+
+    sandbox.empty_cache();
+    let run = under_layer(sandbox.set("FAULT", "compile:segfault"), &command);
+    assert!(
+        run.status.code() == Some(1) && run.stderr.contains("BUILD_PROGRAM_FAILURE"),
+        "{run:#?}"
+    );
 }
 
-#[test]
-fn a_loader_without_layers_is_replaced() {
-    let mut sandbox = with_plain_program(Driver::Intel);
+/// Makes NVIDIA's loader, which has no layers, the one that programs find.
+fn use_nvidias_loader(sandbox: &mut Sandbox) {
+    let folder = installed("nvidia-loader/targets/x86_64-linux/lib");
+    sandbox.write("cuda/libOpenCL.so.1", fs::read(folder.join("libOpenCL.so.1")).unwrap());
+    std::os::unix::fs::symlink("libOpenCL.so.1", sandbox.work("cuda/libOpenCL.so")).unwrap();
+    sandbox.set("LD_LIBRARY_PATH", sandbox.work("cuda"));
+}
+
+/// Has NVIDIA's loader find the sandbox's driver alone.
+fn on_nvidias_loader(driver: Driver) -> Sandbox {
+    let mut sandbox = with_plain_program(driver);
     sandbox.c_program("two", include_str!("two_loaders.c"));
-    for name in ["libOpenCL.so", "libOpenCL.so.1"] {
-        sandbox.write(format!("cuda/{name}"), loader_without_layers());
-    }
-    sandbox.set("LD_LIBRARY_PATH", "cuda");
-    assert_hits_when_warm(&sandbox, "./plain build k.cl");
-    assert_hits_when_warm(&sandbox, "./two libOpenCL.so");
+    sandbox.write("vendors/only.icd", driver.library().as_os_str().as_encoded_bytes());
+    sandbox.unset("OPENCL_LAYERS").set("OCL_ICD_VENDORS", "vendors/");
+    use_nvidias_loader(&mut sandbox);
+    sandbox
 }
 
 #[test]
-fn the_replacement_of_nvidias_loader_finds_the_same_platforms_in_the_same_order() {
-    let mut sandbox = with_plain_program(Driver::Intel);
-    let nvidias =
-        fs::read(installed("nvidia-loader/targets/x86_64-linux/lib/libOpenCL.so.1")).unwrap();
-    for name in ["libOpenCL.so", "libOpenCL.so.1"] {
-        sandbox.write(format!("cuda/{name}"), &nvidias);
+fn a_loader_without_layers_is_reached_however_the_program_finds_it() {
+    let mut sandbox = on_nvidias_loader(Driver::Intel);
+    let cuda = sandbox.work("cuda");
+    let compile = |arguments: String| {
+        assert!(sandbox.command("cc", &arguments).status().unwrap().success());
+    };
+    compile(format!("plain.c -o by-rpath -fno-plt -lOpenCL -Wl,-rpath,{}", cuda.display()));
+    compile("plain.c -o module.so -shared -fPIC -lOpenCL".to_owned());
+    sandbox.c_program("host", include_str!("module_host.c"));
+    for command in ["./plain build k.cl", "./two libOpenCL.so", "./host ./module.so build k.cl"] {
+        sandbox.empty_cache();
+        assert_hits_when_warm(&sandbox, command);
     }
-    sandbox.set("LD_LIBRARY_PATH", "cuda");
-    sandbox.unset("OPENCL_LAYERS").set("OCL_ICD_VENDORS", "vendors/");
+    sandbox.unset("LD_LIBRARY_PATH");
+    for command in ["./by-rpath build k.cl", "./two cuda/libOpenCL.so.1"] {
+        sandbox.empty_cache();
+        assert_hits_when_warm(&sandbox, command);
+    }
+}
+
+#[test]
+fn with_no_other_loader_installed_a_program_hits_and_survives_a_crash() {
+    let sandbox = on_nvidias_loader(Driver::Pocl);
+    let mounts = format!("mount --bind cuda/libOpenCL.so.1 {:?}", system_library("libOpenCL.so.1"));
+    let run = |script: &str| {
+        Running::start(sandbox.with_mounts(&mounts, "sh".as_ref()).args(["-c", script, TOOL]))
+            .finish()
+    };
+    assert_computes(&run(r#"eval "$("$0" env)"; ./plain build k.cl"#).report(), 42);
+    assert_ran(&run(r#""$0" run --report ./plain build k.cl"#), true, 42);
+
+    sandbox.write("k.cl", format!("#pragma clang __debug crash\n{}", kernel(42)));
+    assert_eq!(run(r#""$0" run ./plain build k.cl"#).report()["status"], -11);
+}
+
+#[test]
+fn a_loader_without_layers_may_be_closed_and_opened_again() {
+    let sandbox = on_nvidias_loader(Driver::Intel);
+    let run = under_layer(&sandbox, "./two libOpenCL.so.1 libOpenCL.so libOpenCL.so.1");
+    assert_eq!((hits(&run), run.stdout), (2, "{\"status\": 0}\n".repeat(3)));
+}
+
+#[test]
+fn behind_a_loader_without_layers_a_variable_counts_as_the_driver_saw_it() {
+    let mut sandbox = on_nvidias_loader(Driver::Pocl);
+    sandbox.set("SET_FIRST", "POCL_EXTRA_BUILD_FLAGS=-DV=5").write("k.cl", kernel("V"));
+    assert_hits_when_warm(&sandbox, "./plain build k.cl");
+}
+
+#[test]
+fn nvidias_loader_finds_the_same_platforms_in_the_same_order() {
+    let mut sandbox = on_nvidias_loader(Driver::Intel);
     let mut drivers = [Driver::Pocl, Driver::Rusticl, Driver::Oclgrind].map(Driver::library);
-    for _ in 0..3 {
+    for _ in 0..2 {
         sandbox.set("OCL_ICD_FILENAMES", std::env::join_paths(&drivers[..2]).unwrap());
-        sandbox.write("vendors/again.icd", drivers[0].to_str().unwrap());
-        sandbox.write("vendors/last.icd", drivers[2].to_str().unwrap());
+        sandbox.write("vendors/only.icd", drivers[2].to_str().unwrap());
         let plain = sandbox.tool("devices --json").reports();
         assert_eq!(plain.len(), 5);
         assert_eq!(sandbox.tool(&format!("run {TOOL} devices --json")).reports(), plain);
         drivers.rotate_left(1);
     }
-    assert!(sandbox.tool("run --report ./plain build k.cl").stderr.contains("compiled in"));
+}
+
+#[test]
+fn a_library_that_is_itself_a_driver_stays_the_programs_driver() {
+    let mut sandbox = with_plain_program(Driver::Pocl);
+    let oclgrind = fs::read_dir(Driver::Oclgrind.library().with_file_name("")).unwrap();
+    let runtime = oclgrind.flatten().find(|file| file.file_name() == "liboclgrind-rt.so").unwrap();
+    sandbox.write("own/libOpenCL.so.1", fs::read(runtime.path()).unwrap());
+    sandbox.set("LD_LIBRARY_PATH", sandbox.work("own")).unset("OPENCL_LAYERS");
+    let run = under_layer(&sandbox, "./plain build k.cl");
+    assert_ran(&run, false, 42);
+    assert!(run.stderr.contains("A worker protected"), "{run:#?}");
+    assert_says(&sandbox.tool("list --json").report()["device"], "Oclgrind");
+    assert_ran(&under_layer(&sandbox, "./plain build k.cl"), true, 42);
+}
+
+#[test]
+fn a_loader_that_is_built_in_is_left_alone_and_named() {
+    let sandbox = Sandbox::on(Driver::Pocl);
+    sandbox.c_program("static", include_str!("static_loader.c"));
+    let run = under_layer(&sandbox, &format!("./static {}", Driver::Pocl.library().display()));
+    assert_eq!(run.report()["status"], 0);
+    assert!(run.stderr.contains("./static has an OpenCL loader built in"), "{run:#?}");
 }
 
 #[track_caller]
 fn assert_hits_when_warm(sandbox: &Sandbox, command: &str) {
     let [cold, warm] = [(); 2].map(|()| under_layer(sandbox, command));
-    assert_eq!((hits(&cold), hits(&warm)), (0, 1), "{warm:#?}");
-    assert_eq!(warm.stderr.lines().count(), 2, "{warm:#?}");
-}
-
-#[test]
-fn with_no_loader_that_has_layers_the_command_runs_all_the_same() {
-    let sandbox = with_plain_program(Driver::Intel);
-    sandbox.write("loader", loader_without_layers());
-    let mounts = format!("mount --bind loader {:?}", system_library("libOpenCL.so.1"));
-    let mut command = sandbox.with_mounts(&mounts, TOOL.as_ref());
-    let run = Running::start(command.args(["run", "./plain", "build", "k.cl"])).finish();
-    assert_computes(&run.report(), 42);
-    assert!(run.stderr.contains("not cached") && run.stderr.contains("ocl-icd"), "{run:#?}");
-    assert_eq!(run.stderr.lines().count(), 1);
+    assert_eq!((hits(&cold), hits(&warm)), (0, 1), "{cold:#?} {warm:#?}");
+    assert!(cold.stderr.contains("A worker protected"), "{cold:#?}");
+    assert!(warm.status.success() && warm.stderr.lines().count() == 2, "{warm:#?}");
 }

@@ -5,8 +5,10 @@ mod differential;
 pub mod guest;
 mod late;
 mod loaders;
+mod ordinary;
 mod own_binaries;
 mod pocl;
+mod queries;
 mod tool;
 
 use crate::support::*;
@@ -32,4 +34,17 @@ fn assert_ran(run: &Run, is_hit: bool, result: i32) {
 
 fn hits(run: &Run) -> usize {
     run.stderr.matches(": loaded from disk").count()
+}
+
+/// Runs `./plain` with no layer, cold and warm, and returns the one report that all must give.
+#[track_caller]
+fn assert_as_plain(sandbox: &Sandbox, arguments: &[&str]) -> serde_json::Value {
+    let run = |program: &str, first| {
+        Running::start(sandbox.command(program, first).args(arguments)).finish()
+    };
+    let plain = run("./plain", "").report();
+    let [cold, warm] = [(); 2].map(|()| run(TOOL, "run --report ./plain"));
+    assert_eq!([cold.report(), warm.report()], [plain.clone(), plain.clone()], "{arguments:?}");
+    assert!(hits(&warm) > 0 && warm.stderr.contains(" 0 compiles"), "{arguments:?}: {warm:#?}");
+    plain
 }

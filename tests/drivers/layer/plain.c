@@ -154,6 +154,60 @@ static void launch_unevenly(const char *of_part, const char *of_link) {
     _exit(0);
 }
 
+// Links a library of the source, and then an executable of that and a kernel which calls `helper`.
+static void link_with_library(void) {
+    const char *caller = "int helper(void); kernel void run(global int *out) { *out = helper(); }";
+    cl_program parts[] = {from_source(), clCreateProgramWithSource(context, 1, &caller, NULL, NULL)};
+    for (int n = 0; n < 2; n++) clCompileProgram(parts[n], 0, NULL, "", 0, NULL, NULL, NULL, NULL);
+    parts[0] = link_alone(parts[0], "-create-library");
+    cl_int status;
+    cl_program program = clLinkProgram(context, 0, NULL, "", 2, parts, NULL, NULL, &status);
+    print(program, status);
+}
+
+// Builds for one of two sub-devices, and prints how many references to it that has added.
+static void build_for_sub_device(void) {
+    cl_device_id halves[256];
+    cl_uint before, after;
+    if (clCreateSubDevices(device, (cl_device_partition_property[]){CL_DEVICE_PARTITION_EQUALLY, 1, 0}, 256, halves, NULL)) abort();
+    context = clCreateContext(NULL, 1, halves, NULL, NULL, NULL);
+    device = halves[0];
+    cl_program program = from_source();
+    clGetDeviceInfo(device, CL_DEVICE_REFERENCE_COUNT, sizeof before, &before, NULL);
+    cl_int status = clBuildProgram(program, 1, &device, "", NULL, NULL), built = CL_BUILD_NONE;
+    clGetDeviceInfo(device, CL_DEVICE_REFERENCE_COUNT, sizeof after, &after, NULL);
+    clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_STATUS, sizeof built, &built, NULL);
+    printf("{\"status\": [%d, %d], \"added\": %d, \"results\": [%d]}\n", status, built, after - before, launch(program));
+}
+
+// Asks for the binaries of a program that has come about in the named way, for all of the platform's devices.
+static void ask_for_binaries(const char *way) {
+    cl_device_id devices[8];
+    cl_uint count = 1;
+    cl_int status = 0;
+    cl_program program;
+    if (!strcmp(way, "loaded")) {
+        static unsigned char bytes[1 << 22];
+        size_t size = fread(bytes, 1, sizeof bytes, fopen("binary", "rb"));
+        program = clCreateProgramWithBinary(context, 1, &device, &size, (const unsigned char *[]){bytes}, NULL, NULL);
+    } else {
+        clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 8, devices, &count);
+        context = clCreateContext(NULL, count, devices, NULL, NULL, NULL);
+        program = from_source();
+    }
+    // The layer leaves options that are not UTF-8 to the driver.
+    if (!strcmp(way, "linked")) {
+        clCompileProgram(program, 0, NULL, "-I\xff", 0, NULL, NULL, NULL, NULL);
+        program = link_alone(program, "");
+    } else if (clBuildProgram(program, 0, NULL, strcmp(way, "aside") ? "" : "-I\xff", NULL, NULL)) abort();
+    size_t sizes[8] = {0};
+    unsigned char *binaries[8];
+    status = clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes, NULL);
+    for (cl_uint n = 0; n < count; n++) binaries[n] = malloc(sizes[n] + 1);
+    if (!status) status = clGetProgramInfo(program, CL_PROGRAM_BINARIES, count * sizeof *binaries, binaries, NULL);
+    printf("{\"status\": %d, \"has_size\": %d, \"results\": [%d]}\n", status, sizes[0] > 0, launch(program));
+}
+
 static size_t heap_after(int programs, int built_one_in) {
     for (int n = 0; n < programs; n++) {
         cl_program program = from_source();
@@ -250,6 +304,31 @@ int main(int count, char **words) {
         if (count > 4) set = clGetExtensionFunctionAddressForPlatform(platform, "clSetProgramSpecializationConstant");
         if (*detail) set(program, 1, 4, (cl_int[]){atoi(detail)});
         build(program, "");
+    } else if (!strcmp(task, "il-by-extension")) {
+        __typeof__(&clCreateProgramWithIL) create = clGetExtensionFunctionAddressForPlatform(platform, "clCreateProgramWithILKHR");
+        build(create(context, text, text_size, NULL), "");
+    } else if (!strcmp(task, "il-argument")) {
+        cl_program program = clCreateProgramWithIL(context, text, text_size, NULL);
+        clBuildProgram(program, 0, NULL, "", NULL, NULL);
+        status = clGetKernelArgInfo(clCreateKernel(program, "run", NULL), 3, CL_KERNEL_ARG_NAME, 0, NULL, &text_size);
+        printf("{\"status\": %d}\n", status);
+    } else if (!strcmp(task, "options")) {
+        static char options[4096];
+        cl_program program = from_source();
+        status = clBuildProgram(program, 0, NULL, detail, NULL, NULL);
+        clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_OPTIONS, sizeof options, options, NULL);
+        fprintf(fopen("options", "w"), "%s", options);
+        print(program, status);
+    } else if (!strcmp(task, "again")) {
+        cl_program program = from_source();
+        clCompileProgram(program, 0, NULL, "", 0, NULL, NULL, NULL, NULL);
+        build(program, detail);
+    } else if (!strcmp(task, "library")) {
+        link_with_library();
+    } else if (!strcmp(task, "sub-device")) {
+        build_for_sub_device();
+    } else if (!strcmp(task, "ask")) {
+        ask_for_binaries(detail);
     } else if (!strcmp(task, "link")) {
         char header_text[64];
         sprintf(header_text, "#define V %s\n", detail);

@@ -28,7 +28,8 @@ static const char *SOURCES[] = {
 };
 static const char *HEADERS[] = {"#define EMBEDDED 51\n", "#define EMBEDDED 52\n"};
 static const char *OPTIONS[] = {NULL, NULL, "", "-DV=2", " -D V=3  -w ", "-cl-kernel-arg-info",
-                                "-cl-kernel-arg-info", "-cl-std=CL2.0", "-Werror", "-nonsense"};
+                                "-cl-kernel-arg-info", "-cl-std=CL2.0", "-Werror", "-nonsense",
+                                "-DV=4\t-w \n", "-I a -I\"b\" -DV=5", "-I c -I\"d\" -DV=5"};
 static const char *LINK_OPTIONS[] = {NULL, NULL, NULL, "", "-create-library", "-nonsense"};
 static const char *NAMES[] = {"run", "run", "other", "missing", NULL};
 
@@ -36,7 +37,7 @@ static cl_context context;
 static cl_command_queue queue;
 static cl_device_id devices[3];
 static cl_uint device_count;
-static struct { cl_program handle; int references, is_link, is_partial, lacks_first; } programs[4];
+static struct { cl_program handle; int references, is_final, is_partial, lacks_first; } programs[4];
 static struct { cl_kernel handle; int references, lacks_first; } kernels[6];
 static unsigned long long state;
 
@@ -173,6 +174,27 @@ static void reload(cl_program program) {
     for (cl_uint n = 0; n < device_count; n++) free(binaries[n]);
 }
 
+// Loads the binaries of a program, at times with a wrong argument or with damage that no driver dies of.
+static cl_program from_binaries_of(cl_program program) {
+    static unsigned char bytes[3][1 << 20];
+    unsigned char *binaries[] = {bytes[0], bytes[1], bytes[2]};
+    size_t sizes[3] = {0};
+    cl_int statuses[3] = {1, 1, 1}, status = 1;
+    cl_device_id listed[3] = {devices[0], devices[1], devices[2]};
+    clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes, NULL);
+    clGetProgramInfo(program, CL_PROGRAM_BINARIES, device_count * sizeof *binaries, binaries, NULL);
+    unsigned kind = below(10), which = below(device_count);
+    if (kind == 0) memset(binaries[which], '?', sizes[which]);
+    if (kind == 1) sizes[which] = 0;
+    if (kind == 2) binaries[which] = NULL;
+    if (kind == 3) listed[device_count - 1] = devices[0];
+    cl_program loaded = clCreateProgramWithBinary(context, kind == 4 ? 0 : device_count, listed, sizes,
+                                                  (void *)binaries, kind == 5 ? NULL : statuses, &status);
+    printf(" %u.%u %d %d %d", kind, which, status, statuses[0], statuses[1]);
+    if (loaded) printf(" builds %d", clBuildProgram(loaded, 0, NULL, NULL, NULL, NULL));
+    return loaded;
+}
+
 static void keep_kernel(cl_kernel kernel, int lacks_first) {
     if (!kernel) return;
     ASK(0, clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME);
@@ -212,15 +234,18 @@ static void program_step(unsigned place) {
         // PoCL aborts in a link unless all parts and the link itself have the same devices.
         int is_whole = programs[other].references && !programs[other].is_partial;
         cl_program_binary_type type = is_whole ? binary_type(programs[other].handle) : 0;
-        int links = type == CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT || (type && kind < 4);
-        printf(links ? " link program%u" : " create", other);
-        programs[place].handle = links ? link_some(programs[other].handle) : any_program();
+        int links = type == CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT || type == CL_PROGRAM_BINARY_TYPE_LIBRARY || (type && kind < 4);
+        int loads = !links && kind < 24 && type == CL_PROGRAM_BINARY_TYPE_EXECUTABLE &&
+                    built_devices(programs[other].handle) == device_count;
+        printf(links ? " link program%u" : loads ? " load program%u" : " create", other);
+        programs[place].handle = links ? link_some(programs[other].handle)
+                               : loads ? from_binaries_of(programs[other].handle) : any_program();
         programs[place].references = programs[place].handle != NULL;
-        programs[place].is_link = links;
+        programs[place].is_final = links || loads;
         programs[place].is_partial = programs[place].lacks_first = 0;
     } else if (kind < 7) {
-        // OpenCL forbids this, and PoCL may abort.
-        if (programs[place].is_link) return;
+        // PoCL may abort if a link or a loaded program is built again.
+        if (programs[place].is_final) return;
         int compiles = kind < 2;
         printf(compiles ? " compile" : " build");
         Arguments arguments = any_arguments();

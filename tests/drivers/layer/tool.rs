@@ -100,6 +100,8 @@ fn env_prints_what_run_sets() {
     assert_eq!(set["OPENCL_LAYERS"], layers.to_str().unwrap());
     assert_eq!(set["OPENCL_CACHE_WORKER"], TOOL);
     assert_eq!(sandbox.tool(&format!("run {TOOL} env --json")).report(), set);
+    // The system's loader has layers, so the session's programs need nothing preloaded.
+    assert!(set.get("LD_PRELOAD").is_none());
 
     let script = r#"eval "$("$0" env --dir "it's \$here" --namespace app)"; cd ..; work/plain build work/k.cl"#;
     let run = Running::start(sandbox.command("sh", "-c").args([script, TOOL])).finish();

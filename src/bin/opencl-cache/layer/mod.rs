@@ -1,9 +1,7 @@
 //! `run` and `env`: the cache for programs that know nothing of it.
 
-#[cfg(target_os = "linux")]
-mod drivers;
-#[cfg(target_os = "linux")]
-mod loader;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod preload;
 #[cfg_attr(windows, path = "process_windows.rs")]
 mod process;
 mod report;
@@ -18,7 +16,7 @@ use opencl_cache::Mode;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use self::variables::variables;
+use self::variables::{Scope, variables};
 use crate::Outcome;
 use crate::arguments::Common;
 use crate::output::{Output, complain, print};
@@ -29,7 +27,7 @@ pub fn run(words: &[OsString], wants_report: bool, common: &Common, mode: Mode) 
     let (program, arguments) = words.split_first().ok_or("there is no command to run")?;
     let mut command = Command::new(program);
     command.args(arguments);
-    match variables(common, mode) {
+    match variables(common, mode, Scope::Command) {
         Ok(variables) => _ = command.envs(variables),
         Err(error) => log::warn!("nothing is cached, because {error}"),
     }
@@ -46,7 +44,7 @@ pub fn run(words: &[OsString], wants_report: bool, common: &Common, mode: Mode) 
 
 /// Prints what `run` sets, as lines for a POSIX shell.
 pub fn env(common: &Common, mode: Mode, output: Output) -> Outcome {
-    let variables = variables(common, mode)?;
+    let variables = variables(common, mode, Scope::Session)?;
     if output.is_json {
         let fields = variables.iter().map(|(name, value)| (*name, value.to_string_lossy()));
         output.summary(Value::from_iter(fields), [])?;

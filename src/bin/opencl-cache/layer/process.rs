@@ -14,12 +14,9 @@ use signal_hook::low_level::{emulate_default_handler, raise};
 
 const FORWARDED: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2];
 
-/// The signals whose actions this process changes, or Rust's runtime does before `main`.
-const CHANGED: [c_int; 9] =
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGCHLD, SIGPIPE];
-
-/// For each of `CHANGED`, whether our parent left it ignored.
-static WAS_IGNORED: OnceLock<[bool; CHANGED.len()]> = OnceLock::new();
+/// The signals that our parent has left ignored. This process changes the actions of some, and so does
+/// Rust's runtime before `main`.
+static IGNORED: OnceLock<Vec<c_int>> = OnceLock::new();
 
 #[used]
 // SAFETY: the C library calls each function in this section once, and allows it to ignore its arguments.
@@ -27,7 +24,8 @@ static WAS_IGNORED: OnceLock<[bool; CHANGED.len()]> = OnceLock::new();
 #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
 static BEFORE_MAIN: extern "C" fn() = {
     extern "C" fn note_ignored_signals() {
-        WAS_IGNORED.get_or_init(|| CHANGED.map(is_ignored));
+        let changed = FORWARDED.into_iter().chain([SIGCHLD, SIGPIPE]);
+        IGNORED.get_or_init(|| changed.filter(|&signal| is_ignored(signal)).collect());
     }
     note_ignored_signals
 };
@@ -83,11 +81,9 @@ pub fn end_with(status: ExitStatus) -> ! {
 }
 
 fn ignore_signals_again() -> io::Result<()> {
-    for (signal, &was_ignored) in CHANGED.into_iter().zip(WAS_IGNORED.get().into_iter().flatten()) {
-        if was_ignored {
-            // SAFETY: ignoring a signal needs no handler.
-            unsafe { libc::signal(signal, libc::SIG_IGN) };
-        }
+    for &signal in IGNORED.get().into_iter().flatten() {
+        // SAFETY: ignoring a signal needs no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
     Ok(())
 }

@@ -13,7 +13,9 @@ struct Line<'a> {
 /// One line for each program and then a summary, or else the reason why the cache did nothing.
 pub fn lines(written: &str, status: ExitStatus) -> Vec<String> {
     let all: Vec<_> = written.lines().filter_map(Line::parse).collect();
-    let programs = all.iter().filter(|line| !line.text.is_empty() && line.event != "NoWorker");
+    let programs = all
+        .iter()
+        .filter(|line| !line.text.is_empty() && !matches!(line.event, "NoWorker" | "OutOfReach"));
     let mut lines: Vec<_> = programs.map(|line| line.text.to_owned()).collect();
     lines.push(if lines.is_empty() { why_nothing(&all, status) } else { summary(&all) });
     lines
@@ -48,6 +50,7 @@ fn summary(all: &[Line<'_>]) -> String {
         (count(all, "Guarded") + refused, "own binary guarded", "own binaries guarded"),
         (refused, "of them refused", "of them refused"),
         (count(all, "Unguarded"), "own binary not guarded", "own binaries not guarded"),
+        (count(all, "QueryRefused"), "query for binaries refused", "queries for binaries refused"),
     ] {
         if number > 0 {
             parts.push(counted(number, one, many));
@@ -65,6 +68,12 @@ fn why_nothing(all: &[Line<'_>], status: ExitStatus) -> String {
         "the cache is off; unset OPENCL_CACHE_MODE to use it"
     } else if count(all, "LeftAlone") > 0 {
         "the command has opencl-cache built in, so the layer left it alone; it needs no `run`"
+    } else if let Some(line) = all.iter().find(|line| line.event == "OutOfReach") {
+        return format!(
+            "{} has an OpenCL loader built in, which the layer cannot reach, so it was left alone; \
+             use a build of it that links to libOpenCL.so.1",
+            line.text
+        );
     } else if status.code().is_none() {
         return format!("the command was ended before it had built a program ({status})");
     } else if !all.is_empty() {
@@ -73,8 +82,7 @@ fn why_nothing(all: &[Line<'_>], status: ExitStatus) -> String {
         "the command never reached the layer: it did not use OpenCL, or its OpenCL loader has no \
          layers, or it runs as administrator and so takes layers from the registry alone"
     } else {
-        "the command never reached the layer: it did not use OpenCL, or its OpenCL loader has no \
-         layers, or it cleared its environment"
+        "the command never reached the layer: it did not use OpenCL, or it cleared its environment"
     };
     text.to_owned()
 }

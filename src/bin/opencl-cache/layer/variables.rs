@@ -15,7 +15,17 @@ pub type Variables = Vec<(&'static str, OsString)>;
 const HOW_TO_GET_IT: &str = "`scripts/install` in opencl-cache's repository installs the layer \
     with the tool, and OPENCL_CACHE_LAYER can name its file";
 
-pub fn variables(common: &Common, mode: Mode) -> Result<Variables, Box<dyn Error>> {
+/// Which programs are to get the variables.
+#[derive(PartialEq)]
+pub enum Scope {
+    /// One command, which is likely to use OpenCL.
+    Command,
+    /// All that a shell starts.
+    Session,
+}
+
+#[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), expect(unused_variables))]
+pub fn variables(common: &Common, mode: Mode, scope: Scope) -> Result<Variables, Box<dyn Error>> {
     if cfg!(target_os = "macos") {
         return Err("Apple's OpenCL has no layers".into());
     }
@@ -40,8 +50,8 @@ pub fn variables(common: &Common, mode: Mode) -> Result<Variables, Box<dyn Error
         ("PYOPENCL_NO_CACHE", for_pyopencl),
     ];
     let variables = wanted.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    #[cfg(target_os = "linux")]
-    let variables = variables.chain(super::loader::variables());
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    let variables = variables.chain(super::preload::variables(&layer, scope == Scope::Command));
     Ok(variables.collect())
 }
 
