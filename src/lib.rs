@@ -95,7 +95,7 @@ pub use api::fuzz;
 pub use api::layer;
 pub use api::{
     ArgumentInfo, Builder, Bundle, EntryInfo, KernelInfo, Program, ProgramCache, ProgramInfo,
-    Progress, Request, Stats, VerdictInfo, init,
+    Progress, Replay, Request, Stats, VerdictInfo, WarmOptions, init,
 };
 pub use base::error::{BuildLog, Error, Result};
 pub use base::mode::Mode;

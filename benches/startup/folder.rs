@@ -125,6 +125,38 @@ pub fn scale(rig: &Rig<'_>) -> Result<Table> {
     })
 }
 
+/// The cases take turns. The other recipes are files of the usual size, which no build has cause to read.
+pub fn recipes(rig: &Rig<'_>) -> Result<Table> {
+    let context = Context::new(std::slice::from_ref(&rig.device))?;
+    let mut cases = Vec::new();
+    for count in [0, 100, 10_000] {
+        let folder = rig.folder()?;
+        let cache = ProgramCache::builder().dir(&folder).recipes(count > 0).build();
+        cache.build(&context, tiny(0))?;
+        for _ in 1..count {
+            let name: String = (0..64).map(|_| fastrand::digit(16)).collect();
+            for part in ["recipes", "history"] {
+                fs::write(folder.join("opencl-cache-v1").join(part).join(&name), [1; 200])?;
+            }
+        }
+        cache.prune(None)?;
+        cases.push((count, cache, [Samples::default(), Samples::default()]));
+    }
+    for round in 0..100 * rig.arguments.samples {
+        for (_, cache, [hits, misses]) in &mut cases {
+            let is_miss = round % 20 == 0;
+            let started = Instant::now();
+            let program = cache
+                .build(&context, tiny(if is_miss { fastrand::usize(1..1 << 30) } else { 0 }))?;
+            if is_miss { misses } else { hits }.0.push(milliseconds(started));
+            assert_eq!(program.report().reason().is_some(), is_miss);
+        }
+    }
+    let rows =
+        cases.into_iter().map(|(count, _, samples)| (vec![count.to_string()], samples.into()));
+    Ok(Table { headings: &["recipes", "hit, ms", "miss, ms"], rows: rows.collect() })
+}
+
 /// One program that includes all of `programs`, from one copy of their folder and from ten.
 pub fn scan(rig: &Rig<'_>, programs: &[PathBuf]) -> Result<Table> {
     let context = Context::new(std::slice::from_ref(&rig.device))?;

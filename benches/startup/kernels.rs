@@ -60,7 +60,12 @@ pub fn real_files(rig: &Rig<'_>) -> Result<Vec<PathBuf>> {
             Err(_) => files.push(path),
         }
     }
-    files.sort();
+    // darktable builds its programs in the order of this file.
+    let order = files
+        .first()
+        .and_then(|file| fs::read_to_string(file.with_file_name("programs.conf")).ok());
+    let place = |file: &Path| order.as_ref()?.find(&format!("\n{}", file.file_name()?.display()));
+    files.sort_by_cached_key(|file| (place(file), file.clone()));
     Ok(files)
 }
 

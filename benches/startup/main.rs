@@ -2,6 +2,7 @@
 
 mod chart;
 mod cpu_time;
+mod first_start;
 mod folder;
 mod kernels;
 mod native;
@@ -25,7 +26,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Parser)]
 struct Arguments {
-    #[arg(default_values = ["start", "parallel", "scale"])]
+    #[arg(default_values = ["start", "parallel", "update", "carried", "recipes", "scale"])]
     suites: Vec<Suite>,
     /// Part of the device's name [default: the first device]
     #[arg(long, default_value = "")]
@@ -57,6 +58,18 @@ struct Arguments {
     /// A Python that has PyOpenCL [default: the one from scripts/with-opencl]
     #[arg(long)]
     python: Option<PathBuf>,
+    /// How many of the programs `update` builds [default: all]
+    #[arg(long)]
+    programs: Option<usize>,
+    /// The tool, with its layer installed [default: built with scripts/install]
+    #[arg(long)]
+    tool: Option<PathBuf>,
+    /// A build of in_turn.c [default: built with cc]
+    #[arg(long)]
+    in_turn: Option<PathBuf>,
+    /// The words before a sample of `carried`, for a driver that needs another C library
+    #[arg(long, value_delimiter = ' ', allow_hyphen_values = true)]
+    launcher: Vec<String>,
     /// Another version's build of this benchmark, to measure side by side
     #[arg(long)]
     baseline: Option<PathBuf>,
@@ -71,6 +84,12 @@ enum Suite {
     Start,
     /// Many programs, one after another and at once
     Parallel,
+    /// Many programs under the layer: after a driver update, from a bundle of sources, and after `warm`
+    Update,
+    /// A start under the layer with the driver's own cache empty, which matters most on Mesa
+    Carried,
+    /// Hits and misses with no recipes, and among 100 and among 10,000
+    Recipes,
     /// What a miss costs beyond the driver's own work
     Misses,
     /// Hits and stores among 100 and among 100,000 entries
@@ -97,6 +116,9 @@ fn main() -> Result<()> {
         let table = match suite {
             Suite::Start => start::run(&rig, &kernels::applications(&rig)?)?,
             Suite::Parallel => parallel::run(&rig, kernels::real_files(&rig)?)?,
+            Suite::Update => first_start::recipes(&rig, kernels::real_files(&rig)?)?,
+            Suite::Carried => first_start::carried(&rig, &kernels::applications(&rig)?)?,
+            Suite::Recipes => folder::recipes(&rig)?,
             Suite::Misses => folder::misses(&rig)?,
             Suite::Scale => folder::scale(&rig)?,
             Suite::Scan => folder::scan(&rig, &kernels::real_files(&rig)?)?,

@@ -52,6 +52,11 @@ impl<'a> Rig<'a> {
         Ok(command)
     }
 
+    /// The variable that a new process needs to find the same drivers, if any.
+    pub fn driver_list(&self) -> Option<(&str, &OsString)> {
+        self.drivers.as_ref().map(|list| (DRIVER_LIST, list))
+    }
+
     /// Runs one sample, with the contender's cache in `own` and the driver's in `drivers`. To its
     /// line it adds `whole`, the time from starting the process until that line arrived, and `cpu`,
     /// the processor time of all its processes until the last has ended.
@@ -69,7 +74,7 @@ impl<'a> Rig<'a> {
                 .map(|name| (name, drivers)),
         );
         command.env("SAMPLE_STAGES", work::STAGES);
-        command.envs(self.drivers.iter().map(|list| (DRIVER_LIST, list)));
+        command.envs(self.driver_list());
         command.envs(self.arguments.jobs.map(|jobs| (sample::JOBS, jobs.to_string())));
         let errors = self.scratch.path().join("errors");
         command.stdout(Stdio::piped()).stderr(fs::File::create(&errors)?);

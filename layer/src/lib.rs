@@ -47,6 +47,12 @@ static TABLES: Mutex<Vec<&cl_icd_dispatch>> = Mutex::new(Vec::new());
 #[unsafe(no_mangle)]
 pub extern "C" fn opencl_cache_layer() {}
 
+/// Tells the Python package whether it is too late for the layer: 1 if so, and 0 if not.
+#[unsafe(no_mangle)]
+pub extern "C" fn opencl_cache_has_driver() -> i32 {
+    std::panic::catch_unwind(opencl_cache::layer::has_driver).unwrap_or(false).into()
+}
+
 /// # Safety
 /// As `cl_loader_layers` specifies.
 #[unsafe(no_mangle)]

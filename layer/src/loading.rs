@@ -93,7 +93,8 @@ unsafe fn screen(
         };
         let binaries = list(count, binaries.cast_const())?.iter().zip(list(count, lengths)?);
         let binaries = binaries.map(read).collect::<Option<_>>()?;
-        let devices = devices.iter().map(|&device| Device::from_raw(device)).collect();
+        let devices: Vec<_> = devices.iter().map(|&device| Device::from_raw(device)).collect();
+        devices.iter().for_each(layer::note_use);
         let request = layer::binaries(devices, binaries);
         let admission =
             layer::admit(settings::cache(), Context::from_raw(context), request.clone());

@@ -113,6 +113,7 @@ impl Twin {
             Err(Error::Build { .. }) => return Err("it does not compile".into()),
             Err(error) => return Err(Failure::StepAside(error.to_string())),
         };
+        call.devices.iter().for_each(opencl_cache::layer::note_use);
         report::built(&label(&program, is_part), program.report());
         let differing = program.report().differing_queries();
         let (info, real_build, binaries) = Default::default();

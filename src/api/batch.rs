@@ -8,7 +8,7 @@ use std::thread;
 use crate::base::stack::compiler_stack;
 use crate::base::sync::lock;
 use crate::driver::Driver;
-use crate::worker::machine_jobs;
+use crate::worker::useful_jobs;
 use crate::{Context, Program, ProgramCache, Request, Result};
 
 /// Tells the callback of [`ProgramCache::build_all_with_progress`] that one more program is done.
@@ -96,41 +96,47 @@ impl ProgramCache {
         let mut queue: Vec<(usize, Request)> =
             requests.into_iter().map(Into::into).enumerate().collect();
         let total = queue.len();
-        let jobs = self.jobs(&context).min(total);
+        let driver = context.devices().and_then(|devices| Driver::of(&devices[0]));
+        let jobs = driver.map_or(1, |driver| useful_jobs(&self.shared.settings, driver)).min(total);
         if jobs > 1 {
             // The largest program goes first, so that it does not run alone at the end.
             queue.sort_by_cached_key(|(_, request)| Reverse(request.size()));
         }
-        let queue = Mutex::new(queue.into_iter());
-        let build_next = || {
-            let (index, request) = lock(&queue).next()?;
-            Some((index, self.build(&context, request)))
+        let build = |(index, mut request): (usize, Request)| {
+            request.settings.is_in_batch = true;
+            (index, self.build(&context, request))
         };
-
-        let stack = LazyCell::new(compiler_stack);
         let mut results = Vec::with_capacity(total);
-        thread::scope(|scope| {
-            let (sender, finished) = mpsc::channel();
-            for sender in std::iter::repeat_n(sender, if jobs > 1 { jobs } else { 0 }) {
-                let work = move || {
-                    std::iter::from_fn(build_next).try_for_each(|built| sender.send(built).ok())
-                };
-                // Whatever no thread takes is built on this one.
-                let _ = thread::Builder::new().stack_size(*stack).spawn_scoped(scope, work);
-            }
-            for (index, result) in finished.into_iter().chain(std::iter::from_fn(build_next)) {
-                progress(Progress { index, done: results.len() + 1, total, result: &result });
-                results.push((index, result));
-            }
+        in_parallel(queue, jobs, build, |(index, result)| {
+            progress(Progress { index, done: results.len() + 1, total, result: &result });
+            results.push((index, result));
         });
         results.sort_unstable_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
     }
+}
 
-    fn jobs(&self, context: &Context) -> usize {
-        self.shared.settings.jobs.unwrap_or_else(|| {
-            let driver = context.devices().and_then(|devices| Driver::of(&devices[0]));
-            machine_jobs().min(driver.map_or(1, |driver| driver.vendor.useful_workers))
-        })
-    }
+/// Does `work` for each item on up to `jobs` threads, and hands the outcomes to `finish` on this one.
+pub(super) fn in_parallel<T: Send, U: Send>(
+    items: Vec<T>,
+    jobs: usize,
+    work: impl Fn(T) -> U + Sync,
+    finish: impl FnMut(U),
+) {
+    let queue = Mutex::new(items.into_iter());
+    let do_next = || {
+        let item = lock(&queue).next()?;
+        Some(work(item))
+    };
+    let stack = LazyCell::new(compiler_stack);
+    thread::scope(|scope| {
+        let (sender, finished) = mpsc::channel();
+        for sender in std::iter::repeat_n(sender, if jobs > 1 { jobs } else { 0 }) {
+            let work =
+                move || std::iter::from_fn(do_next).try_for_each(|done| sender.send(done).ok());
+            // Whatever no thread takes is done on this one.
+            let _ = thread::Builder::new().stack_size(*stack).spawn_scoped(scope, work);
+        }
+        finished.into_iter().chain(std::iter::from_fn(do_next)).for_each(finish);
+    });
 }

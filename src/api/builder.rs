@@ -154,6 +154,17 @@ impl Builder {
         self
     }
 
+    /// Sets whether to keep *recipes*, as `OPENCL_CACHE_RECIPES` does. A recipe is a request as it was
+    /// given, its source included.
+    ///
+    /// By default they are kept, except in a [shared folder](Self::allow_shared_dir). With them,
+    /// [`ProgramCache::warm`] can compile for a new driver, and after a miss idle cores compile the
+    /// programs that came next last time.
+    pub fn recipes(mut self, keep: bool) -> Self {
+        self.settings.keeps_recipes = keep;
+        self
+    }
+
     /// Leaves a program unsaved if it compiles faster than this. That suits applications which
     /// generate many kernels and use each once.
     pub fn min_compile_time(mut self, time: Duration) -> Self {

@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 use crate::base::digest::Key;
 use crate::base::error::AtPath;
 use crate::base::files::{replace, temporary_file};
-use crate::store::{Entry, Prebuilt, bundle};
+use crate::store::{CacheDir, Entry, Prebuilt, bundle};
 use crate::{EntryInfo, ProgramCache, Result, os};
 
 /// Makes or reads a *bundle*, which is one read-only file with the binaries of any number of
@@ -33,6 +33,8 @@ use crate::{EntryInfo, ProgramCache, Result, os};
 #[derive(Default)]
 pub struct Bundle {
     entries: BTreeMap<Key, Entry>,
+    /// The recipes in their frames, or `None` if the bundle is to have no source.
+    recipes: Option<BTreeMap<Key, Vec<u8>>>,
     namespace: Option<String>,
 }
 
@@ -49,13 +51,23 @@ impl Bundle {
         self
     }
 
+    /// Makes later calls add [recipes](crate::Builder::recipes) too, which hold the programs' source. Such a
+    /// bundle serves any driver: [`ProgramCache::warm_with`] compiles its programs, and an application that
+    /// has it as [prebuilt](crate::Builder::prebuilt) compiles them ahead.
+    pub fn sources(&mut self) -> &mut Self {
+        self.recipes.get_or_insert_default();
+        self
+    }
+
     /// Adds the entries in a cache's folder, after a [`flush`](ProgramCache::flush).
     ///
     /// # Errors
     /// The folder cannot be used, or an entry in it cannot be read.
     pub fn add_cache(&mut self, cache: &ProgramCache) -> Result<&mut Self> {
         cache.flush();
-        Ok(self.add(cache.shared.dir()?.sound_entries().collect::<Result<_>>()?))
+        let dir = cache.shared.dir()?;
+        self.add_recipes_in(dir);
+        Ok(self.add(dir.sound_entries().collect::<Result<_>>()?))
     }
 
     /// Adds the entries of another bundle, or of a cache's folder. Each entry is verified.
@@ -68,7 +80,17 @@ impl Bundle {
     /// from. A damaged entry in a folder is left out, and is no error.
     pub fn add_path(&mut self, path: impl AsRef<Path>) -> Result<&mut Self> {
         let source = Prebuilt::Path(path.as_ref().to_owned());
-        Ok(self.add(source.entries(self.namespace.as_deref())?))
+        if let Some(dir) = source.open_folder(self.namespace.as_deref())? {
+            self.add_recipes_in(&dir);
+            return Ok(self.add(dir.sound_entries().collect::<Result<_>>()?));
+        }
+        let entries = source.entries()?;
+        if let Some(recipes) = &mut self.recipes {
+            for id in source.recipe_ids()? {
+                recipes.extend(source.recipe(id)?.map(|recipe| (id, recipe.encode())));
+            }
+        }
+        Ok(self.add(entries))
     }
 
     /// Describes the entries, in the order of their names.
@@ -85,9 +107,14 @@ impl Bundle {
         self.entries.len()
     }
 
-    /// Whether there is no entry.
+    /// The number of recipes.
+    pub fn recipe_count(&self) -> usize {
+        self.recipes.as_ref().map_or(0, BTreeMap::len)
+    }
+
+    /// Whether there is no entry and no recipe.
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.len() + self.recipe_count() == 0
     }
 
     /// Writes the bundle to a file that all users can read. An existing file is replaced in one step,
@@ -99,13 +126,26 @@ impl Bundle {
         let path = path.as_ref();
         let file = temporary_file(path.parent().unwrap_or(path), ".tmp").at(path)?;
         let mut output = BufWriter::new(file.as_file());
-        bundle::write(&self.entries, &mut output).and_then(|()| output.flush()).at(path)?;
+        let entries = self.entries.iter().map(|(&key, entry)| (key, entry.bytes()));
+        let recipes = self.recipes.iter().flatten().map(|(&id, frame)| (id, &frame[..]));
+        bundle::write(&entries.chain(recipes).collect(), &mut output)
+            .and_then(|()| output.flush())
+            .at(path)?;
         drop(output);
         os::publish(file.as_file()).and_then(|()| file.as_file().sync_all()).at(path)?;
         let mut file = file.into_temp_path();
         replace(&file, path).at(path)?;
         file.disable_cleanup(true);
         Ok(())
+    }
+
+    /// A damaged recipe is left out, as a damaged entry is.
+    fn add_recipes_in(&mut self, dir: &CacheDir) {
+        if let Some(recipes) = &mut self.recipes {
+            let sound =
+                dir.recipe_ids(UNIX_EPOCH).into_iter().filter_map(|id| dir.recipe(id).ok()?);
+            recipes.extend(sound.map(|recipe| (recipe.id, recipe.encode())));
+        }
     }
 
     fn add(&mut self, entries: Vec<Entry>) -> &mut Self {

@@ -2,15 +2,16 @@
 
 use std::borrow::Cow;
 use std::env::consts::EXE_SUFFIX;
-use std::ffi::{CStr, c_void};
-use std::path::PathBuf;
+use std::ffi::{CStr, OsString, c_void};
+use std::path::{Path, PathBuf};
 
 use crate::base::files::absolute;
 use crate::base::step::Step;
 use crate::base::{environment, libraries};
-use crate::driver::Driver;
+use crate::driver::{Driver, mesa_cache};
+use crate::os::Library;
 use crate::policy::Screening;
-use crate::steps::{RequestContext, own_binary, rehearsal};
+use crate::steps::{RequestContext, drivers_cache, own_binary, rehearsal};
 use crate::{
     Builder, Context, Device, ProgramCache, Reason, Request, Result, cl, engine, os, worker,
 };
@@ -63,9 +64,37 @@ pub fn loader() -> Option<PathBuf> {
     cl::loader_beneath().map(Into::into).or_else(first)
 }
 
+/// Whether a loader has loaded a driver, after which it takes no further layer.
+pub fn has_driver() -> bool {
+    let is_driver = |library: &Library| {
+        let has =
+            |function| libraries::defining(function).iter().any(|own| own.path == library.path);
+        // A library that has the first function is a loader, unless it has the second too.
+        !has(c"clGetPlatformIDs") || has(c"clIcdGetPlatformIDsKHR")
+    };
+    libraries::defining(c"clGetExtensionFunctionAddress").iter().any(is_driver)
+}
+
 /// Says that a loader is starting its drivers, which may read their variables now.
 pub fn note_start_of_drivers() {
     environment::note_at_load();
+}
+
+/// The variables with which `run` lets the layer carry a driver's own cache along.
+pub fn placeholders() -> Vec<(&'static str, OsString)> {
+    mesa_cache::placeholders()
+}
+
+/// Fills the own cache of a driver that is about to start. Returns new values for some [`placeholders`].
+pub fn prepare_driver(cache: &ProgramCache, library: &Path) -> Vec<(&'static str, OsString)> {
+    drivers_cache::prepare(&cache.shared, library).into_iter().flatten().collect()
+}
+
+/// Says that the application has a program for this device.
+pub fn note_use(device: &Device) {
+    if let Ok(driver) = Driver::of(device) {
+        drivers_cache::note_use(driver);
+    }
 }
 
 /// Whether this process is a worker, in which the layer must stay out of the way.

@@ -17,7 +17,7 @@ impl ProgramCache {
     pub fn stats(&self) -> Result<Stats> {
         let (dir, crash_log) = (self.shared.dir()?, self.crash_log()?);
         let (mut entries, mut size, mut verdicts) = (0, 0, 0);
-        for bucket in [Bucket::Entries, Bucket::Records, Bucket::History] {
+        for bucket in Bucket::COUNTED {
             for file in dir.list(bucket) {
                 size += file.size;
                 entries += u64::from(bucket == Bucket::Entries);
@@ -75,7 +75,7 @@ impl ProgramCache {
     /// # Errors
     /// No folder is set, and the user has no home folder.
     pub fn namespaces(&self) -> Result<Vec<String>> {
-        let buckets = [Bucket::Entries, Bucket::Records, Bucket::History];
+        let buckets = Bucket::COUNTED;
         Ok(CacheDir::namespaces(self.shared.settings.root()?, &buckets)
             .into_iter()
             .flatten()
@@ -115,7 +115,7 @@ impl ProgramCache {
         Ok(removed)
     }
 
-    /// Removes all entries, verdicts and statistics, and what killed builds have left behind. Other
+    /// Removes all entries, recipes, verdicts and statistics, and what killed builds have left behind. Other
     /// namespaces stay, and so do files that the cache did not make.
     ///
     /// # Errors

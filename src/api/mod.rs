@@ -17,6 +17,7 @@ mod request;
 mod settings;
 mod stats;
 mod verdict_info;
+mod warm;
 
 pub use batch::Progress;
 pub use builder::Builder;
@@ -29,3 +30,4 @@ pub use program_cache::ProgramCache;
 pub use request::Request;
 pub use stats::Stats;
 pub use verdict_info::VerdictInfo;
+pub use warm::{Replay, WarmOptions};

@@ -7,9 +7,9 @@ use super::program::Fallback;
 use crate::base::digest::Key;
 use crate::base::spec::ProgramSpec;
 use crate::base::sync::{PerProcess, lock};
-use crate::engine::{self, Executor};
+use crate::engine::{self, Building, Executor};
 use crate::policy::Build;
-use crate::steps::{self, Prepared, RequestContext, Shared};
+use crate::steps::{self, Prepared, RequestContext, Shared, recipes};
 use crate::{
     Context, Device, DeviceReport, Error, Mode, Program, Reason, Request, Result, SaveStatus,
 };
@@ -60,6 +60,7 @@ impl ProgramCache {
             let cache = self.clone();
             Fallback::new(move |context| cache.build(context, (*source).clone()))
         });
+        let is_in_batch = request.settings.is_in_batch;
         let request = Arc::new(self.prepare(context.into(), request)?);
         let program = |built| Program::new(Arc::clone(&self.shared), Arc::clone(&request), built);
         let check =
@@ -76,14 +77,29 @@ impl ProgramCache {
                 (built, fallback) => Ok(program(built?).with_fallback(fallback)),
             };
         }
-        let dir = cx.dir.clone();
-        let executor = Executor::new(cx, check.as_ref().map(|check| check as _), started);
+        let building = Building::begin(&self.shared, &request);
+        let guess =
+            || building.iter().for_each(|own| own.guess_what_follows(&self.shared, &request));
+        let mut executor = Executor::new(cx, check.as_ref().map(|check| check as _), started);
+        // A batch has its own list of what follows.
+        executor.on_compile = (!is_in_batch).then_some(&guess);
         let built = engine::run(Build::new(&request.rules), executor)?;
 
+        let cx = RequestContext::new(&self.shared, &request);
         let report = &built.report;
         let level = if report.reason().is_some() { log::Level::Debug } else { log::Level::Trace };
         log::log!(level, "{}: {report}", request.spec.label());
-        if let Ok(dir) = dir {
+        if let Some(building) = building
+            && report.save_status().is_none_or(|status| *status == SaveStatus::Saved)
+        {
+            recipes::keep(
+                &cx,
+                building.recipe,
+                report.reason().is_some(),
+                building.is_alone && !is_in_batch,
+            );
+        }
+        if let Ok(dir) = cx.dir {
             dir.count(report.reason().map(Reason::kind), report.time_saved());
         }
         for &target in &built.put_off {

@@ -43,6 +43,8 @@ impl Settings {
             prebuilt: prebuilt.map(|path| Prebuilt::Path(absolute(&with_home(path)))).collect(),
             keeps_native_code: parsed("OPENCL_CACHE_NATIVE", "1 or 0", parse_switch)
                 .unwrap_or(defaults.keeps_native_code),
+            keeps_recipes: parsed("OPENCL_CACHE_RECIPES", "1 or 0", parse_switch)
+                .unwrap_or(defaults.keeps_recipes),
             #[cfg(feature = "remote")]
             remote: remote_settings(),
             ..defaults

@@ -87,7 +87,7 @@ impl Copies {
     }
 }
 
-pub(crate) fn digest(facts: &[Fact]) -> Digest {
+pub(crate) fn digest<'a>(facts: impl IntoIterator<Item = &'a Fact>) -> Digest {
     let mut hasher = Hasher::default();
     for fact in facts {
         hasher.number(fact.topic as u64).field(fact.digest.0);

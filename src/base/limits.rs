@@ -19,6 +19,8 @@ pub(crate) const MAX_EXPANSION: usize = 100_000;
 pub(crate) const MAX_TOTAL_EXPANSION: usize = 10_000_000;
 /// One device's binary, in bytes.
 pub(crate) const MAX_BINARY: usize = 1 << 30;
+/// One recipe, in bytes.
+pub(crate) const MAX_RECIPE: u64 = 64 << 20;
 
 /// The space that a file of `length` bytes takes, in whole blocks.
 pub(crate) fn disk_size(length: u64) -> u64 {

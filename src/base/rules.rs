@@ -18,8 +18,7 @@ pub(crate) struct Rules {
     pub has_lone_device: bool,
     pub has_worker: bool,
     pub requires_worker: bool,
-    /// The caller wants the program's binaries from its entries, and no program.
-    pub wants_binaries: bool,
+    pub goal: Goal,
     /// Whether a slow save is given up. It is not if the caller waits for a save however long it
     /// takes.
     pub has_save_budget: bool,
@@ -40,6 +39,19 @@ pub(crate) struct Rules {
     pub process: u64,
     /// A random number, for a cache buster that has never been used.
     pub fresh_cache_buster: u64,
+}
+
+/// What the caller wants of a request.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Goal {
+    Program,
+    /// The program's binaries from its entries. Nothing is compiled.
+    Binaries,
+    /// Entries for a later build. Nothing is loaded here, and with a worker nothing is compiled here.
+    Entries,
+    /// The same, for a program that the application may ask for soon. Such a request waits for nobody,
+    /// and its failures are not recorded, because the application might not have met them.
+    Guess,
 }
 
 /// A *target* is a group of equal devices, which share one entry.
@@ -77,6 +89,10 @@ impl TargetRules {
 }
 
 impl Rules {
+    pub fn wants_entries_only(&self) -> bool {
+        matches!(self.goal, Goal::Entries | Goal::Guess)
+    }
+
     /// Why an entry of this size cannot be kept.
     pub fn too_large(&self, size: u64) -> Option<Reason> {
         let limit = if disk_size(size) > self.max_size {

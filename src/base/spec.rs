@@ -7,6 +7,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::error::{Error, Result};
+use super::files::check_size;
+use super::limits::MAX_SOURCE;
+
 /// Paths are `OsString`s, because serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ProgramSpec {
@@ -79,6 +83,23 @@ impl ProgramSpec {
     pub fn label(&self) -> &str {
         self.name.as_deref().unwrap_or("a program")
     }
+}
+
+/// Checks a header in memory, whose name becomes a path in a folder of ours.
+pub(crate) fn check_header(name: &str, text: &[u8]) -> Result<()> {
+    let mut inner = Path::new(name)
+        .components()
+        .skip_while(|part| matches!(part, Component::CurDir | Component::ParentDir))
+        .peekable();
+    if name.contains('\0')
+        || inner.peek().is_none()
+        || !inner.all(|part| matches!(part, Component::Normal(_)))
+    {
+        return Err(Error::invalid(format!(
+            "the header name {name:?} must be a relative path, with \"..\" at its start only"
+        )));
+    }
+    check_size(name, text.len() as u64, MAX_SOURCE)
 }
 
 /// How the second name ends of a header in memory that a file in the working directory would hide.

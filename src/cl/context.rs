@@ -69,6 +69,11 @@ impl Context {
         .map(Self)
     }
 
+    /// A stand-in for a request that leaves all calls to a worker. No driver takes it.
+    pub(crate) fn none() -> Self {
+        Self(ptr::null_mut())
+    }
+
     /// The stand-ins for GPUs that are not there. Only a context lists them, and a driver that has none
     /// refuses the property.
     pub(crate) fn offline_devices(platform: &Platform) -> Vec<Device> {
@@ -136,7 +141,9 @@ impl From<&Context> for Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this gives up the handle's one reference.
-        let _ = unsafe { call!(clReleaseContext(self.0)) };
+        if !self.0.is_null() {
+            // SAFETY: this gives up the handle's one reference.
+            let _ = unsafe { call!(clReleaseContext(self.0)) };
+        }
     }
 }

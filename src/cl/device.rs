@@ -1,4 +1,5 @@
 use std::ffi::c_void;
+use std::hash::{Hash, Hasher};
 use std::sync::Mutex;
 use std::{fmt, ptr};
 
@@ -129,8 +130,11 @@ impl fmt::Debug for Platform {
 /// println!("{}, driver {}", device.name(), device.driver_version());
 /// # Ok::<(), opencl_cache::Error>(())
 /// ```
-#[derive(PartialEq, Eq, Hash)]
-pub struct Device(*mut c_void);
+pub struct Device {
+    raw: *mut c_void,
+    /// Whether this handle holds a reference.
+    is_counted: bool,
+}
 
 // SAFETY: OpenCL's device calls are thread-safe, and the handle holds a reference.
 unsafe impl Send for Device {}
@@ -198,17 +202,24 @@ impl Device {
     pub unsafe fn from_raw(raw: *mut c_void) -> Self {
         // A layer's references would show in a sub-device's count. It has only the devices of contexts that
         // it holds.
-        if !is_in_layer() {
+        let is_counted = !is_in_layer();
+        if is_counted {
             // SAFETY: the caller vouches for the device. Only OpenCL 1.1, where devices are not
             // counted, can refuse.
             let _ = unsafe { call!(clRetainDevice(raw)) };
         }
-        Self(raw)
+        Self { raw, is_counted }
+    }
+
+    /// The device that this one was split from at first, or else this one. A root device is never
+    /// freed, so cloning and dropping this handle makes no call to the driver.
+    pub(crate) fn root(&self) -> Self {
+        Self { raw: self.lineage().last().map_or(self.raw, |root| root.raw), is_counted: false }
     }
 
     /// The `cl_device_id`, valid as long as this handle.
     pub fn as_raw(&self) -> *mut c_void {
-        self.0
+        self.raw
     }
 
     /// This device, then the one that it was split from, and so on.
@@ -224,7 +235,7 @@ impl Device {
 
     /// The place of the root device in the platform's list, by which another process can find it.
     pub(crate) fn position(&self) -> Option<usize> {
-        let root = self.lineage().last()?;
+        let root = self.root();
         self.platform().ok()?.devices().ok()?.iter().position(|device| *device == root)
     }
 
@@ -299,7 +310,7 @@ impl Device {
 
     fn info(&self, name: u32) -> Result<Reply> {
         // SAFETY: the device is valid, and `query!` passes a buffer of the size that it names.
-        unsafe { query!(clGetDeviceInfo(self.0, name)) }
+        unsafe { query!(clGetDeviceInfo(self.raw, name)) }
     }
 
     fn text(&self, name: u32) -> String {
@@ -309,16 +320,33 @@ impl Device {
 
 impl Clone for Device {
     fn clone(&self) -> Self {
+        if !self.is_counted {
+            return Self { ..*self };
+        }
         // SAFETY: `self` keeps the device valid.
-        unsafe { Self::from_raw(self.0) }
+        unsafe { Self::from_raw(self.raw) }
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        self.raw == other.raw
+    }
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.raw.hash(state);
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if !is_in_layer() {
+        if self.is_counted {
             // SAFETY: this gives up the reference that `from_raw` took.
-            let _ = unsafe { call!(clReleaseDevice(self.0)) };
+            let _ = unsafe { call!(clReleaseDevice(self.raw)) };
         }
     }
 }

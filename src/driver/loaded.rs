@@ -27,6 +27,7 @@ pub(crate) struct Driver {
     /// What a load adds to the options that built the binary.
     pub load_option: Option<&'static str>,
     addresses: Vec<usize>,
+    position: OnceLock<Option<usize>>,
     /// The driver's files. This is empty until they could be read, so that a passing error does not
     /// last.
     pub files: OnceLock<DriverFiles>,
@@ -48,7 +49,7 @@ impl Driver {
         static FIRST: OnceLock<Box<Driver>> = OnceLock::new();
 
         // A sub-device runs its root's code, and only a root's handle is never reused.
-        let root = device.lineage().last().unwrap_or_else(|| device.clone());
+        let root = device.root();
         let mut place = &FIRST;
         loop {
             let driver = get_or_try_init(place, || Self::examine(root.clone()).map(Box::new))?;
@@ -56,6 +57,20 @@ impl Driver {
                 return Ok(driver);
             }
             place = &driver.next;
+        }
+    }
+
+    /// The device's place in its platform's list. Only the first call asks the driver.
+    pub fn position(&self) -> Option<usize> {
+        *self.position.get_or_init(|| self.device.position())
+    }
+
+    /// A name for the driver that stays the same from one version to the next. It is stored.
+    pub fn vendor_name(&self) -> String {
+        match self.vendor.platform {
+            "" => self.platform.clone(),
+            name if self.vendor.is_for_cpus => format!("{name} CPU"),
+            name => name.to_owned(),
         }
     }
 
@@ -103,6 +118,7 @@ impl Driver {
             platform: description.platform,
             load_option: (vendor.load_option)(&description.extensions),
             addresses: description.driver_addresses,
+            position: OnceLock::new(),
             files: OnceLock::new(),
             first_variables: OnceLock::new(),
             first_files: OnceLock::new(),

@@ -5,7 +5,7 @@
 use super::vendor::{CLANG_HEADERS, PLAIN, Vendor};
 
 pub(super) const VENDORS: &[Vendor] = &[
-    Vendor { platform: "rusticl", libraries: "libRusticlOpenCL*", ..MESA },
+    Vendor { platform: "rusticl", libraries: "libRusticlOpenCL*", carries_own_cache: true, ..MESA },
     Vendor {
         platform: "Clover",
         libraries: "libMesaOpenCL*",

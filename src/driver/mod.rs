@@ -12,6 +12,7 @@ mod fingerprint;
 mod intel;
 mod loaded;
 mod mesa;
+pub(crate) mod mesa_cache;
 mod nvidia;
 mod others;
 mod pocl;

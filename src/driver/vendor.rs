@@ -15,7 +15,7 @@ use crate::{Context, Device, Result};
 pub(crate) struct Vendor {
     // How the driver is recognised.
     /// The first words of the platform's name, or words in its version.
-    pub(super) platform: &'static str,
+    pub platform: &'static str,
     /// Whether the vendor is this one only for the platform's CPUs.
     pub(super) is_for_cpus: bool,
     /// The file names of the driver's library.
@@ -121,6 +121,8 @@ pub(crate) struct Vendor {
     /// second source build is quick.
     pub saves_slowly: bool,
     pub quick_save: Option<QuickSave>,
+    /// Whether the machine code is only in Mesa's cache, which `mesa_cache.rs` carries along.
+    pub(super) carries_own_cache: bool,
     /// More workers than this spend longer creating contexts than they gain.
     pub useful_workers: usize,
 }
@@ -211,6 +213,7 @@ pub(super) const PLAIN: Vendor = Vendor {
     has_better_cache: || false,
     saves_slowly: false,
     quick_save: None,
+    carries_own_cache: false,
     useful_workers: usize::MAX,
 };
 

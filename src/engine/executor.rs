@@ -25,6 +25,8 @@ pub(crate) type Check<'a> = &'a dyn Fn(Built) -> Result<(), String>;
 pub(crate) struct Executor<'a> {
     cx: RequestContext<'a>,
     check: Option<Check<'a>>,
+    /// What to do as a worker begins to compile.
+    pub on_compile: Option<&'a dyn Fn()>,
     started: Instant,
     /// Each target's latest hit.
     found: Vec<Option<Found>>,
@@ -42,7 +44,7 @@ impl<'a> Executor<'a> {
         cx.crash_log.sweep();
         let found = cx.request.targets.iter().map(|_| None).collect();
         let (turn, worker, worker_time, body) = Default::default();
-        Self { cx, check, started, found, turn, worker, worker_time, body }
+        Self { cx, check, on_compile: None, started, found, turn, worker, worker_time, body }
     }
 
     pub(super) fn perform(&mut self, action: Action) -> Outcome {
@@ -78,6 +80,9 @@ impl<'a> Executor<'a> {
                 Outcome::Turn(target, save::take_turn(cx, target, &mut self.turn))
             }
             Action::CompileInWorker(order) => {
+                if let Some(on_compile) = self.on_compile.take() {
+                    on_compile();
+                }
                 let status = self.worker.compile(cx, order);
                 if let WorkerStatus::Replied(Reply::Compiled(compilation)) = &status {
                     self.worker_time = self.worker_time.max(compilation.time);

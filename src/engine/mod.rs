@@ -10,16 +10,20 @@
 //!            └─ no entry to be had ── build from source here, after a worker has ─▶ program
 //! ```
 
+mod ahead;
 mod built;
 mod executor;
 mod own_binary;
+mod replay;
 mod report;
 mod run;
 mod screening;
 
+pub(crate) use self::ahead::Building;
 pub(crate) use self::built::{Body, Built, Loaded};
 pub(crate) use self::executor::Executor;
 pub(crate) use self::own_binary::{load_own, screen};
+pub(crate) use self::replay::replay;
 pub(crate) use self::run::{binaries, forecast, run, save_now};
 pub(crate) use self::screening::{guard_query, rehearse};
 

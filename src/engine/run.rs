@@ -23,6 +23,12 @@ pub(crate) fn binaries(build: Build<'_>, mut executor: Executor<'_>) -> Result<V
     Ok(executor.entries().iter().map(|(_, entry)| entry.binary().to_vec()).collect())
 }
 
+/// Makes the entries of a request that wants no program, and says for each target how that went.
+pub(super) fn make_entries(shared: &Arc<Shared>, request: &Prepared) -> Result<Vec<TargetReport>> {
+    let mut executor = Executor::new(RequestContext::new(shared, request), None, Instant::now());
+    drive(Build::new(&request.rules), &mut executor)
+}
+
 /// Builds a program again in order to save it, however long that takes. If it has an entry by now, that
 /// is only loaded.
 pub(crate) fn save_now(

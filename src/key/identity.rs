@@ -88,13 +88,13 @@ impl Identity {
     /// Stands for the driver's libraries and configuration files, whichever its device.
     pub fn files_digest(&self) -> Digest {
         let files = self.facts.iter().filter(|fact| fact.topic == Topic::DriverFile);
-        facts::digest(&files.cloned().collect::<Vec<_>>())
+        facts::digest(files)
     }
 
     pub fn digest_without_chip(&self) -> Digest {
         let chip = self.driver.chip.as_ref().map(|chip| chip.digest);
         let others = self.facts.iter().filter(|fact| Some(fact.digest) != chip);
-        facts::digest(&others.cloned().collect::<Vec<_>>())
+        facts::digest(others)
     }
 
     /// What a binary of `spec`, or of its object, would lose of the source build.

@@ -53,6 +53,8 @@ pub(crate) struct Implied {
     pub source_folder: Option<PathBuf>,
     pub macros: &'static str,
     pub link_option: Option<LinkOption>,
+    /// The compiler's working directory. It is empty where that is this process's.
+    pub directory: PathBuf,
 }
 
 impl Implied {
@@ -66,6 +68,7 @@ impl Implied {
             source_folder: (vendor.source_folder)(),
             macros: vendor.macros,
             link_option: vendor.link_option,
+            directory: PathBuf::new(),
         }
     }
 
@@ -137,10 +140,10 @@ impl Inputs {
             walk.uncacheable_reason =
                 Some(format!("{} is not known, and may read files", implied.describe(&option)));
         }
-        for dependency in spec.dependencies.iter().map(Path::new) {
-            dependency.metadata().at(dependency)?;
+        for dependency in spec.dependencies.iter().map(|path| implied.directory.join(path)) {
+            dependency.metadata().at(&dependency)?;
             why_incomplete =
-                why_incomplete.or(walk.depend_on(dependency).err().map(|error| error.to_string()));
+                why_incomplete.or(walk.depend_on(&dependency).err().map(|error| error.to_string()));
         }
 
         let has_seen_all = why_incomplete.is_none() && walk.uncacheable_reason.is_none();
@@ -201,6 +204,16 @@ impl Inputs {
             link_option: None,
             parts,
         }
+    }
+
+    /// A digest of what the request itself holds, without the files that it leads to. It is stored.
+    pub fn digest_without_files(&self) -> Digest {
+        let is_given = |fact: &&Fact| match fact.topic {
+            // Only the fact of a header that was searched for has a value.
+            Topic::Header => fact.value.is_empty(),
+            topic => matches!(topic, Topic::Source | Topic::Options | Topic::Parameter),
+        };
+        facts::digest(self.facts.iter().filter(is_given))
     }
 
     /// The digest as version 0.2.0 had it, with the names of the `-I` folders.
@@ -272,12 +285,16 @@ fn follow_includes(
         )));
     }
     let Options { keyed, other, .. } = options;
-    let folders = (spec.home().map(Path::to_owned).into_iter())
+    let folders: Vec<_> = ([PathBuf::new()].into_iter().chain(spec.home().map(Path::to_owned)))
         .chain(keyed.folders.iter().map(PathBuf::from))
-        .chain(spec.include_dirs.iter().map(PathBuf::from));
-    let others = other.folders.iter().map(PathBuf::from).chain(implied.folders.iter().cloned());
-    let mut walk = Walk::new(folders, others.collect(), branches);
-    walk.last_folders = LAST_FOLDERS.iter().map(PathBuf::from).collect();
+        .chain(spec.include_dirs.iter().map(PathBuf::from))
+        .collect();
+    let others =
+        other.folders.iter().map(Path::new).chain(implied.folders.iter().map(AsRef::as_ref));
+    let found_at = |folder: &Path| implied.directory.join(folder);
+    let searched = folders.iter().map(|folder| found_at(folder)).collect();
+    let mut walk = Walk::new(searched, others.map(found_at).collect(), branches);
+    walk.last_folders = LAST_FOLDERS.iter().map(Path::new).map(found_at).collect();
     (walk.source_folder, walk.macros) = (implied.source_folder.clone(), implied.macros);
     let scan = |text: &[u8]| Scan::of(text, branches);
 
@@ -317,9 +334,9 @@ fn follow_includes(
     }
     if options.records_paths || (walk.uses_own_path && !walk.facts.is_empty()) {
         let mut hasher = Hasher::default();
-        for folder in walk.folders() {
+        for folder in &folders {
             hasher.field(folder.as_os_str().as_encoded_bytes());
-            hasher.field(absolute(&folder.join(".")).as_os_str().as_encoded_bytes());
+            hasher.field(absolute(&found_at(folder).join(".")).as_os_str().as_encoded_bytes());
         }
         walk.facts.push(Fact::new(Topic::Location, "", hasher.finish()));
     }

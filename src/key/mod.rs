@@ -10,6 +10,7 @@ pub(crate) use self::description::Description;
 pub(crate) use self::explain::{Changes, History};
 pub(crate) use self::identity::Identity;
 pub(crate) use self::inputs::Inputs;
+pub(crate) use self::variables::digest_of_variables;
 
 use crate::base::digest::{Digest, Hasher, Key};
 use crate::base::keys::BinaryKind;

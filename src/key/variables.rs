@@ -1,9 +1,11 @@
 //! Which environment variables count, and what they stand for.
 
+use crate::base::digest::{Digest, Hasher};
 use crate::base::environment::Variables;
 use crate::base::patterns::{Patterns, matches_any};
 use crate::driver::{Vendor, all_vendors};
 use crate::source::Options;
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -96,6 +98,18 @@ impl Rule {
             && !matches_any(self.credentials, name.as_encoded_bytes())
             && !has_word(name, CREDENTIAL_WORDS)
     }
+}
+
+/// The digest of the variables that this vendor's driver heeds, as they are now.
+pub(crate) fn digest_of_variables(vendor: &'static Vendor) -> Digest {
+    let rule = Rule::new(vendor, &[], &[]);
+    let own: BTreeSet<_> =
+        env::vars_os().filter(|(name, value)| rule.counts(name, value)).collect();
+    let mut hasher = Hasher::default();
+    for (name, value) in own {
+        hasher.field(name.as_encoded_bytes()).field(value.as_encoded_bytes());
+    }
+    hasher.finish()
 }
 
 /// A worker's private cache must not give it another key than the application has.

@@ -8,7 +8,7 @@ use super::descriptor_id;
 /// Some applications close every descriptor, and then open their own files under the same numbers.
 /// So this one is checked before each use, and before it is closed.
 ///
-/// It is for pipes and their like. A deleted file's identity may pass to another file.
+/// It is for pipes, and for files that keep their names. A deleted file's identity may pass to another.
 pub(crate) struct OwnFile {
     /// The file, which is `None` only during `drop`.
     file: Option<File>,

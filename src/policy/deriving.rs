@@ -9,6 +9,7 @@ use super::state::Build;
 use super::supervisor::{Death, WorkerStatus};
 use super::target::{Round, TargetState};
 use crate::base::keys::BinaryKind;
+use crate::base::rules::Goal;
 use crate::base::step::Place;
 use crate::crash::Change;
 
@@ -27,7 +28,7 @@ pub(super) fn is_due(build: &Build<'_>, index: usize) -> bool {
     if hit.kind != BinaryKind::Executable || target.has_tried_to_derive {
         return false;
     }
-    if build.rules.wants_binaries {
+    if build.rules.goal == Goal::Binaries {
         return build.rules.may_take_binary(history, build.first_attempt_in).is_ok();
     }
     // Machine code needs a worker, and pays only if it is kept.

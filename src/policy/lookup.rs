@@ -4,6 +4,7 @@ use super::actions::{Action, Lookup};
 use super::state::Build;
 use super::target::{Round, TargetState};
 use crate::base::keys::BinaryKind;
+use crate::base::rules::Goal;
 use crate::base::search::{Miss, Sources};
 use crate::base::step::Step;
 use crate::{Mode, Reason, ReasonKind, SaveStatus};
@@ -44,7 +45,7 @@ fn may_search(
     match round {
         Round::AfterRejection => Err(None),
         // The program whose binaries are wanted has just been rebuilt.
-        _ if build.rules.wants_binaries && kind == BinaryKind::Executable => Ok(()),
+        _ if build.rules.goal == Goal::Binaries && kind == BinaryKind::Executable => Ok(()),
         // The old entry is still there if it could not be deleted.
         Round::AfterCompile if build.rules.mode == Mode::Rebuild && !is_saved => Err(None),
         Round::AfterCompile => Ok(()),

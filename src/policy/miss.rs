@@ -7,7 +7,7 @@ use super::target::{Round, TargetProgress};
 use super::{in_process, in_worker};
 use crate::base::search::Objects;
 use crate::base::step::{Place, Step};
-use crate::{Error, Mode, Reason};
+use crate::{Error, Mode, Reason, ReasonKind};
 
 /// One builder per key: the others wait, and then find its entry.
 pub(super) fn take_turn(build: &mut Build<'_>, index: usize) {
@@ -35,6 +35,10 @@ pub(super) fn order_entry(build: &mut Build<'_>, index: usize) {
         _ => {}
     }
     match build.first_attempt_in {
+        Place::Application if build.rules.wants_entries_only() && build.rules.has_worker => {
+            let reason = Reason::new(ReasonKind::Rejected, "its worker could not build it");
+            build.targets[index].give_up(reason);
+        }
         Place::Application => in_process::compile(build, Some(index), Objects::LoadAndSave),
         Place::Worker => in_worker::compile_for_saving(build, index),
     }
@@ -53,6 +57,7 @@ fn wants_unstored_binary(build: &Build<'_>, target: &TargetProgress<'_>) -> bool
     // After a failed load, the worker only tries the compile. That is recorded, so it happens once.
     let has_failed = target.history.own.last_failure(Step::Load).is_some();
     build.first_attempt_in == Place::Worker
+        && !build.rules.wants_entries_only()
         && !(has_failed && target.rules.cacheable().is_ok())
         && target.rules.hands_over
         && !target.is_known_to_compile()
@@ -60,10 +65,15 @@ fn wants_unstored_binary(build: &Build<'_>, target: &TargetProgress<'_>) -> bool
         && build.rules.may_take_binary(&target.history, Place::Worker).is_ok()
 }
 
+pub(super) fn end_without_program(build: &mut Build<'_>) {
+    match compile_error(build) {
+        Some(error) => build.fail(error),
+        None => build.finish(TargetProgress::report_loaded),
+    }
+}
+
 pub(super) fn build_from_source(build: &mut Build<'_>) {
-    if let Some(error) =
-        build.targets.iter().filter_map(TargetProgress::compile_error).reduce(merge_logs)
-    {
+    if let Some(error) = compile_error(build) {
         return build.fail(error);
     }
     let untried = build.targets.iter().position(|target| !target.is_known_to_compile());
@@ -77,6 +87,10 @@ pub(super) fn build_from_source(build: &mut Build<'_>) {
         _ => Objects::LoadAndSave,
     };
     in_process::compile(build, None, objects);
+}
+
+fn compile_error(build: &Build<'_>) -> Option<Error> {
+    build.targets.iter().filter_map(TargetProgress::compile_error).reduce(merge_logs)
 }
 
 fn merge_logs(earlier: Error, mut later: Error) -> Error {

@@ -8,6 +8,7 @@ mod actions;
 mod deadline;
 mod deriving;
 mod forecast;
+mod guessing;
 mod in_process;
 mod in_worker;
 mod loading;
@@ -30,6 +31,7 @@ pub(crate) use self::actions::{
 };
 pub(crate) use self::deadline::{Deadline, TICK};
 pub(crate) use self::forecast::{next_look, outlook};
+pub(crate) use self::guessing::Guesses;
 pub(crate) use self::next::{next, update};
 pub(crate) use self::replies::{Allowance, Event, Reply, SentEntry, StartError, WorkerError};
 pub(crate) use self::rules::permits_object;

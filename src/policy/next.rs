@@ -5,6 +5,7 @@ use super::state::Build;
 use super::target::{TargetProgress, TargetState};
 use super::{deriving, in_process, in_worker, loading, lookup, miss, saving};
 use crate::Error;
+use crate::base::rules::Goal;
 
 /// The next action. After [`Action::Finish`] there is none.
 pub(crate) fn next(build: &mut Build<'_>) -> Action {
@@ -61,13 +62,21 @@ fn choose(build: &mut Build<'_>) {
     let missing = states()
         .find(|(_, state)| matches!(state, TargetState::NeedsTurn | TargetState::NeedsCompile));
     match missing.filter(|_| !is_in_vain) {
-        _ if build.rules.wants_binaries && has_all => build.finish(TargetProgress::report_loaded),
-        _ if build.rules.wants_binaries => build.fail(Error::unavailable("it has no entry")),
+        _ if build.rules.goal == Goal::Binaries && has_all => {
+            build.finish(TargetProgress::report_loaded)
+        }
+        _ if build.rules.goal == Goal::Binaries => {
+            build.fail(Error::unavailable("it has no entry"))
+        }
         Some((index, TargetState::NeedsTurn)) => miss::take_turn(build, index),
         Some((index, _)) => miss::order_entry(build, index),
         None => {
             build.ask(Action::EndTurn);
-            if has_all { loading::load(build) } else { miss::build_from_source(build) }
+            match (build.rules.wants_entries_only(), has_all) {
+                (true, _) => miss::end_without_program(build),
+                (false, true) => loading::load(build),
+                (false, false) => miss::build_from_source(build),
+            }
         }
     }
 }

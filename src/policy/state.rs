@@ -8,7 +8,7 @@ use super::retry::{Attempts, Next};
 use super::supervisor::WorkerStatus;
 use super::target::{Round, TargetProgress};
 use crate::base::keys::CrashKeys;
-use crate::base::rules::Rules;
+use crate::base::rules::{Goal, Rules};
 use crate::base::step::{Place, Step};
 use crate::crash::{Change, CrashHistory};
 use crate::{Error, Reason, Result};
@@ -85,6 +85,10 @@ impl<'a> Build<'a> {
 
     /// Applies a change to our copy of the history, and has it written unless it changes nothing.
     pub(super) fn record(&mut self, keys: CrashKeys, change: Change) {
+        let is_failure = matches!(
+            change,
+            Change::Failed(..) | Change::SaveGivenUp(_) | Change::CompiledInVain(_)
+        );
         let held = self.targets.iter_mut().flat_map(TargetProgress::histories_mut);
         let is_news = held
             .chain(&mut self.joint_history)
@@ -94,7 +98,7 @@ impl<'a> Build<'a> {
                 history.apply(&change);
                 *history != before
             });
-        if is_news {
+        if is_news && !(self.rules.goal == Goal::Guess && is_failure) {
             self.ask(Action::Record(keys, change));
         }
     }

@@ -37,7 +37,7 @@ struct Includer {
 
 #[derive(Default)]
 pub(crate) struct Walk {
-    /// The working directory, as an empty path, and the include folders.
+    /// The working directory, and then the include folders.
     folders: Vec<PathBuf>,
     /// Folders that only some drivers would search. They count only where they have the file.
     other_folders: Vec<PathBuf>,
@@ -76,17 +76,8 @@ pub(crate) struct Walk {
 }
 
 impl Walk {
-    pub fn new(
-        folders: impl IntoIterator<Item = PathBuf>,
-        other_folders: Vec<PathBuf>,
-        branches: Branches,
-    ) -> Self {
-        let folders = [PathBuf::new()].into_iter().chain(folders).collect();
+    pub fn new(folders: Vec<PathBuf>, other_folders: Vec<PathBuf>, branches: Branches) -> Self {
         Self { folders, other_folders, branches, ..Self::default() }
-    }
-
-    pub fn folders(&self) -> &[PathBuf] {
-        &self.folders
     }
 
     /// Adds what was found in a text that is not in a file.

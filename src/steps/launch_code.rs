@@ -5,13 +5,13 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::process;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::time::Duration;
 
 use super::context::RequestContext;
 use super::shared::Shared;
-use crate::base::exit::on_exit;
+use super::timer;
 use crate::base::keys::CrashKeys;
 use crate::base::limits::disk_size;
 use crate::base::sync::{PerProcess, lock, poll};
@@ -22,8 +22,6 @@ use crate::{Mode, cl, os};
 
 /// Kernels outlive their program, so its folder is still watched, for this many programs.
 const MAX_RELEASED: usize = 256;
-/// The waits between two looks grow from the first of these to the second.
-const WAITS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
 /// How long to wait for another thread that is adding the same code.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -93,8 +91,7 @@ impl Watchlist {
         };
         if !self.has_timer && stays_loaded() {
             self.has_timer = true;
-            on_exit(add_launch_code);
-            let _ = thread::Builder::new().name("opencl-cache-launch".to_owned()).spawn(keep_time);
+            timer::keep_doing(add_launch_code);
         }
         let is_released = |known: &Arc<Watched>| Arc::strong_count(known) == 1;
         self.folders.retain(|known| !(is_released(known) && known.is_like(&watched)));
@@ -106,14 +103,6 @@ impl Watchlist {
         let watched = Arc::new(watched);
         self.folders.push_back(Arc::clone(&watched));
         watched
-    }
-}
-
-fn keep_time() {
-    let started = Instant::now();
-    loop {
-        thread::sleep(started.elapsed().clamp(WAITS[0], WAITS[1]));
-        add_launch_code();
     }
 }
 

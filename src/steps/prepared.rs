@@ -1,5 +1,6 @@
 //! A request with its devices, inputs and keys worked out. It never changes once it is made.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::monitor::Monitor;
@@ -8,7 +9,7 @@ use super::shared::Shared;
 use crate::base::digest::Digest;
 use crate::base::keys::{BinaryKind, CrashKeys};
 use crate::base::random::random;
-use crate::base::rules::{Rules, TargetRules, TimeLimit};
+use crate::base::rules::{Goal, Rules, TargetRules, TimeLimit};
 use crate::base::spec::ProgramSpec;
 use crate::crash::process_id;
 use crate::driver::Driver;
@@ -28,6 +29,10 @@ pub(crate) struct RequestSettings {
     /// The program is for `ocl`, which checks the types of arguments only if it can ask for them.
     pub is_for_ocl: bool,
     pub may_lose_argument_types: bool,
+    /// The request is one of many that are built at once.
+    pub is_in_batch: bool,
+    /// The working directory for a worker, which is empty where that is this process's.
+    pub directory: PathBuf,
 }
 
 pub(crate) struct Prepared {
@@ -58,7 +63,7 @@ impl Prepared {
         request: &RequestSettings,
     ) -> Result<Self> {
         let listed = context.devices()?;
-        let (mut devices, mut targets) = (Vec::<(Device, usize)>::new(), Vec::<Target>::new());
+        let mut devices = Vec::new();
         for device in request.devices.as_deref().unwrap_or(&listed) {
             // For a context of sub-devices, PoCL knows only their root.
             let device =
@@ -66,13 +71,48 @@ impl Prepared {
                     Error::invalid(format!("{} is not one of the context's devices", device.name()))
                 })?;
             if devices.iter().all(|(known, _)| *known != device) {
-                let mut identity = Identity::of(Driver::of(&device)?, &settings.key_variables);
-                identity.include_parts_for(&spec);
-                let equal =
-                    targets.iter().position(|target| target.identity.digest == identity.digest);
-                devices.push((device.clone(), equal.unwrap_or(targets.len())));
-                targets.extend(equal.is_none().then_some(Target { device, identity }));
+                devices.push((device.clone(), Driver::of(&device)?));
             }
+        }
+        let mut prepared = Self::for_devices(settings, context, devices, spec, request)?;
+        prepared.rules.has_lone_device = listed.len() == 1;
+        Ok(prepared)
+    }
+
+    /// A request for entries alone. If there is a worker, neither this nor the request calls the driver.
+    pub fn for_entries(
+        settings: &Settings,
+        drivers: &[&'static Driver],
+        spec: ProgramSpec,
+        goal: Goal,
+        directory: PathBuf,
+    ) -> Result<Self> {
+        let devices = drivers.iter().map(|&driver| (driver.device.clone(), driver)).collect();
+        let request = RequestSettings {
+            waits_for_save: goal != Goal::Guess,
+            directory,
+            ..Default::default()
+        };
+        let mut prepared = Self::for_devices(settings, Context::none(), devices, spec, &request)?;
+        (prepared.rules.goal, prepared.rules.requires_worker) = (goal, prepared.rules.has_worker);
+        Ok(prepared)
+    }
+
+    fn for_devices(
+        settings: &Settings,
+        context: Context,
+        with_drivers: Vec<(Device, &'static Driver)>,
+        spec: ProgramSpec,
+        request: &RequestSettings,
+    ) -> Result<Self> {
+        let (mut devices, mut targets) = (Vec::new(), Vec::<Target>::new());
+        for (device, driver) in with_drivers {
+            let mut identity = Identity::of(driver, &settings.key_variables);
+            identity.include_parts_for(&spec);
+            identity.implied.directory.clone_from(&request.directory);
+            let equal = targets.iter().position(|target| target.identity.digest == identity.digest);
+            devices.push((device.clone(), equal.unwrap_or(targets.len())));
+            targets.extend(equal.is_none().then_some(Target { device, identity }));
         }
         let first = targets.first().ok_or_else(|| Error::invalid("the request names no device"))?;
         let vendor = first.identity.vendor();
@@ -105,10 +145,10 @@ impl Prepared {
             mode,
             limit: TimeLimit::new(request.timeout.or(settings.timeout)),
             targets: targets.iter().enumerate().map(target_rules).collect(),
-            has_lone_device: listed.len() == 1,
+            has_lone_device: false,
             has_worker: settings.worker.is_some() && mode != Mode::Off,
             requires_worker: settings.requires_worker && mode != Mode::Off,
-            wants_binaries: false,
+            goal: Goal::Program,
             has_save_budget: !waits_for_save,
             may_put_off_save: !waits_for_save && !Shared::uploads(settings),
             has_check: request.has_check,
@@ -138,7 +178,7 @@ impl Prepared {
     /// The rules for getting the binaries that a source build of this request would give.
     pub fn rules_for_binaries(&self) -> Rules {
         let mut rules =
-            Rules { wants_binaries: true, requires_worker: false, ..self.rules.clone() };
+            Rules { goal: Goal::Binaries, requires_worker: false, ..self.rules.clone() };
         for (own, target) in rules.targets.iter_mut().zip(&self.targets) {
             own.derived = (target.identity.vendor().complete.is_some() && !self.spec.is_object)
                 .then(|| target.derived(&self.inputs, BinaryKind::Complete));

@@ -4,6 +4,7 @@ use super::compiled::Compiled;
 use super::context::RequestContext;
 use super::prepared::Target;
 use crate::base::keys::CrashKeys;
+use crate::base::rules::Goal;
 use crate::base::step::{Refusal, SaveError, Step};
 use crate::base::sync::poll;
 use crate::cl::ProgramHandle;
@@ -26,12 +27,16 @@ pub(crate) fn take_turn(
     lock: &mut Option<KeyLock>,
 ) -> Result<(), Reason> {
     let (dir, key) = (cx.dir.clone()?, cx.rules.targets[target].keys.key);
-    let mut tries = 0;
-    let taken = poll(cx.rules.limit.duration().min(BUILDER_PATIENCE), || {
+    let (mut tries, is_guess) = (0, cx.rules.goal == Goal::Guess);
+    let patience = if is_guess { Duration::ZERO } else { BUILDER_PATIENCE };
+    let taken = poll(cx.rules.limit.duration().min(patience), || {
         tries += 1;
         dir.try_lock(key).transpose()
     });
     *lock = taken.and_then(Result::ok);
+    if is_guess && lock.is_none() {
+        return Err(Reason::new(ReasonKind::NotCached, "another builder has its turn"));
+    }
     if tries > 1 {
         // The other builder may have died, and that must count before we take the same step.
         cx.crash_log.sweep();

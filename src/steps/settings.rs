@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::os::Invocation;
-use crate::store::{CacheDir, DEFAULT_LIMIT, Prebuilt};
+use crate::store::{CacheDir, DEFAULT_LIMIT, KeySettings, Prebuilt};
 use crate::{Error, Mode, Result};
 
 /// A cache's settings. A worker is sent only what it needs: no secret of the remote store.
@@ -28,6 +28,8 @@ pub(crate) struct Settings {
     pub min_compile_time: Duration,
     pub salt: Vec<u8>,
     pub key_variables: Vec<String>,
+    #[serde(skip)]
+    pub keeps_recipes: bool,
     #[serde(skip)]
     pub worker: Option<Invocation>,
     #[serde(skip)]
@@ -61,6 +63,7 @@ impl Default for Settings {
             is_forced_off: false,
             max_size: None,
             timeout: None,
+            keeps_recipes: true,
             worker: None,
             requires_worker: false,
             jobs: None,
@@ -87,6 +90,16 @@ impl Settings {
             true => CacheDir::open_read_only(root, namespace, self.allows_shared_dir),
             false => CacheDir::open(root, namespace, self.max_size, self.allows_shared_dir),
         }
+    }
+
+    pub fn key_settings(&self) -> KeySettings {
+        let (salt, variables) = (self.salt.clone(), self.key_variables.clone());
+        KeySettings { salt, variables, keeps_native_code: self.keeps_native_code }
+    }
+
+    pub fn with_key_settings(self, keys: KeySettings) -> Self {
+        let KeySettings { salt, variables, keeps_native_code } = keys;
+        Self { salt, key_variables: variables, keeps_native_code, ..self }
     }
 
     pub fn max_entry_size(&self) -> u64 {

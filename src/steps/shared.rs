@@ -9,7 +9,7 @@ use super::settings::Settings;
 use crate::base::digest::Key;
 use crate::base::sync::{PerProcess, get_or_try_init, lock};
 use crate::crash::Memory;
-use crate::store::{CacheDir, Entry};
+use crate::store::{CacheDir, Entry, Prebuilt, Recipe};
 use crate::{Reason, ReasonKind, Result};
 
 pub(crate) struct Shared {
@@ -65,9 +65,24 @@ impl Shared {
 
     /// The entries for `key` in the prebuilt sources, in their order.
     pub fn prebuilt(&self, key: Key) -> impl Iterator<Item = Entry> {
-        let Settings { prebuilt, namespace, allows_shared_dir, .. } = &self.settings;
-        prebuilt.iter().enumerate().filter_map(move |(index, source)| {
-            source.find(key, namespace.as_deref(), *allows_shared_dir).unwrap_or_else(|error| {
+        let Settings { namespace, allows_shared_dir, .. } = &self.settings;
+        self.in_prebuilt(move |source| source.find(key, namespace.as_deref(), *allows_shared_dir))
+    }
+
+    pub fn prebuilt_recipe(&self, id: Key) -> Option<Recipe> {
+        let may_be_shared = self.settings.allows_shared_dir;
+        self.in_prebuilt(|source| {
+            source.check_trust(may_be_shared).and_then(|()| source.recipe(id))
+        })
+        .next()
+    }
+
+    fn in_prebuilt<T>(
+        &self,
+        find: impl Fn(&Prebuilt) -> Result<Option<T>>,
+    ) -> impl Iterator<Item = T> {
+        self.settings.prebuilt.iter().enumerate().filter_map(move |(index, source)| {
+            find(source).unwrap_or_else(|error| {
                 if lock(self.prebuilt_warned_of.get()).insert(index) {
                     log::warn!("a prebuilt cache is passed over: {error}");
                 }

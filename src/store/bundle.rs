@@ -1,4 +1,4 @@
-//! Many entries in one read-only file: a header, a sorted index, the entries.
+//! Many entries, and perhaps recipes, in one read-only file: a header, a sorted index, and their frames.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -8,9 +8,11 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{Entry, Metadata};
-use super::frame::{self, Damage, Fields, VERSION};
+use super::frame::{self, Damage, Fields, Stored, VERSION};
+use super::recipe::{self, BadRecipe, Recipe};
 use crate::base::digest::{Digest, Key};
 use crate::base::files::check_write_size;
+use crate::base::limits::MAX_RECIPE;
 
 const MAGIC: [u8; 8] = *b"OCLC-BND";
 const HEADER_LENGTH: u64 = 32;
@@ -38,6 +40,25 @@ pub(crate) struct Reader<'a> {
     medium: Medium<'a>,
     index: Cow<'a, [u8]>,
     index_checksum: u64,
+}
+
+/// Where the index says that a frame is.
+#[derive(Clone, Copy)]
+struct Row {
+    key: Key,
+    offset: u64,
+    length: u64,
+}
+
+impl Row {
+    fn of(bytes: &[u8; ROW_LENGTH]) -> Self {
+        let number = |at: usize| u64::from_le_bytes(std::array::from_fn(|index| bytes[at + index]));
+        Self {
+            key: Digest(std::array::from_fn(|index| bytes[index])),
+            offset: number(32),
+            length: number(40),
+        }
+    }
 }
 
 impl<'a> Medium<'a> {
@@ -103,25 +124,58 @@ impl<'a> Reader<'a> {
 
     /// An entry checks itself, so only a miss has to pay for checking the index.
     pub fn find(&self, key: Key) -> Result<Option<Entry>, BundleError> {
+        self.row(key)?.map(|row| self.entry(row)).transpose()
+    }
+
+    pub fn entries(&self) -> Result<Vec<Entry>, BundleError> {
+        self.checked_rows()?
+            .filter(|row| !self.is_recipe(*row))
+            .map(|row| self.entry(row))
+            .collect()
+    }
+
+    /// The ids of the recipes, and of any row that is too damaged to tell.
+    pub fn recipe_ids(&self) -> Result<Vec<Key>, BundleError> {
+        let rows = self.checked_rows()?.filter(|row| !self.begins_with(*row, Metadata::MAGIC));
+        Ok(rows.map(|row| row.key).collect())
+    }
+
+    pub fn recipe(&self, id: Key) -> Result<Option<Result<Recipe, BadRecipe>>, BundleError> {
+        let Some(row) = self.row(id)? else { return Ok(None) };
+        if row.length > MAX_RECIPE {
+            return Ok(Some(Err(BadRecipe::TooLarge)));
+        }
+        let bytes = self.medium.slice(row.offset, row.length)?.unwrap_or_default();
+        Ok(Some(Recipe::decode(id, &bytes)))
+    }
+
+    pub fn descriptions(&self) -> impl Iterator<Item = Metadata> {
+        let rows = self.rows().iter().map(Row::of).filter(|row| !self.is_recipe(*row));
+        rows.filter_map(|row| self.medium.description(row.offset))
+    }
+
+    fn row(&self, key: Key) -> Result<Option<Row>, BundleError> {
         match self.rows().binary_search_by(|row| row[..32].cmp(&key.0)) {
-            Ok(found) => self.entry(&self.rows()[found]).map(Some),
+            Ok(found) => Ok(Some(Row::of(&self.rows()[found]))),
             Err(_) => self.check_index().map(|()| None),
         }
     }
 
-    pub fn entries(&self) -> Result<Vec<Entry>, BundleError> {
+    fn checked_rows(&self) -> Result<impl Iterator<Item = Row>, BundleError> {
         self.check_index()?;
         // Rows that all named one entry would copy it without end.
         if !self.rows().is_sorted_by(|a, b| a[..32] < b[..32]) {
             return Err(Damage::Key.into());
         }
-        self.rows().iter().map(|row| self.entry(row)).collect()
+        Ok(self.rows().iter().map(Row::of))
     }
 
-    pub fn descriptions(&self) -> impl Iterator<Item = Metadata> {
-        self.rows().iter().filter_map(|row| {
-            self.medium.description(u64::from_le_bytes(*row[32..].first_chunk()?))
-        })
+    fn is_recipe(&self, row: Row) -> bool {
+        self.begins_with(row, recipe::MAGIC)
+    }
+
+    fn begins_with(&self, row: Row, magic: [u8; 8]) -> bool {
+        self.medium.slice(row.offset, 8).is_ok_and(|start| start.as_deref() == Some(&magic[..]))
     }
 
     fn rows(&self) -> &[[u8; ROW_LENGTH]] {
@@ -136,26 +190,22 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn entry(&self, row: &[u8]) -> Result<Entry, BundleError> {
-        let mut fields = Fields(row);
-        let key = Digest(fields.take()?);
-        let (offset, length) =
-            (u64::from_le_bytes(fields.take()?), u64::from_le_bytes(fields.take()?));
+    fn entry(&self, Row { key, offset, length }: Row) -> Result<Entry, BundleError> {
         let bytes = self.medium.slice(offset, length)?.ok_or(Damage::Length)?;
         Ok(Entry::verify(key, bytes.into_owned())?)
     }
 }
 
-pub(crate) fn write(entries: &BTreeMap<Key, Entry>, mut output: impl Write) -> io::Result<()> {
-    let mut offset = HEADER_LENGTH + (entries.len() * ROW_LENGTH) as u64;
+pub(crate) fn write(frames: &BTreeMap<Key, &[u8]>, mut output: impl Write) -> io::Result<()> {
+    let mut offset = HEADER_LENGTH + (frames.len() * ROW_LENGTH) as u64;
     let mut index = Vec::new();
-    for (key, entry) in entries {
-        let length = entry.bytes().len() as u64;
+    for (key, frame) in frames {
+        let length = frame.len() as u64;
         index.extend([&key.0[..], &offset.to_le_bytes(), &length.to_le_bytes()].concat());
         offset += length;
     }
     check_write_size(offset)?;
-    let rows = u32::try_from(entries.len()).map_err(io::Error::other)?;
+    let rows = u32::try_from(frames.len()).map_err(io::Error::other)?;
     let checksum = xxh3_64(&index).to_le_bytes();
     output.write_all(
         &[
@@ -168,7 +218,7 @@ pub(crate) fn write(entries: &BTreeMap<Key, Entry>, mut output: impl Write) -> i
         ]
         .concat(),
     )?;
-    entries.values().try_for_each(|entry| output.write_all(entry.bytes()))
+    frames.values().try_for_each(|frame| output.write_all(frame))
 }
 
 #[cfg(test)]
@@ -180,7 +230,9 @@ mod tests {
 
     fn bundle_of(entries: impl IntoIterator<Item = Entry>) -> Vec<u8> {
         let mut bytes = Vec::new();
-        write(&entries.into_iter().map(|entry| (entry.key, entry)).collect(), &mut bytes).unwrap();
+        let entries: Vec<_> = entries.into_iter().collect();
+        write(&entries.iter().map(|entry| (entry.key, entry.bytes())).collect(), &mut bytes)
+            .unwrap();
         bytes
     }
 
@@ -203,6 +255,27 @@ mod tests {
             assert!(reader.descriptions().eq(entries.map(|entry| entry.metadata)));
             assert_eq!(bundle_of(reader.entries().unwrap()), fixture);
         }
+    }
+
+    #[test]
+    fn a_bad_recipe_is_refused_alone() {
+        let [sound, damaged, huge] = [2, 3, 4].map(|byte| Digest([byte; 32]));
+        let (entry, recipe) = (sample(KEYS[0]), recipe::tests::sample(sound).encode());
+        let filler = [&recipe[..], &vec![0; MAX_RECIPE as usize]].concat();
+        let frames =
+            [(entry.key, entry.bytes()), (sound, &recipe), (damaged, &recipe), (huge, &filler)];
+        let mut bytes = Vec::new();
+        write(&frames.into(), &mut bytes).unwrap();
+
+        let reader = Reader::new(Medium::Memory(&bytes)).unwrap();
+        assert_eq!((reader.entries().unwrap().len(), reader.descriptions().count()), (1, 1));
+        assert_eq!(reader.recipe_ids().unwrap(), [sound, damaged, huge]);
+        let problem = |id| reader.recipe(id).unwrap().unwrap().err().map(|why| why.to_string());
+        assert_eq!(problem(sound), None);
+        assert!(
+            problem(damaged).unwrap().contains("damaged")
+                && problem(huge).unwrap().contains("64 MiB")
+        );
     }
 
     #[test]

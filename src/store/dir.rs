@@ -20,6 +20,7 @@ pub(crate) enum Bucket {
     Entries,
     Records,
     History,
+    Recipes,
     Locks,
     Running,
     Stats,
@@ -27,11 +28,15 @@ pub(crate) enum Bucket {
 }
 
 impl Bucket {
+    /// The buckets that count towards the size limit. A count that is under way stores its index here.
+    pub const COUNTED: [Self; 4] = [Self::Entries, Self::Records, Self::History, Self::Recipes];
+
     fn name(self) -> &'static str {
         match self {
             Self::Entries => "entries",
             Self::Records => "records",
             Self::History => "history",
+            Self::Recipes => "recipes",
             Self::Locks => "locks",
             Self::Running => "running",
             Self::Stats => "tally",
@@ -62,7 +67,7 @@ pub(crate) struct CacheDir {
     /// The size limit that the settings name, if any.
     pub(super) chosen_limit: Option<u64>,
     /// Others may write here, and what we create is opened to them.
-    pub(super) is_shared: bool,
+    pub is_shared: bool,
     pub(super) is_on_network: bool,
     /// Nothing in the folder may be changed, not even the time of a file's last use.
     pub is_read_only: bool,

@@ -14,7 +14,6 @@ use super::usage::{Count, Usage};
 use crate::base::digest::{Digest, Key};
 use crate::os;
 
-const BUCKETS: [Bucket; 3] = [Bucket::Entries, Bucket::Records, Bucket::History];
 /// How many names a window has.
 const WINDOW: usize = 512;
 /// How many keys a write may remove beyond its own need, so that the next writes need not look.
@@ -43,8 +42,8 @@ impl Removed {
 struct Group {
     key: Key,
     last_used: SystemTime,
-    /// The size of the group's file in each of the [`BUCKETS`].
-    sizes: [Option<u64>; 3],
+    /// The size of the group's file in each of the [`Bucket::COUNTED`].
+    sizes: [Option<u64>; Bucket::COUNTED.len()],
     /// The part of those sizes that is in the present count.
     counted: u64,
 }
@@ -52,7 +51,8 @@ struct Group {
 /// Removes what was last used before `cutoff`, and then the least recently used until at most `target`
 /// bytes are left. Also returns how many are left.
 pub(super) fn evict(folder: &CacheDir, target: u64, cutoff: Option<SystemTime>) -> (Removed, u64) {
-    let names = BUCKETS.into_iter().flat_map(|bucket| os::list_from(&folder.bucket(bucket), 0));
+    let names =
+        Bucket::COUNTED.into_iter().flat_map(|bucket| os::list_from(&folder.bucket(bucket), 0));
     let keys: HashSet<_> = names.filter_map(|(name, _)| Digest::parse(name.to_str()?)).collect();
     let mut groups: Vec<_> = keys.into_iter().map(Group::reader(folder)).collect();
     groups.sort_unstable_by_key(|group| group.last_used);
@@ -115,7 +115,7 @@ fn next_window(folder: &CacheDir, usage: &mut Usage) -> (Vec<Group>, bool) {
     let mut is_from_start = usage.count == Count::default();
     while room > 0 {
         let index = usage.count.bucket as usize;
-        let Some(&bucket) = BUCKETS.get(index) else {
+        let Some(&bucket) = Bucket::COUNTED.get(index) else {
             *usage = Usage::just_counted(usage.count.bytes);
             for group in groups.values_mut() {
                 group.counted = 0;
@@ -142,7 +142,8 @@ fn next_window(folder: &CacheDir, usage: &mut Usage) -> (Vec<Group>, bool) {
 impl Group {
     fn reader(folder: &CacheDir) -> impl Fn(Key) -> Self {
         // Behind a link, files with these names would be somebody else's.
-        let buckets = BUCKETS.map(|bucket| (!folder.bucket(bucket).is_symlink()).then_some(bucket));
+        let buckets =
+            Bucket::COUNTED.map(|bucket| (!folder.bucket(bucket).is_symlink()).then_some(bucket));
         move |key| {
             let files = buckets.map(|bucket| folder.stat(bucket?, key));
             let times = files.iter().flatten().map(|file| believable(file.last_used));
@@ -156,7 +157,8 @@ impl Group {
     }
 
     fn remove(&self, folder: &CacheDir) -> bool {
-        let mut present = BUCKETS.into_iter().zip(self.sizes).filter(|(_, size)| size.is_some());
+        let mut present =
+            Bucket::COUNTED.into_iter().zip(self.sizes).filter(|(_, size)| size.is_some());
         present.all(|(bucket, _)| fs::remove_file(folder.path(bucket, self.key)).is_ok())
     }
 }

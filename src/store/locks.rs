@@ -8,11 +8,12 @@ use std::time::SystemTime;
 use super::dir::{Bucket, CacheDir};
 use crate::base::digest::Key;
 use crate::base::files::{check_write_size, once_free};
-use crate::os;
+use crate::os::{self, OwnFile};
 
 /// A locked file that may hold one small value of fixed size.
 pub(crate) struct LockedFile {
-    file: File,
+    /// A lock may be held while the application closes every descriptor.
+    file: OwnFile,
     path: PathBuf,
 }
 
@@ -22,7 +23,7 @@ impl LockedFile {
     pub(super) fn try_open(path: &Path) -> io::Result<Option<Self>> {
         let file = os::careful_options().read(true).write(true).open(path)?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Self { file, path: path.to_owned() })),
+            Ok(()) => Ok(Some(Self { file: OwnFile::new(file), path: path.to_owned() })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -30,27 +31,29 @@ impl LockedFile {
 
     /// Whether the last holder deleted the file. A lock on a deleted file excludes nobody.
     pub(super) fn is_deleted(&self) -> bool {
-        os::is_deleted(&self.file, &self.path)
+        self.file.get().map_or(true, |file| os::is_deleted(file, &self.path))
     }
 
     /// Zeros where nothing was written.
     pub fn read<const N: usize>(&self) -> io::Result<[u8; N]> {
         let mut value = [0; N];
-        (&self.file).rewind()?;
+        let mut file = self.file.get()?;
+        file.rewind()?;
         // A file gives all that it has in one read.
-        (&self.file).read(&mut value).map(|_| value)
+        file.read(&mut value).map(|_| value)
     }
 
     /// Writes in place, so that it needs no space on a disk that has filled up since.
     pub fn write(&self, value: &[u8]) -> io::Result<()> {
         check_write_size(value.len() as u64)?;
-        (&self.file).rewind()?;
-        (&self.file).write_all(value)
+        let mut file = self.file.get()?;
+        file.rewind()?;
+        file.write_all(value)
     }
 
     /// When the file was last written.
     pub fn written(&self) -> Option<SystemTime> {
-        self.file.metadata().ok()?.modified().ok()
+        self.file.get().ok()?.metadata().ok()?.modified().ok()
     }
 
     pub(super) fn delete(&self) {
@@ -61,7 +64,7 @@ impl LockedFile {
 impl Drop for LockedFile {
     fn drop(&mut self) {
         // Closing is not enough while a forked child still has the descriptor.
-        let _ = self.file.unlock();
+        let _ = self.file.get().and_then(File::unlock);
     }
 }
 

@@ -10,6 +10,7 @@ mod litter;
 mod locks;
 mod prebuilt;
 mod read;
+mod recipe;
 #[cfg(feature = "remote")]
 pub(crate) mod remote;
 mod slots;
@@ -24,6 +25,7 @@ pub(crate) use self::litter::{Scratch, scratch_in};
 pub(crate) use self::locks::KeyLock;
 pub(crate) use self::prebuilt::Prebuilt;
 pub(crate) use self::read::ReadError;
+pub(crate) use self::recipe::{KeySettings, Recipe, Trail};
 pub(crate) use self::slots::{Slot, Slots};
 pub(crate) use self::stats::Totals;
 pub(crate) use self::writer::Writer;

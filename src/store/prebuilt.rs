@@ -7,6 +7,7 @@ use super::bundle::{BundleError, Medium, Reader};
 use super::dir::{Bucket, CacheDir};
 use super::entry::{Entry, Metadata};
 use super::read::ReadError;
+use super::recipe::Recipe;
 use crate::base::digest::Key;
 use crate::base::error::AtPath;
 use crate::{Error, Result, os};
@@ -28,32 +29,61 @@ impl Prebuilt {
         namespace: Option<&str>,
         may_be_shared: bool,
     ) -> Result<Option<Entry>> {
-        if let Self::Path(path) = self {
-            let metadata = path.metadata().at(path)?;
-            if !may_be_shared && os::access(path, &metadata).at(path)?.is_writable_by_all {
-                return Err(Error::unavailable(format!(
-                    "{} can be written by all users",
-                    path.display()
-                )));
-            }
-            if metadata.is_dir() {
-                return CacheDir::open_prebuilt(path, namespace)?
-                    .use_entry(key)
-                    .map_err(|why| damaged_entry(path, &why));
-            }
+        self.check_trust(may_be_shared)?;
+        if let Some(path) = self.folder() {
+            let folder = CacheDir::open_prebuilt(path, namespace)?;
+            return folder.use_entry(key).map_err(|why| damaged_entry(path, &why));
         }
         self.read_bundle(|reader| reader.find(key))
     }
 
-    /// For a folder and no `namespace`, these are the entries outside all namespaces, or else those
-    /// of the only one.
-    pub fn entries(&self, namespace: Option<&str>) -> Result<Vec<Entry>> {
-        let Some(root) = self.folder() else { return self.read_bundle(|reader| reader.entries()) };
-        let folder = match namespace {
-            Some(name) => open_namespace(root, name)?,
-            None => CacheDir::open_prebuilt(root, choose_namespace(root)?.as_deref())?,
+    /// Whoever can write to the source can run code in the application.
+    pub fn check_trust(&self, may_be_shared: bool) -> Result<()> {
+        let Self::Path(path) = self else { return Ok(()) };
+        let metadata = path.metadata().at(path)?;
+        if !may_be_shared && os::access(path, &metadata).at(path)?.is_writable_by_all {
+            return Err(Error::unavailable(format!(
+                "{} can be written by all users",
+                path.display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// A bundle's recipes. Those in another cache's folder are private to it.
+    pub fn recipe_ids(&self) -> Result<Vec<Key>> {
+        if self.folder().is_some() {
+            Ok(Vec::new())
+        } else {
+            self.read_bundle(|reader| reader.recipe_ids())
+        }
+    }
+
+    pub fn recipe(&self, id: Key) -> Result<Option<Recipe>> {
+        if self.folder().is_some() {
+            return Ok(None);
+        }
+        self.read_bundle(|reader| reader.recipe(id))?.transpose().map_err(|why| {
+            Error::invalid(format!(
+                "the recipe {} in {} is refused: {why}",
+                id.short(),
+                self.name()
+            ))
+        })
+    }
+
+    /// A bundle's entries.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        self.read_bundle(|reader| reader.entries())
+    }
+
+    /// `None` for a bundle. With no `namespace`, this is the part outside all namespaces, or else the only one.
+    pub fn open_folder(&self, namespace: Option<&str>) -> Result<Option<CacheDir>> {
+        let open = |root| match namespace {
+            Some(name) => open_namespace(root, name),
+            None => CacheDir::open_prebuilt(root, choose_namespace(root)?.as_deref()),
         };
-        folder.sound_entries().collect()
+        self.folder().map(open).transpose()
     }
 
     /// Shows `visit` the entries' descriptions, to explain a miss by.

@@ -1,21 +1,25 @@
 //! Reading from the cache's folder. A file is sound, absent, damaged or unreadable, and the last
 //! says nothing about the file: the next try may succeed.
 
+use std::cmp::Reverse;
+use std::fmt::Display;
 use std::fs::{File, Metadata};
 use std::io::{ErrorKind, Read};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use memmap2::MmapOptions;
 
 use super::bundle::Medium;
-use super::dir::{Bucket, CacheDir};
+use super::dir::{Bucket, CacheDir, Listed};
 use super::entry::{self, Entry};
 use super::frame::{self, Damage, Stored};
+use super::recipe::{BadRecipe, Recipe};
 use crate::base::digest::Key;
 use crate::base::error::AtPath;
 use crate::base::files::read_up_to;
 use crate::base::limits::MAX_BINARY;
+use crate::base::limits::MAX_RECIPE;
 use crate::{Error, Result, os};
 
 /// From this size on, it pays to ask for all pages at once and not to fault them in one by one.
@@ -63,6 +67,33 @@ impl CacheDir {
             Ok(Some(frame::decode(key, &read_up_to(&file, metadata.len()).at(&path)?)?.value))
         };
         ignore_damage(read())
+    }
+
+    /// A recipe with its latest trail. The error says why the file cannot be used.
+    pub fn recipe(&self, id: Key) -> Result<Option<Recipe>> {
+        let path = self.path(Bucket::Recipes, id);
+        let bad = |why: &dyn Display| {
+            Error::invalid(format!("the recipe {} is refused: {why}", id.short()))
+        };
+        let Some((file, metadata)) = open(&path).map_err(|why| bad(&why))? else { return Ok(None) };
+        if metadata.len() > MAX_RECIPE {
+            return Err(bad(&BadRecipe::TooLarge));
+        }
+        let bytes = read_up_to(&file, metadata.len()).at(&path)?;
+        let recipe = Recipe::decode(id, &bytes).map_err(|why| bad(&why))?;
+        let trail = self.read(Bucket::History, id)?.unwrap_or(recipe.trail);
+        Ok(Some(Recipe { trail, ..recipe }))
+    }
+
+    /// The recipes that were used after `since`, the latest first.
+    pub fn recipe_ids(&self, since: SystemTime) -> Vec<Key> {
+        let last_used = |file: Listed| {
+            let trail = self.stat(Bucket::History, file.key);
+            (trail.map_or(file.last_used, |trail| trail.last_used), file.key)
+        };
+        let mut used: Vec<_> = self.list(Bucket::Recipes).map(last_used).collect();
+        used.sort_unstable_by_key(|&(time, _)| Reverse(time));
+        used.into_iter().filter(|&(time, _)| time >= since).map(|(_, id)| id).collect()
     }
 
     /// Counts a file as used now.

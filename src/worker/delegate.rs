@@ -3,10 +3,11 @@
 use super::jobs::{CompileJob, DeviceId, Job, Task};
 use super::launch::{Launch, working_directory};
 use super::pool::Lease;
-use crate::Device;
 use crate::base::keys::CrashKeys;
+use crate::base::rules::Goal;
 use crate::base::stack::compiler_stack;
 use crate::base::step::Step;
+use crate::key::Identity;
 use crate::policy::{Allowance, CompileOrder, Reply, SentEntry, WorkerError, WorkerStatus};
 use crate::steps::lookup::Found;
 use crate::steps::{RequestContext, Settings, own_binary};
@@ -99,9 +100,12 @@ impl Delegate {
         let launch = Launch::here_and_now(invocation, identity, has_private_cache);
         let held = self.0.take().filter(|lease| lease.fits(&launch));
         let spare_folder = cx.dir.as_ref().ok().map(|dir| dir.bucket(Bucket::Temporary));
-        let lease = held.map_or_else(|| Lease::take(&launch, job, spare_folder.as_deref()), Ok);
+        let is_guess = cx.rules.goal == Goal::Guess;
+        let lease =
+            held.map_or_else(|| Lease::take(&launch, job, spare_folder.as_deref(), is_guess), Ok);
         let status = lease.map_or_else(|status| status, |lease| self.run_with(lease, cx, job));
         if let WorkerStatus::Unavailable(why) | WorkerStatus::Replied(Reply::Unable(why)) = &status
+            && !is_guess
         {
             let _ = cx.shared.worker_trouble.set(why.to_string());
         }
@@ -114,6 +118,7 @@ impl Delegate {
         // The deaths that count as failures are logged when they are recorded.
         let label = cx.request.spec.label();
         match &status {
+            _ if cx.rules.goal == Goal::Guess => {}
             WorkerStatus::Died(death) if death.step.is_none() || death.evidence.is_none() => {
                 log::warn!("{label}: the worker {}", death.detail);
             }
@@ -126,12 +131,13 @@ impl Delegate {
 
 fn job(cx: &RequestContext<'_>, target: usize, task: Task) -> Job {
     let (mode, timeout) = (cx.rules.mode, cx.rules.limit.setting());
-    let device = &cx.request.targets[target].device;
+    let Identity { driver, implied, .. } = &cx.request.targets[target].identity;
+    let chosen = Some(implied.directory.clone()).filter(|path| !path.as_os_str().is_empty());
     Job {
         settings: Settings { mode, timeout, ..cx.shared.settings.clone() },
-        platform: device.platform().map(|platform| platform.name()).unwrap_or_default(),
-        devices: vec![device_id(cx, device, target)],
-        directory: working_directory().map(Into::into),
+        platform: driver.platform.clone(),
+        devices: vec![device_id(cx, driver.position(), target)],
+        directory: chosen.or_else(working_directory).map(Into::into),
         stack_size: compiler_stack(),
         allowance: Allowance::default(),
         task,
@@ -145,7 +151,7 @@ fn per_root_device<T>(
 ) -> (Vec<DeviceId>, Vec<T>) {
     let (mut devices, mut kept) = (Vec::new(), Vec::new());
     for ((device, target), item) in cx.request.devices.iter().zip(items) {
-        let id = device_id(cx, device, *target);
+        let id = device_id(cx, device.position(), *target);
         if let Some(item) = item.filter(|_| !devices.contains(&id)) {
             devices.push(id);
             kept.push(item);
@@ -159,8 +165,8 @@ fn sent(cx: &RequestContext<'_>, target: usize, found: &Found) -> SentEntry {
     SentEntry { keys, bytes: found.entry.bytes().to_vec() }
 }
 
-fn device_id(cx: &RequestContext<'_>, device: &Device, target: usize) -> DeviceId {
+fn device_id(cx: &RequestContext<'_>, position: Option<usize>, target: usize) -> DeviceId {
     let identity = &cx.request.targets[target].identity;
     let digest = identity.uncacheable_reason.is_none().then_some(identity.digest);
-    DeviceId { position: device.position(), identity: digest }
+    DeviceId { position, identity: digest }
 }

@@ -13,6 +13,6 @@ mod server;
 mod tasks;
 
 pub(crate) use self::delegate::Delegate;
-pub(crate) use self::pool::machine_jobs;
+pub(crate) use self::pool::{end_guesses, useful_jobs};
 pub(crate) use self::server::{is_started_as_worker, serve};
 pub(crate) use self::tasks::run_job;

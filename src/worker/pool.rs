@@ -9,11 +9,14 @@ use std::{mem, thread};
 use super::client::Worker;
 use super::jobs::Job;
 use super::launch::Launch;
+use super::process::Killer;
 use crate::base::exit::on_exit;
 use crate::base::rules::TimeLimit;
 use crate::base::sync::{PerProcess, lock};
+use crate::driver::Driver;
 use crate::os;
 use crate::policy::{WorkerError, WorkerStatus};
+use crate::steps::Settings;
 
 /// What a compiler may need for a large program.
 const MEMORY_PER_JOB: u64 = 768 << 20;
@@ -34,11 +37,19 @@ struct State {
     /// The idle workers, with the one that was used longest ago first.
     idle: Vec<Worker>,
     leases: usize,
+    /// The leases for guesses, for which no build waits. Their number is bounded by those who guess.
+    guesses: usize,
+    /// The workers that are at work on a guess.
+    guessing: Vec<Killer>,
+    has_ended_guesses: bool,
     has_exit_task: bool,
 }
 
 /// The right to use one worker, which goes back to the pool when this is dropped.
-pub(crate) struct Lease(Option<Worker>);
+pub(crate) struct Lease {
+    worker: Option<Worker>,
+    is_guess: bool,
+}
 
 impl Lease {
     /// Waits until the machine has room for one more job. A thread must hold one lease at most.
@@ -47,16 +58,24 @@ impl Lease {
         launch: &Launch,
         job: &Job,
         spare_folder: Option<&Path>,
+        is_guess: bool,
     ) -> Result<Self, WorkerStatus> {
         let (pool, room) = (POOL.get(), machine_jobs().max(job.settings.jobs.unwrap_or(0)));
-        let waited = pool.lease_ended.wait_while(lock(&pool.state), |state| state.leases >= room);
+        let waited = pool
+            .lease_ended
+            .wait_while(lock(&pool.state), |state| !is_guess && state.leases >= room);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-        state.leases += 1;
+        if is_guess && state.has_ended_guesses {
+            return Err(WorkerStatus::Unavailable(WorkerError::Gone));
+        }
+        *state.count_of(is_guess) += 1;
         let mut ended: Vec<_> =
             state.idle.extract_if(.., |idle| !idle.process.is_usable()).collect();
         let fitting = state.idle.iter().rposition(|idle| idle.launch == *launch);
-        let mut lease = Self(fitting.map(|place| state.idle.remove(place)));
-        let surplus = (state.idle.len() + state.leases).saturating_sub(room.max(MIN_KEPT));
+        let mut lease = Self { worker: fitting.map(|place| state.idle.remove(place)), is_guess };
+        let surplus = (state.idle.len() + state.leases + state.guesses)
+            .saturating_sub(room.max(MIN_KEPT))
+            .min(state.idle.len());
         ended.extend(state.idle.drain(..surplus));
         let is_first = !mem::replace(&mut state.has_exit_task, true);
         drop((state, ended));
@@ -64,29 +83,30 @@ impl Lease {
         if is_first {
             on_exit(end_idle_workers);
         }
-        if lease.0.is_none() {
+        if lease.worker.is_none() {
             let limit = TimeLimit::new(job.settings.timeout);
-            lease.0 = Some(Worker::start(launch, limit, spare_folder)?);
+            lease.worker = Some(Worker::start(launch, limit, spare_folder)?);
         }
         Ok(lease)
     }
 
     /// Has the worker do `job`, and gives the lease back if the worker is still there.
     pub fn run(mut self, job: &Job) -> (WorkerStatus, Option<Self>) {
-        let status = self.0.as_mut().map(|worker| worker.run(job));
+        let run = if self.is_guess { run_guess } else { Worker::run };
+        let status = self.worker.as_mut().map(|worker| run(worker, job));
         let status = status.unwrap_or(WorkerStatus::Unavailable(WorkerError::Gone));
         if !matches!(status, WorkerStatus::Replied(_)) {
-            self.0 = None;
+            self.worker = None;
         }
-        (status, self.0.is_some().then_some(self))
+        (status, self.worker.is_some().then_some(self))
     }
 
     pub fn end_worker(mut self) {
-        self.0 = None;
+        self.worker = None;
     }
 
     pub fn fits(&self, launch: &Launch) -> bool {
-        self.0.as_ref().is_some_and(|worker| worker.launch == *launch)
+        self.worker.as_ref().is_some_and(|worker| worker.launch == *launch)
     }
 }
 
@@ -94,9 +114,39 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let pool = POOL.get();
         let mut state = lock(&pool.state);
-        state.leases = state.leases.saturating_sub(1);
-        state.idle.extend(self.0.take());
+        let count = state.count_of(self.is_guess);
+        *count = count.saturating_sub(1);
+        if !(self.is_guess && state.has_ended_guesses) {
+            state.idle.extend(self.worker.take());
+        }
         pool.lease_ended.notify_all();
+    }
+}
+
+impl State {
+    fn count_of(&mut self, is_guess: bool) -> &mut usize {
+        if is_guess { &mut self.guesses } else { &mut self.leases }
+    }
+}
+
+fn run_guess(worker: &mut Worker, job: &Job) -> WorkerStatus {
+    let mut state = lock(&POOL.get().state);
+    if state.has_ended_guesses {
+        return WorkerStatus::Unavailable(WorkerError::Gone);
+    }
+    state.guessing.push(worker.process.killer());
+    drop(state);
+    let status = worker.run(job);
+    lock(&POOL.get().state).guessing.retain(|killer| !killer.is_for(&worker.process));
+    status
+}
+
+/// Kills the workers that are at work on a guess, and gives no guess another.
+pub(crate) fn end_guesses() {
+    let mut state = lock(&POOL.get().state);
+    state.has_ended_guesses = true;
+    for killer in &state.guessing {
+        killer.kill();
     }
 }
 
@@ -110,8 +160,13 @@ fn end_idle_workers() {
     }
 }
 
+/// How many compiles to run at once for this driver.
+pub(crate) fn useful_jobs(settings: &Settings, driver: &Driver) -> usize {
+    settings.jobs.unwrap_or_else(|| machine_jobs().min(driver.vendor.useful_workers))
+}
+
 /// How many compiles the machine has cores and memory for.
-pub(crate) fn machine_jobs() -> usize {
+fn machine_jobs() -> usize {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     cores.min((os::memory_size() / MEMORY_PER_JOB) as usize).max(1)
 }

@@ -35,6 +35,8 @@ pub(super) struct Process {
     _scratch: Option<TempDir>,
 }
 
+pub(super) struct Killer(Arc<Mutex<State>>);
+
 /// What the threads that listen to the worker share with its owner.
 struct State {
     child: Child,
@@ -123,6 +125,11 @@ impl Process {
         lock(&self.state).kill();
     }
 
+    /// What kills the worker from another thread.
+    pub fn killer(&self) -> Killer {
+        Killer(Arc::clone(&self.state))
+    }
+
     pub fn clear_output(&self) {
         let state = &mut *lock(&self.state);
         if state.status().is_none() {
@@ -140,6 +147,16 @@ impl Process {
     fn was_short_of_room(&self) -> bool {
         let signs = ["out of memory", "bad_alloc", "No space left"];
         self.last_words().is_some_and(|words| signs.iter().any(|sign| words.contains(sign)))
+    }
+}
+
+impl Killer {
+    pub fn kill(&self) {
+        lock(&self.0).kill();
+    }
+
+    pub fn is_for(&self, process: &Process) -> bool {
+        Arc::ptr_eq(&self.0, &process.state)
     }
 }
 

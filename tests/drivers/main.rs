@@ -12,6 +12,7 @@ mod explain;
 mod folder;
 mod includes;
 mod prebuilt;
+mod recipes;
 mod support;
 mod tool;
 mod tool_build;
@@ -23,6 +24,7 @@ mod windows;
 #[path = "."]
 mod linux {
     mod adoption;
+    mod ahead;
     mod answers;
     mod audit;
     mod driver_cache;

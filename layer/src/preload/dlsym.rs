@@ -5,13 +5,14 @@ use std::arch::naked_asm;
 use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::{mem, panic};
+use std::{env, mem, panic};
 
 use super::real::real;
 use super::routes;
 use crate::driver::Handle;
 use crate::hooks::entry_points;
 use crate::report::{self, Event};
+use crate::settings;
 
 /// The function that a loader takes from each driver first.
 const START_OF_DRIVER: &[u8] = b"clGetExtensionFunctionAddress";
@@ -59,17 +60,23 @@ unsafe extern "C" fn hooked_function(
             return entry_points::named(name).filter(|_| routes::leads_to(owner));
         }
         if name == START_OF_DRIVER {
-            note_start_of_driver(file_at(caller)?);
+            note_start_of_driver(file_at(caller)?, owner);
         }
         None
     };
     panic::catch_unwind(replace).ok().flatten().unwrap_or(found)
 }
 
-fn note_start_of_driver(loader: &CStr) {
+fn note_start_of_driver(loader: &CStr, driver: &CStr) {
     opencl_cache::layer::note_start_of_drivers();
     if is_opencl_library(loader) {
         report::note(Event::Reached);
+        for (name, value) in opencl_cache::layer::prepare_driver(settings::cache(), path_of(driver))
+        {
+            // SAFETY: for a variable that exists, the C library replaces one pointer and frees nothing, so
+            // another thread reads either value.
+            unsafe { env::set_var(name, value) };
+        }
     } else {
         report::out_of_reach(&loader.to_string_lossy());
     }
@@ -77,8 +84,11 @@ fn note_start_of_driver(loader: &CStr) {
 
 /// A wheel's private loader has a longer name.
 fn is_opencl_library(path: &CStr) -> bool {
-    let name = Path::new(OsStr::from_bytes(path.to_bytes())).file_name();
-    name.is_some_and(|name| name.as_bytes().starts_with(b"libOpenCL"))
+    path_of(path).file_name().is_some_and(|name| name.as_bytes().starts_with(b"libOpenCL"))
+}
+
+fn path_of(path: &CStr) -> &Path {
+    Path::new(OsStr::from_bytes(path.to_bytes()))
 }
 
 /// The file that is loaded at an address. Its name lasts for as long as it stays loaded.

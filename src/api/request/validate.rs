@@ -1,12 +1,10 @@
 //! Reads and checks a request, and turns it into a [`ProgramSpec`].
 
-use std::path::{Component, Path};
-
 use super::builder::{Flag, Input};
 use super::hidden_headers::unhide;
 use crate::base::files::{check_size, read_file};
 use crate::base::limits::MAX_SOURCE;
-use crate::base::spec::{Code, ProgramSpec};
+use crate::base::spec::{Code, ProgramSpec, check_header};
 use crate::{Error, Request, Result};
 
 const ARGUMENT_NAMES: &str = "-cl-kernel-arg-info";
@@ -121,22 +119,6 @@ fn checked_source(what: &str, source: Vec<u8>) -> Result<Vec<u8>> {
         return Err(Error::invalid(format!("{what} is empty")));
     }
     Ok(source)
-}
-
-fn check_header(name: &str, text: &[u8]) -> Result<()> {
-    let mut inner = Path::new(name)
-        .components()
-        .skip_while(|part| matches!(part, Component::CurDir | Component::ParentDir))
-        .peekable();
-    if name.contains('\0')
-        || inner.peek().is_none()
-        || !inner.all(|part| matches!(part, Component::Normal(_)))
-    {
-        return Err(Error::invalid(format!(
-            "the header name {name:?} must be a relative path, with \"..\" at its start only"
-        )));
-    }
-    check_size(name, text.len() as u64, MAX_SOURCE)
 }
 
 /// Drivers repeat the options when they are asked, so for exact answers they stay as they are.

@@ -20,9 +20,10 @@ Examples:
   opencl-cache build kernels/*.cl -D TILE=16 --options=-cl-fast-relaxed-math
   opencl-cache explain kernels/blur.cl -D TILE=32
   opencl-cache bundle --output kernels.bundle
+  opencl-cache warm
 
 Settings:
-  OPENCL_CACHE_DIR, _MODE, _MAX_SIZE, _TIMEOUT, _WORKER, _PREBUILT, _NATIVE, _REMOTE and _LAYER
+  OPENCL_CACHE_DIR, _MODE, _MAX_SIZE, _TIMEOUT, _WORKER, _PREBUILT, _NATIVE, _RECIPES, _REMOTE and _LAYER
 
 Exit status: 0 done, 1 could not be done, 2 wrong usage; `run` has that of its command"
 )]
@@ -86,6 +87,18 @@ Examples:
         #[arg(long)]
         require_saved: bool,
     },
+    /// Build what was used lately, or what bundles of sources hold, for today's drivers
+    #[command(after_help = "\
+Examples:
+  opencl-cache warm
+  opencl-cache warm kernels.bundle --device nvidia")]
+    Warm {
+        /// Bundles that were made with --sources [default: the recipes in this cache]
+        bundles: Vec<PathBuf>,
+        /// A number from `devices`, part of a name, or all [default: those of each recipe's vendor]
+        #[arg(long, value_name = "N|NAME|all")]
+        device: Option<String>,
+    },
     /// Say whether a build would hit, and if not, why; it changes nothing
     #[command(after_help = "Example:\n  opencl-cache explain blur.cl -D TILE=32")]
     Explain(Programs),
@@ -125,7 +138,7 @@ Examples:
         #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
         older_than: Option<Duration>,
     },
-    /// Remove all entries, verdicts and statistics, and what killed builds left
+    /// Remove all entries, recipes, verdicts and statistics, and what killed builds left
     #[command(after_help = "Example:\n  opencl-cache clear")]
     Clear,
     /// Forget all verdicts, so that what crashed is tried again
@@ -140,6 +153,9 @@ Examples:
         /// The bundle to write
         #[arg(long, short, value_name = "FILE")]
         output: PathBuf,
+        /// Add the recipes, which hold the source, so that the bundle serves any driver
+        #[arg(long)]
+        sources: bool,
         /// Bundles and cache folders to merge [default: this cache]
         inputs: Vec<PathBuf>,
     },

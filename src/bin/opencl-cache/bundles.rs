@@ -14,12 +14,16 @@ pub fn make(
     cache: &ProgramCache,
     namespace: Option<&str>,
     inputs: &[PathBuf],
+    has_sources: bool,
     file: &Path,
     output: Output,
 ) -> Outcome {
     let mut bundle = Bundle::new();
     if let Some(name) = namespace {
         bundle.namespace(name);
+    }
+    if has_sources {
+        bundle.sources();
     }
     if inputs.is_empty() {
         bundle.add_cache(cache)?;
@@ -35,9 +39,14 @@ pub fn make(
         };
         return Err(format!("there are no entries to bundle; {advice}").into());
     }
+    if has_sources && bundle.recipe_count() == 0 {
+        return Err("there are no recipes to bundle; a cache keeps none in a shared folder, \
+            or with OPENCL_CACHE_RECIPES=0"
+            .into());
+    }
     bundle.write(file)?;
-    let text = format!("Wrote {} to {}", entries(bundle.len() as u64), file.display());
-    output.sentence(json!({ "file": file.to_string_lossy(), "entries": bundle.len() }), text)?;
+    let object = json!({ "file": file.to_string_lossy(), "entries": bundle.len(), "recipes": bundle.recipe_count() });
+    output.sentence(object, format!("Wrote {} to {}", contents(&bundle), file.display()))?;
     Ok(true)
 }
 
@@ -47,18 +56,34 @@ pub fn list(file: &Path, output: Output) -> Outcome {
 
 pub fn verify(file: &Path, output: Output) -> Outcome {
     let opened = open(file);
-    let (count, problem) =
-        (opened.as_ref().ok().map(Bundle::len), opened.err().map(|why| why.to_string()));
-    let object = json!({ "file": file.to_string_lossy(), "entries": count, "problem": problem });
+    let (bundle, problem) = (opened.as_ref().ok(), opened.as_ref().err().map(ToString::to_string));
+    let object = json!({
+        "file": file.to_string_lossy(),
+        "entries": bundle.map(Bundle::len),
+        "recipes": bundle.map(Bundle::recipe_count),
+        "problem": problem,
+    });
     if output.is_json || problem.is_none() {
-        let text =
-            format!("{} is sound, with {}", file.display(), entries(count.unwrap_or(0) as u64));
+        let text = format!(
+            "{} is sound, with {}",
+            file.display(),
+            bundle.map(contents).unwrap_or_default()
+        );
         output.sentence(object, text)?;
     }
     Ok(problem.inspect(|problem| complain(format!("error: {problem}"))).is_none())
 }
 
-/// Reading a bundle verifies its index and every entry.
+fn contents(bundle: &Bundle) -> String {
+    let entries = entries(bundle.len() as u64);
+    match bundle.recipe_count() {
+        0 => entries,
+        1 => format!("{entries} and 1 recipe"),
+        recipes => format!("{entries} and {recipes} recipes"),
+    }
+}
+
+/// Reading a bundle verifies its index, and every entry and recipe.
 fn open(file: &Path) -> Result<Bundle, Box<dyn Error>> {
     if file.is_dir() {
         return Err(
@@ -66,6 +91,6 @@ fn open(file: &Path) -> Result<Bundle, Box<dyn Error>> {
         );
     }
     let mut bundle = Bundle::new();
-    bundle.add_path(file)?;
+    bundle.sources().add_path(file)?;
     Ok(bundle)
 }

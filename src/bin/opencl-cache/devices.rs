@@ -21,13 +21,14 @@ pub fn list(output: Output) -> Outcome {
 
 /// One context per platform, for the devices that `choice` names.
 pub fn contexts(choice: Option<&str>) -> Result<Vec<Context>, Box<dyn std::error::Error>> {
-    let devices = match choice.map(str::trim) {
-        None => vec![Device::first()?],
-        Some(choice) if choice.eq_ignore_ascii_case("all") => Device::all()?,
-        Some(choice) => vec![choose(&Device::all()?, choice)?],
-    };
+    let devices = choice.map_or_else(|| Ok(vec![Device::first()?]), named)?;
     let platforms = devices.chunk_by(|a, b| a.platform().ok() == b.platform().ok());
     Ok(platforms.map(Context::new).collect::<Result<_, _>>()?)
+}
+
+pub fn named(choice: &str) -> Result<Vec<Device>, Box<dyn std::error::Error>> {
+    let (all, choice) = (Device::all()?, choice.trim());
+    Ok(if choice.eq_ignore_ascii_case("all") { all } else { vec![choose(&all, choice)?] })
 }
 
 fn choose(devices: &[Device], choice: &str) -> Result<Device, String> {

@@ -11,6 +11,7 @@ mod programs;
 #[cfg(feature = "remote")]
 mod remote;
 mod requests;
+mod warm;
 #[cfg(windows)]
 mod wildcards;
 
@@ -62,6 +63,9 @@ fn run(verb: Verb, common: &Common) -> Outcome {
             };
             programs::build(builder, &programs, require_saved, output)
         }
+        Verb::Warm { bundles, device } => {
+            warm::warm(&folder(builder(common)), &bundles, device.as_deref(), output)
+        }
         Verb::Explain(programs) => programs::explain(&cache(), &programs, output),
         Verb::Devices => devices::list(output),
         Verb::List { bundle: None } => maintenance::list(&folder(builder(common)), output),
@@ -78,8 +82,8 @@ fn run(verb: Verb, common: &Common) -> Outcome {
         }
         Verb::Clear => maintenance::clear(&cache(), output),
         Verb::Retry => maintenance::retry(&folder(builder(common)), output),
-        Verb::Bundle { output: file, inputs } => {
-            bundles::make(&cache(), common.namespace.as_deref(), &inputs, &file, output)
+        Verb::Bundle { output: file, sources, inputs } => {
+            bundles::make(&cache(), common.namespace.as_deref(), &inputs, sources, &file, output)
         }
         Verb::Completions { shell } => Ok(print(completions(shell).as_bytes()).map(|()| true)?),
         #[cfg(feature = "remote")]

@@ -1,8 +1,7 @@
 //! The verbs `build` and `explain`.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use opencl_cache::{
     Builder, DeviceReport, Mode, Origin, Program, ProgramCache, Request, SaveStatus,
 };
@@ -11,7 +10,7 @@ use serde_json::json;
 use crate::Outcome;
 use crate::arguments::Programs;
 use crate::devices::contexts;
-use crate::output::{Output, complain_of, milliseconds};
+use crate::output::{Output, complain_of, milliseconds, progress_bar};
 
 pub fn build(
     builder: impl FnOnce() -> Builder,
@@ -117,15 +116,4 @@ pub fn explain(cache: &ProgramCache, programs: &Programs, output: Output) -> Out
     }
     output.records(["FILE", "DEVICE", "OUTLOOK"], records)?;
     Ok(is_success)
-}
-
-/// A progress bar, which draws on a terminal only.
-fn progress_bar(template: &str, length: usize) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::new(length as u64).with_style(style);
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(Duration::from_millis(200));
-    }
-    bar
 }

@@ -9,7 +9,7 @@ pub fn expanded(mut verb: Verb) -> Verb {
         Verb::Build { programs, .. } | Verb::Explain(programs) => {
             expand(&mut programs.requests.files)
         }
-        Verb::Bundle { inputs, .. } => expand(inputs),
+        Verb::Bundle { inputs, .. } | Verb::Warm { bundles: inputs, .. } => expand(inputs),
         _ => {}
     }
     verb

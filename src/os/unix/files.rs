@@ -121,7 +121,7 @@ pub(crate) fn header_path(name: &[u8]) -> PathBuf {
     path_from_bytes(name)
 }
 
-pub(super) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
 

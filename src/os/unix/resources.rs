@@ -17,6 +17,15 @@ pub(crate) fn memory_size() -> u64 {
         .map_or(physical, |limit| physical.min(limit))
 }
 
+/// Whether a core has nothing to do at this moment, the caller aside. It is true where that cannot be known.
+pub(crate) fn has_idle_core() -> bool {
+    // SAFETY: `sysconf` has no preconditions.
+    let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let running = load.split([' ', '/']).nth(3).and_then(|number| number.parse().ok());
+    running.is_none_or(|running: libc::c_long| running <= cores)
+}
+
 /// The size of this thread's stack, or 0 if the system does not say.
 #[cfg(target_os = "linux")]
 pub(crate) fn stack_size() -> usize {

@@ -75,6 +75,10 @@ pub(crate) fn host_name() -> Vec<u8> {
     env::var_os("COMPUTERNAME").unwrap_or_default().into_encoded_bytes()
 }
 
+pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(bytes).into_owned().into()
+}
+
 /// Compilers look for a name such as `/a.h` in each include folder, because it names no drive.
 pub(crate) fn header_path(name: &[u8]) -> PathBuf {
     let name = String::from_utf8_lossy(name);

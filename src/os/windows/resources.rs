@@ -13,6 +13,11 @@ pub(crate) fn memory_size() -> u64 {
     status.ullTotalPhys
 }
 
+/// Windows has no cheap way to tell.
+pub(crate) fn has_idle_core() -> bool {
+    true
+}
+
 pub(crate) fn stack_size() -> usize {
     let (mut low, mut high) = (0, 0);
     // SAFETY: the call writes the two addresses.

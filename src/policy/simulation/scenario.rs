@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::base::digest::Digest;
 use crate::base::keys::{BinaryKind, CrashKeys};
-use crate::base::rules::{Rules, TargetRules, TimeLimit};
+use crate::base::rules::{Goal, Rules, TargetRules, TimeLimit};
 use crate::{Mode, Reason, ReasonKind};
 
 #[derive(Clone, Copy, Debug)]
@@ -92,7 +92,7 @@ impl Scenario {
             has_lone_device: self.devices == 1,
             has_worker: self.has_worker && !is_off,
             requires_worker: false,
-            wants_binaries: false,
+            goal: Goal::Program,
             has_save_budget: self.mode != Mode::Rebuild,
             may_put_off_save: self.mode != Mode::Rebuild,
             has_check: self.variant == Variant::Checked,

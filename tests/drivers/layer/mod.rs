@@ -5,6 +5,7 @@ mod differential;
 pub mod guest;
 mod late;
 mod loaders;
+mod mesa;
 mod ordinary;
 mod own_binaries;
 mod pocl;

@@ -319,6 +319,9 @@ int main(int count, char **words) {
         clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_OPTIONS, sizeof options, options, NULL);
         fprintf(fopen("options", "w"), "%s", options);
         print(program, status);
+    } else if (!strcmp(task, "in-turn")) {
+        for (int n = 3; n < count; n++) build(from_source(), words[n]), fflush(stdout);
+        if (getenv("THEN_WAIT")) getchar();
     } else if (!strcmp(task, "again")) {
         cl_program program = from_source();
         clCompileProgram(program, 0, NULL, "", 0, NULL, NULL, NULL, NULL);

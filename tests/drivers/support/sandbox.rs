@@ -188,6 +188,13 @@ impl Sandbox {
         self.tool("stats --json").report()["verdicts"].as_u64().unwrap()
     }
 
+    /// Makes every entry a miss, as a new driver does.
+    pub fn lose_entries(&self) {
+        for file in [self.entries(), self.stored("records")].concat() {
+            fs::remove_file(file).unwrap();
+        }
+    }
+
     pub fn empty_cache(&self) {
         let _ = fs::remove_dir_all(&self.environment["OPENCL_CACHE_DIR"]);
     }

@@ -8,8 +8,9 @@ use std::{env, fs, mem};
 /// AddressSanitizer refuses to start behind a preloaded library, unless it is told that this does no harm.
 const FOR_SANITIZER: &[u8] = b"verify_asan_link_order=0";
 
-/// Without `is_unconditional`, there are none unless the system's loader needs them.
-pub fn variables(layer: &Path, is_unconditional: bool) -> Vec<(&'static str, OsString)> {
+/// For a whole session there are none unless the system's loader needs them, and none for Mesa, whose
+/// cache serves OpenGL and Vulkan too.
+pub fn variables(layer: &Path, is_for_command: bool) -> Vec<(&'static str, OsString)> {
     let is_needed = || [c"libOpenCL.so.1", c"libOpenCL.so"].into_iter().any(lacks_layers);
     let path = layer.as_os_str().as_bytes();
     if path.contains(&b' ') {
@@ -22,19 +23,23 @@ pub fn variables(layer: &Path, is_unconditional: bool) -> Vec<(&'static str, OsS
         }
         return Vec::new();
     }
-    if !is_unconditional && !is_needed() {
+    if !is_for_command && !is_needed() {
         return Vec::new();
     }
     // The layer comes last, so that a tracer sees the application's calls and not the layer's.
     let is_layer =
         |other: &[u8]| Path::new(OsStr::from_bytes(other)).file_name() == layer.file_name();
-    vec![
+    let mut variables = vec![
         ("LD_PRELOAD", with_last("LD_PRELOAD", b" :", path, is_layer)),
         (
             "ASAN_OPTIONS",
             with_last("ASAN_OPTIONS", b":", FOR_SANITIZER, |other| other == FOR_SANITIZER),
         ),
-    ]
+    ];
+    if is_for_command {
+        variables.extend(opencl_cache::layer::placeholders());
+    }
+    variables
 }
 
 /// The list in a variable, with `last` at its end and in place of any item that is the same.

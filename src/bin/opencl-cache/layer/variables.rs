@@ -1,10 +1,10 @@
 //! The environment that puts a program under the layer.
 
-use std::env;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::error::Error;
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
+use std::{env, fs};
 
 use opencl_cache::Mode;
 
@@ -70,7 +70,9 @@ fn find_layer(tool: &Path) -> Result<PathBuf, Box<dyn Error>> {
         Some(named) => vec![path::absolute(named)?],
         None => {
             let prefix = tool.ancestors().nth(2).unwrap_or(tool);
-            vec![tool.with_file_name(&name), prefix.join("lib").join(&name)]
+            let package = python_packages(prefix).find(|package| has_copy(package, tool));
+            let folders = [tool.with_file_name("")].into_iter().chain(package);
+            folders.chain([prefix.join("lib")]).map(|folder| folder.join(&name)).collect()
         }
     };
     places.iter().find(|place| place.is_file()).cloned().ok_or_else(|| {
@@ -78,4 +80,22 @@ fn find_layer(tool: &Path) -> Result<PathBuf, Box<dyn Error>> {
         format!("the layer is missing: there is no file {}. {HOW_TO_GET_IT}", places.join(" or "))
             .into()
     })
+}
+
+/// Where pip may have put the Python package, if it has put the tool into `prefix`.
+fn python_packages(prefix: &Path) -> impl Iterator<Item = PathBuf> {
+    let libraries = ["lib", "lib64", "Lib"].map(|name| prefix.join(name));
+    let versions = libraries.clone().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let versions =
+        versions.filter(|folder| folder.file_name().as_encoded_bytes().starts_with(b"py"));
+    let parents = libraries.into_iter().chain(versions.map(|folder| folder.path()));
+    let sites =
+        parents.flat_map(|parent| ["site-packages", "dist-packages"].map(|site| parent.join(site)));
+    [prefix.to_owned()].into_iter().chain(sites).map(|site| site.join("opencl_cache"))
+}
+
+/// The package has a copy of its tool, which tells it from another version's.
+fn has_copy(package: &Path, tool: &Path) -> bool {
+    let size = |file: &Path| file.metadata().map(|file| file.len()).ok();
+    tool.file_name().is_some_and(|name| size(&package.join(name)) == size(tool))
 }
