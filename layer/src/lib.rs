@@ -118,7 +118,7 @@ pub unsafe extern "system" fn clInitLayerWithProperties(
     unsafe { clInitLayer(length, beneath, our_length, ours) }
 }
 
-/// The layer stays as it is, because another loader may still use it.
+/// A newer loader skips a layer without a word if it lacks this. The layer stays as it is, because another loader may still use it.
 #[unsafe(no_mangle)]
 pub extern "system" fn clDeinitLayer() -> i32 {
     CL_SUCCESS

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::base::files::absolute;
 use crate::base::step::Step;
 use crate::base::{environment, libraries};
-use crate::driver::{Driver, mesa_cache};
+use crate::driver::{Driver, file_name, mesa_cache};
 use crate::os::Library;
 use crate::policy::Screening;
 use crate::steps::{RequestContext, drivers_cache, own_binary, rehearsal};
@@ -66,11 +66,9 @@ pub fn loader() -> Option<PathBuf> {
 
 /// Whether a loader has loaded a driver, after which it takes no further layer.
 pub fn has_driver() -> bool {
+    // Some drivers define all that a loader does, so only the name tells them apart.
     let is_driver = |library: &Library| {
-        let has =
-            |function| libraries::defining(function).iter().any(|own| own.path == library.path);
-        // A library that has the first function is a loader, unless it has the second too.
-        !has(c"clGetPlatformIDs") || has(c"clIcdGetPlatformIDsKHR")
+        !file_name(&library.path).trim_start_matches("lib").starts_with("OpenCL")
     };
     libraries::defining(c"clGetExtensionFunctionAddress").iter().any(is_driver)
 }

@@ -44,6 +44,23 @@ pub(crate) enum Code {
 }
 
 impl ProgramSpec {
+    /// An application's own binary, with nothing else.
+    pub fn of_binary(binary: Vec<u8>) -> Self {
+        Self {
+            code: Code::Binary(vec![binary].into()),
+            options: String::new(),
+            file: None,
+            include_dirs: Vec::new(),
+            headers: BTreeMap::new(),
+            dependencies: Vec::new(),
+            name: None,
+            needs_argument_names: false,
+            needs_exact_answers: false,
+            needs_exact_info: false,
+            is_object: false,
+        }
+    }
+
     /// The folder of the source's own file.
     pub fn home(&self) -> Option<&Path> {
         let folder = Path::new(self.file.as_ref()?).parent()?;

@@ -1,7 +1,8 @@
 //! The only code that calls OpenCL.
 //!
 //! `cl3` loads the library and names the constants. Its wrappers mishandle several sources,
-//! several binaries and bad sizes, so the calls go to its raw functions.
+//! several binaries and bad sizes, so the calls go to its raw functions. Those have the Rust ABI, which is
+//! why only 64-bit targets work.
 
 #[macro_use]
 mod call;

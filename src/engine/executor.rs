@@ -2,6 +2,7 @@
 
 use super::built::{Body, Built, Loaded};
 use super::report::{DeviceReport, Report};
+use super::screening;
 use crate::base::keys::{BinaryKind, CrashKeys};
 use crate::base::query::Differences;
 use crate::base::search::Objects;
@@ -132,6 +133,17 @@ impl<'a> Executor<'a> {
         devices
             .flat_map(|(device, own)| Some((device, &self.found[*own].as_ref()?.entry)))
             .collect()
+    }
+
+    pub(super) fn vouch_for_proven_binaries(&self) {
+        let found =
+            self.found.iter().enumerate().flat_map(|(target, own)| Some((target, own.as_ref()?)));
+        for (target, Found { hit, entry, .. }) in found {
+            let history = self.cx.history(self.cx.rules.targets[target].keys_of(hit.kind));
+            if history.is_ok_and(|history| history.own.proof_of(hit.checksum).is_some()) {
+                screening::vouch(&self.cx, target, entry.binary());
+            }
+        }
     }
 
     /// `log` gives the build log for a device's index and its target's.

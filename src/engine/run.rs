@@ -17,9 +17,11 @@ pub(crate) fn run(build: Build<'_>, mut executor: Executor<'_>) -> Result<Built>
     executor.take_program(&reports)
 }
 
-/// Each device's binary, for a request whose rules want those.
+/// Each device's binary, for a request whose rules want those. The application is likely to load them at its
+/// next start, so the proof of an entry goes on record for its binary too.
 pub(crate) fn binaries(build: Build<'_>, mut executor: Executor<'_>) -> Result<Vec<Vec<u8>>> {
     drive(build, &mut executor)?;
+    executor.vouch_for_proven_binaries();
     Ok(executor.entries().iter().map(|(_, entry)| entry.binary().to_vec()).collect())
 }
 

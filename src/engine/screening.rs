@@ -1,10 +1,15 @@
 //! Has a worker go first in a step that the application will take by itself, unless the outcome is on record.
 
+use std::path::PathBuf;
+
 use crate::base::keys::CrashKeys;
+use crate::base::query::Differences;
+use crate::base::rules::Goal;
+use crate::base::spec::ProgramSpec;
 use crate::base::step::{Place, Step};
 use crate::crash::{Change, CrashHistory};
 use crate::policy::{Screener, Screening, WorkerStatus};
-use crate::steps::{RequestContext, own_binary};
+use crate::steps::{Prepared, RequestContext, own_binary};
 use crate::worker::Delegate;
 use crate::{Reason, ReasonKind};
 
@@ -31,6 +36,21 @@ pub(super) fn screen(
             }
             return screening;
         }
+    }
+}
+
+/// Records that a binary has loaded well on a target's device, unless more is known of it.
+pub(super) fn vouch(cx: &RequestContext<'_>, target: usize, binary: &[u8]) {
+    let (settings, driver) = (&cx.shared.settings, cx.request.targets[target].identity.driver);
+    let spec = ProgramSpec::of_binary(binary.to_vec());
+    let Ok(request) =
+        Prepared::for_entries(settings, &[driver], spec, Goal::Entries, PathBuf::new())
+    else {
+        return;
+    };
+    let keys = own_binary::keys(&request, Step::Load);
+    if cx.history(keys).is_ok_and(|history| history.is_new()) {
+        cx.record(keys, &Screening::proof(Differences::default()));
     }
 }
 

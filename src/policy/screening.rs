@@ -25,6 +25,12 @@ pub(crate) enum Screening {
     Refused(Reason),
 }
 
+impl Screening {
+    pub fn proof(differences: Differences) -> Change {
+        Change::Proven(Proof { checksum: ANY_CHECKSUM, differences })
+    }
+}
+
 pub(crate) struct Screener<'a> {
     rules: &'a Rules,
     history: &'a CrashHistory,
@@ -63,7 +69,7 @@ impl<'a> Screener<'a> {
                 let differences = Differences::unknown_if(result.is_err());
                 let changes = vec![
                     Change::Succeeded(self.step, Place::Worker),
-                    Change::Proven(Proof { checksum: ANY_CHECKSUM, differences }),
+                    Screening::proof(differences),
                 ];
                 Some((if result.is_ok() { Screening::Sound } else { Screening::Doubtful }, changes))
             }

@@ -101,7 +101,12 @@ fn try_job(job: &Job) -> Result<Reply, WorkerError> {
         (Task::Derive { from, keys, .. }, _) => {
             announce(Event::Step(Step::Save, *keys));
             let entry = derive::complete(&context, device, &open(from)?, keys.key);
-            made(*keys, entry.map(|entry| (entry, None)))
+            let proven = entry.and_then(|entry| {
+                announce(Event::Step(Step::Load, *keys));
+                let proof = prove(&context, &[(device, &entry)], false);
+                Ok((entry, Some(proof.map_err(|why| SaveError::Refused(Step::Load, why))?)))
+            });
+            made(*keys, proven)
         }
     })
 }

@@ -28,6 +28,7 @@ pub(super) const VENDORS: &[Vendor] = &[Vendor {
     builtins: "../share/pocl/*.bc ../share/pocl/include/*.h ../../share/pocl/*.bc \
         ../../share/pocl/include/*.h",
     keeps_constants: |_| true,
+    // PoCL keeps the arguments' names if the options are a null pointer, and not if they are empty.
     null_options: "-cl-kernel-arg-info",
     for_saving: binary::for_saving,
     for_loading: binary::for_loading,
@@ -40,6 +41,7 @@ pub(super) const VENDORS: &[Vendor] = &[Vendor {
     empty_cache: stand_ins::empty_cache,
     // PoCL's own cache keeps the launch code too.
     has_better_cache: settings::is_cache_on,
+    // From 5.0 on, a query before the first launch also leaves program-scope variables unset.
     saves_slowly: true,
     quick_save: if cfg!(target_os = "linux") { Some(stand_ins::plant) } else { None },
     ..PLAIN

@@ -162,6 +162,17 @@ mod quick {
     }
 
     #[test]
+    fn a_binary_from_a_proven_entry_starts_no_worker_at_its_first_load() {
+        for driver in Driver::all() {
+            let sandbox = with_plain_program(driver);
+            guarded(&sandbox);
+            sandbox.calls();
+            assert_eq!(guarded(&sandbox), json!([0, 0]));
+            assert_eq!(sandbox.calls().count("open"), 1, "{driver:?}");
+        }
+    }
+
+    #[test]
     fn a_shipped_binary_is_loaded_or_else_its_source_is_built() {
         let mut sandbox = with_own_binary(Driver::Pocl);
         assert_built(&sandbox.app("k.bin --worker"), "binary", 42);
