@@ -26,13 +26,13 @@ pub(crate) type Check<'a> = &'a dyn Fn(Built) -> Result<(), String>;
 pub(crate) struct Executor<'a> {
     cx: RequestContext<'a>,
     check: Option<Check<'a>>,
-    /// What to do as a worker begins to compile.
+    /// What to do as a worker begins to compile. It waits until then, because NVIDIA makes one context at a time.
     pub on_compile: Option<&'a dyn Fn()>,
     started: Instant,
     /// Each target's latest hit.
     found: Vec<Option<Found>>,
     turn: Option<KeyLock>,
-    worker: Delegate,
+    worker: Delegate<'a>,
     /// The longest of the workers' compiles. Ours may be much quicker, from the driver's own cache.
     worker_time: Duration,
     /// The program that was loaded or compiled last.
@@ -81,9 +81,7 @@ impl<'a> Executor<'a> {
                 Outcome::Turn(target, save::take_turn(cx, target, &mut self.turn))
             }
             Action::CompileInWorker(order) => {
-                if let Some(on_compile) = self.on_compile.take() {
-                    on_compile();
-                }
+                self.worker.once_at_work(self.on_compile.take());
                 let status = self.worker.compile(cx, order);
                 if let WorkerStatus::Replied(Reply::Compiled(compilation)) = &status {
                     self.worker_time = self.worker_time.max(compilation.time);

@@ -10,7 +10,7 @@ use super::launch::Launch;
 use super::process::Process;
 use crate::base::rules::TimeLimit;
 use crate::base::sync::{PerProcess, lock};
-use crate::policy::{Reply, StartError, Supervisor, TICK, WorkerError, WorkerStatus};
+use crate::policy::{Event, Input, Reply, StartError, Supervisor, TICK, WorkerError, WorkerStatus};
 
 /// How long an executable that did not work as a worker is left alone.
 const BACKOFF: Duration = Duration::from_secs(300);
@@ -42,7 +42,7 @@ impl Worker {
             Ok(process) => {
                 let supervisor = Supervisor::new(limit);
                 let mut worker = Self { launch: launch.clone(), process, supervisor };
-                match worker.wait() {
+                match worker.wait(&|| {}) {
                     WorkerStatus::Ready => return Ok(worker),
                     WorkerStatus::Unfit(cause) => (cause, true),
                     status => return Err(status),
@@ -63,17 +63,20 @@ impl Worker {
         Err(WorkerStatus::Replied(Reply::Unable(why)))
     }
 
-    /// Hands an idle worker a job, and waits for its end.
-    pub fn run(&mut self, job: &Job) -> WorkerStatus {
+    /// Hands an idle worker a job, and waits for its end. `on_step` is called as the worker begins a step.
+    pub fn run(&mut self, job: &Job, on_step: &dyn Fn()) -> WorkerStatus {
         self.process.clear_output();
         self.process.send(job);
-        self.wait()
+        self.wait(on_step)
     }
 
-    fn wait(&mut self) -> WorkerStatus {
+    fn wait(&mut self, on_step: &dyn Fn()) -> WorkerStatus {
         let mut status = loop {
             let started = Instant::now();
             let input = self.process.receive(TICK);
+            if matches!(input, Input::Event(Event::Step(..))) {
+                on_step();
+            }
             if let Some(status) = self.supervisor.advance(started.elapsed(), input) {
                 break status;
             }

@@ -1,5 +1,7 @@
 //! The application's end of a worker's job: it hands the job over, and waits for its end.
 
+use std::cell::Cell;
+
 use super::jobs::{CompileJob, DeviceId, Job, Task};
 use super::launch::{Launch, working_directory};
 use super::pool::Lease;
@@ -15,9 +17,17 @@ use crate::store::Bucket;
 
 /// Hands jobs to a worker, which it keeps from one job to the next until it is dropped.
 #[derive(Default)]
-pub(crate) struct Delegate(Option<Lease>);
+pub(crate) struct Delegate<'a> {
+    lease: Option<Lease>,
+    /// What to do once, as soon as a worker has its context and begins a step.
+    on_step: Cell<Option<&'a dyn Fn()>>,
+}
 
-impl Delegate {
+impl<'a> Delegate<'a> {
+    pub fn once_at_work(&mut self, action: Option<&'a dyn Fn()>) {
+        self.on_step.set(action);
+    }
+
     /// Has a worker load each device's entry.
     pub fn try_entries(
         &mut self,
@@ -40,7 +50,7 @@ impl Delegate {
         let unpacks = cx.request.targets[0].identity.vendor().isolated.is_some();
         let status = self.run(cx, &Job { devices, ..job(cx, 0, task) }, unpacks);
         // A bad binary may have damaged the worker's memory, and the next job would get the blame.
-        if let (WorkerStatus::Replied(Reply::Tried(Err(_))), Some(lease)) = (&status, self.0) {
+        if let (WorkerStatus::Replied(Reply::Tried(Err(_))), Some(lease)) = (&status, self.lease) {
             lease.end_worker();
         }
         status
@@ -75,7 +85,7 @@ impl Delegate {
         let task = Task::Save(cx.rules.targets[target].keys);
         let job = Job { allowance, ..job(cx, target, task) };
         let gone = || WorkerStatus::Replied(Reply::Unable(WorkerError::Gone));
-        self.0.take().map_or_else(gone, |lease| self.run_with(lease, cx, &job))
+        self.lease.take().map_or_else(gone, |lease| self.run_with(lease, cx, &job))
     }
 
     pub fn derive(
@@ -98,7 +108,7 @@ impl Delegate {
         };
         let identity = &cx.request.targets[0].identity;
         let launch = Launch::here_and_now(invocation, identity, has_private_cache);
-        let held = self.0.take().filter(|lease| lease.fits(&launch));
+        let held = self.lease.take().filter(|lease| lease.fits(&launch));
         let spare_folder = cx.dir.as_ref().ok().map(|dir| dir.bucket(Bucket::Temporary));
         let is_guess = cx.rules.goal == Goal::Guess;
         let lease =
@@ -113,8 +123,12 @@ impl Delegate {
     }
 
     fn run_with(&mut self, lease: Lease, cx: &RequestContext<'_>, job: &Job) -> WorkerStatus {
-        let (status, lease) = lease.run(job);
-        self.0 = lease;
+        let (status, lease) = lease.run(job, &|| {
+            if let Some(action) = self.on_step.take() {
+                action();
+            }
+        });
+        self.lease = lease;
         // The deaths that count as failures are logged when they are recorded.
         let label = cx.request.spec.label();
         match &status {

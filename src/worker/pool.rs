@@ -91,9 +91,9 @@ impl Lease {
     }
 
     /// Has the worker do `job`, and gives the lease back if the worker is still there.
-    pub fn run(mut self, job: &Job) -> (WorkerStatus, Option<Self>) {
+    pub fn run(mut self, job: &Job, on_step: &dyn Fn()) -> (WorkerStatus, Option<Self>) {
         let run = if self.is_guess { run_guess } else { Worker::run };
-        let status = self.worker.as_mut().map(|worker| run(worker, job));
+        let status = self.worker.as_mut().map(|worker| run(worker, job, on_step));
         let status = status.unwrap_or(WorkerStatus::Unavailable(WorkerError::Gone));
         if !matches!(status, WorkerStatus::Replied(_)) {
             self.worker = None;
@@ -129,14 +129,14 @@ impl State {
     }
 }
 
-fn run_guess(worker: &mut Worker, job: &Job) -> WorkerStatus {
+fn run_guess(worker: &mut Worker, job: &Job, on_step: &dyn Fn()) -> WorkerStatus {
     let mut state = lock(&POOL.get().state);
     if state.has_ended_guesses {
         return WorkerStatus::Unavailable(WorkerError::Gone);
     }
     state.guessing.push(worker.process.killer());
     drop(state);
-    let status = worker.run(job);
+    let status = worker.run(job, on_step);
     lock(&POOL.get().state).guessing.retain(|killer| !killer.is_for(&worker.process));
     status
 }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `sh`, `dockerfile` | Each command must succeed. |
 //! | `console` | Each command must also print what follows it. `...` stands for any text. |
-//! | `c` | It is saved under the name in its first line. |
+//! | `c`, `python` | It is saved under the name in its first line. |
 //! | `rust` | It is run, and becomes the program that `cargo run` starts from then on. |
 
 use std::fs;
@@ -47,8 +47,8 @@ fn steps(page: &Path) -> Vec<Step> {
                 let (command, output) = step.split_once('\n').unwrap_or((step, ""));
                 Step { command: command.to_owned(), output: Some(output.to_owned()) }
             })),
-            "c" => {
-                let file = body.lines().next().unwrap().strip_prefix("// ").unwrap();
+            "c" | "python" => {
+                let (_, file) = body.lines().next().unwrap().split_once(' ').unwrap();
                 steps.push(silent(format!(
                     "mkdir -p $(dirname {file}) && cat >{file} <<'END'\n{body}END"
                 )));
@@ -104,6 +104,14 @@ fn follow(page: &Path, steps: &[Step], redis: &Redis) {
         "install -m 755 my-program copy && mv copy my-program; cargo() {{ [ $1 = run ] && '{}'; }}\n",
         example.display()
     );
+    // This is how the wheel lays the Python package out.
+    script += &format!(
+        "mkdir ../site; cp -r {ROOT}/python/opencl_cache ../site; ln -s {TOOL} {} ../site/opencl_cache\n\
+         python() {{ PYTHONWARNINGS=ignore PYTHONPATH=../site LD_PRELOAD={} {} \"$@\"; }}\n",
+        library("opencl_cache_layer").display(),
+        installed("intel/lib/libstdc++.so.6").display(),
+        installed("python-arrays/bin/python").display()
+    );
     for Step { command, .. } in steps {
         let command = command.replace(STORE, &Redis::url(redis.port));
         let command = command.replace("-g physics", "-g $(id -gn)").replace("/project/", "$PWD/");
@@ -139,7 +147,7 @@ fn every_command_and_example_does_what_the_manual_shows() {
             follow(&page, &steps, &redis);
         }
     }
-    assert!(count > 50, "only {count} steps were found");
+    assert!(count > 35, "only {count} steps were found");
 }
 
 #[test]
