@@ -87,7 +87,7 @@ pub fn carried(rig: &Rig<'_>, applications: &[Application]) -> Result<Table> {
             command
                 .args(["run", "--"])
                 .args(&rig.arguments.launcher)
-                .arg(own.get_program())
+                .args(rig.arguments.launcher.is_empty().then(|| own.get_program()))
                 .args(own.get_args());
             Ok(command)
         };

@@ -67,7 +67,7 @@ struct Arguments {
     /// A build of in_turn.c [default: built with cc]
     #[arg(long)]
     in_turn: Option<PathBuf>,
-    /// The words before a sample of `carried`, for a driver that needs another C library
+    /// The words that start this benchmark for `carried`, if the driver needs another C library
     #[arg(long, value_delimiter = ' ', allow_hyphen_values = true)]
     launcher: Vec<String>,
     /// Another version's build of this benchmark, to measure side by side
