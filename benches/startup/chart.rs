@@ -1,4 +1,4 @@
-//! The README's chart: for each kind of machine, one bar per way, on a logarithmic scale.
+//! The chart of `docs/performance.md`: for each kind of machine, one bar per way, on a logarithmic scale.
 
 const LEFT: f64 = 250.0;
 const WIDTH: f64 = 400.0;

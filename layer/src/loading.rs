@@ -40,7 +40,7 @@ pub fn is_left_alone() -> bool {
 
 /// `next` makes the same call to the driver.
 pub unsafe fn create(arguments: Arguments, next: impl FnOnce() -> Handle) -> Handle {
-    const LABEL: &str = "one of the command's own binaries";
+    const LABEL: &str = "one of the application's own binaries";
     if is_left_alone() {
         report::note(Event::LeftAlone);
         return next();

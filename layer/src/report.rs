@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::Write;
 use std::time::Duration;
 
+use log::Level;
 use opencl_cache::Report;
 use opencl_cache::layer::worker_trouble;
 
@@ -46,6 +47,8 @@ pub fn out_of_reach(file: &str) {
 
 /// Says what has become of one program.
 pub fn program(event: Event, label: &str, outcome: impl Display) {
+    let level = if matches!(event, Event::Guarded) { Level::Trace } else { Level::Debug };
+    log::log!(level, "{label}: {outcome}");
     append_program(format_args!("{label}: {outcome}"), event, Duration::ZERO);
 }
 
@@ -55,7 +58,6 @@ pub fn built(label: &str, report: &Report) {
 }
 
 pub fn uncached(why: &str) {
-    log::debug!("a program is left to the driver: {why}");
     program(Event::Uncached, "a program", format_args!("left to the driver ({why})"));
 }
 

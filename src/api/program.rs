@@ -96,10 +96,7 @@ impl Program {
 
     /// The names of the program's kernels, in the order of the source build.
     pub fn kernel_names(&self) -> &[String] {
-        match &self.current().built.body {
-            Body::Compiled(compiled) => &compiled.kernel_names,
-            Body::Loaded(loaded) => &loaded.kernel_names,
-        }
+        self.current().built.body.kernel_names()
     }
 
     /// Creates a kernel. Every call creates a new one.

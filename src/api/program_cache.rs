@@ -88,7 +88,8 @@ impl ProgramCache {
         let cx = RequestContext::new(&self.shared, &request);
         let report = &built.report;
         let level = if report.reason().is_some() { log::Level::Debug } else { log::Level::Trace };
-        log::log!(level, "{}: {report}", request.spec.label());
+        let name = request.spec.name.as_ref().or(built.body.kernel_names().first());
+        log::log!(level, "{}: {report}", name.map_or("a program", String::as_str));
         if let Some(building) = building
             && report.save_status().is_none_or(|status| *status == SaveStatus::Saved)
         {

@@ -57,7 +57,7 @@ impl VerdictInfo {
         self.is_for_driver
     }
 
-    /// The program's file, or the [name](crate::Request::name) that its request gave.
+    /// The program's file, the [name](crate::Request::name) that its request gave, or else its first kernel.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }

@@ -55,7 +55,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// The program's name or file, or else the id of its recipe.
+    /// The program's name or file, or else its first kernel or the id of its recipe.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -262,5 +262,6 @@ fn size_of_source(recipe: &Recipe) -> usize {
 }
 
 fn name_of(id: Digest, recipe: Option<Recipe>) -> String {
-    recipe.and_then(|recipe| recipe.spec.name).unwrap_or_else(|| format!("recipe {}", id.short()))
+    let title = recipe.as_ref().and_then(|recipe| recipe.spec.title());
+    title.map_or_else(|| format!("recipe {}", id.short()), Into::into)
 }

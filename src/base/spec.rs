@@ -11,6 +11,9 @@ use super::error::{Error, Result};
 use super::files::check_size;
 use super::limits::MAX_SOURCE;
 
+/// How many words of attributes may stand between `kernel` and a kernel's name.
+const MAX_WORDS_BEFORE_NAME: usize = 16;
+
 /// Paths are `OsString`s, because serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ProgramSpec {
@@ -98,7 +101,34 @@ impl ProgramSpec {
 
     /// What to call the program in the log.
     pub fn label(&self) -> &str {
-        self.name.as_deref().unwrap_or("a program")
+        self.title().unwrap_or("a program")
+    }
+
+    /// The program's name, or else that of its first kernel.
+    pub fn title(&self) -> Option<&str> {
+        self.name.as_deref().or_else(|| self.first_kernel())
+    }
+
+    /// The first kernel that the source seems to declare. Neither macros nor conditions are followed, so
+    /// this is good for wording, and for nothing else.
+    pub fn first_kernel(&self) -> Option<&str> {
+        let Code::Source(source) = &self.code else {
+            return self.parts().iter().find_map(Self::first_kernel);
+        };
+        let is_gap = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'_';
+        let mut words = source.split(is_gap).filter(|word| !word.is_empty());
+        loop {
+            words.find(|word| matches!(*word, b"kernel" | b"__kernel" | b"KERNEL"))?;
+            let mut rest = words.clone().take(MAX_WORDS_BEFORE_NAME).peekable();
+            let is_attribute =
+                |word: &[u8]| word == b"__attribute__" || !word.iter().any(u8::is_ascii_lowercase);
+            if rest.peek().is_some_and(|word| *word == b"void" || is_attribute(word))
+                && let Some(name) = rest.skip_while(|word| *word != b"void").nth(1)
+                && !name.starts_with(b"__")
+            {
+                return str::from_utf8(name).ok();
+            }
+        }
     }
 }
 
@@ -126,4 +156,29 @@ pub(crate) const SECOND_NAME: &str = ".in-memory";
 pub(crate) fn is_same_name(first: &str, second: &str) -> bool {
     let parts = |name| Path::new(name).components().filter(|part| *part != Component::CurDir);
     parts(first).eq(parts(second))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Request;
+
+    #[test]
+    fn a_program_without_a_name_goes_by_its_first_kernel() {
+        for (source, label) in [
+            ("kernel void a(void) {} kernel void b(void) {}", "a"),
+            (
+                "// The kernel needs this.\nvoid helper(void) {}\n__kernel\r\nvoid blur_2 () {}",
+                "blur_2",
+            ),
+            ("kernel __attribute__((reqd_work_group_size(8, 1, 1))) void a() {}", "a"),
+            ("#define KERNEL __kernel\n#define X\nKERNEL GROUP(8, 1, 1) void scan() {}", "scan"),
+            ("kernel void __attribute__((vec_type_hint(int))) a() {}", "a program"),
+            ("int my_kernel(void); // kernel", "a program"),
+        ] {
+            assert_eq!(Request::source(source).into_spec().unwrap().label(), label);
+        }
+        let link = Request::link(["void helper(void) {}", "kernel void a() {}"]);
+        assert_eq!(link.clone().into_spec().unwrap().label(), "a");
+        assert_eq!(link.name("mine").into_spec().unwrap().label(), "mine");
+    }
 }

@@ -35,3 +35,13 @@ pub(crate) struct Loaded {
     /// Whether this process has created each kernel once, which is part of the load.
     pub has_created_kernels: bool,
 }
+
+impl Body {
+    /// The kernels' names, in the order of the source build.
+    pub fn kernel_names(&self) -> &[String] {
+        match self {
+            Self::Compiled(compiled) => &compiled.kernel_names,
+            Self::Loaded(loaded) => &loaded.kernel_names,
+        }
+    }
+}

@@ -11,6 +11,7 @@ use crate::ReasonKind::{
 };
 use crate::base::digest::Key;
 use crate::base::facts::{Copies, Fact, Topic};
+use crate::source::folder_names;
 
 /// How many builds of a program are kept: enough for a few devices and variants. A miss reads and
 /// writes all of them.
@@ -260,6 +261,9 @@ impl Comparison {
 }
 
 fn describe_options(old: &str, new: &str) -> String {
+    // Other names for the same folders are no cause, if there is another.
+    let renamed = folder_names::as_in(old, new).filter(|renamed| renamed != new);
+    let old = renamed.as_deref().unwrap_or(old);
     let only_in = |these: &str, those: &str| {
         let those: BTreeSet<_> = those.split(' ').collect();
         let words: Vec<_> =
@@ -321,6 +325,13 @@ mod tests {
         assert_eq!(explain(build("-DTILE=16", "3.1")), "options changed: -w removed");
         assert_eq!(explain(build("-w -DTILE=16", "7.1")), "driver changed: 3.1 to 7.1");
         assert!(history.has(build("-DOTHER", "5.0").0));
+    }
+
+    #[test]
+    fn a_renamed_folder_is_not_blamed_for_another_option() {
+        assert_eq!(describe_options("-I /a -DN=1", "-I /b -DN=2"), "-DN=1 to -DN=2");
+        assert_eq!(describe_options("-g -I/a", "-g -I/b"), "-I/a to -I/b");
+        assert_eq!(describe_options("-I/a", "-I/b -I/a"), "-I/b added");
     }
 
     #[test]

@@ -252,6 +252,18 @@ impl Inputs {
             _ => code_digest(spec),
         }
     }
+
+    /// The [`lineage`](Self::lineage) that the same source or IL has without a name.
+    pub fn lineage_without_name(spec: &ProgramSpec) -> Option<Digest> {
+        (spec.name.is_some() && spec.parts().is_empty()).then(|| code_digest(spec))
+    }
+
+    /// A digest that the edited versions of a source are likely to share, with the kernel that it goes by.
+    pub fn lineage_of_kernel(spec: &ProgramSpec) -> Option<(Digest, &str)> {
+        let kernel = spec.first_kernel().filter(|_| spec.parts().is_empty())?;
+        let mut hasher = Hasher::default();
+        Some((hasher.field("kernel").field(kernel).number(spec.is_object.into()).finish(), kernel))
+    }
 }
 
 fn code_digest(spec: &ProgramSpec) -> Digest {

@@ -52,6 +52,11 @@ pub(crate) fn rename(account: &str, old: &str, new: &str) -> String {
     renamed + rest
 }
 
+/// The options `old` with the names that `new` has, if both have as many folders.
+pub(crate) fn as_in(old: &str, new: &str) -> Option<String> {
+    (places(old).len() == places(new).len()).then(|| rename(old, old, new))
+}
+
 fn is_gap(c: char) -> bool {
     c.is_whitespace() || c == '"'
 }

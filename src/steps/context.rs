@@ -87,7 +87,7 @@ impl<'a> RequestContext<'a> {
         let targets = &self.rules.targets;
         let target = targets.iter().find(|target| target.all_keys().any(|own| own == keys));
         let device = target.unwrap_or(&targets[0]).device_name.clone();
-        Change::Named(Names { program: self.request.spec.name.clone(), device })
+        Change::Named(Names { program: self.request.spec.title().map(Into::into), device })
     }
 
     /// Counts a refusal by the driver or the application against each of `keys`.

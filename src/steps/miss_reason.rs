@@ -6,8 +6,9 @@ use std::path::Path;
 use memchr::memmem;
 
 use super::context::RequestContext;
+use super::prepared::Prepared;
 use crate::base::spec::{Code, ProgramSpec};
-use crate::key::{Changes, Description, History};
+use crate::key::{Changes, Description, History, Inputs};
 use crate::store::frame::Stored;
 use crate::store::{Bucket, Metadata};
 use crate::{Reason, ReasonKind};
@@ -28,9 +29,7 @@ struct Findings {
 pub(crate) fn explain(cx: &RequestContext<'_>, target: usize) -> Reason {
     let (request, key) = (cx.request, cx.rules.targets[target].keys.key);
     let description = request.describe(target);
-    let lineage = request.inputs.lineage(&request.spec);
-    let stored = cx.dir.as_ref().ok().and_then(|dir| dir.read(Bucket::History, lineage).ok()?);
-    let history: History = stored.unwrap_or_default();
+    let (history, kernel) = earlier_builds(cx).unwrap_or_default();
     let local = history.nearest(&description).filter(|_| !history.has(key));
 
     let Findings { nearest, notes } = search_prebuilt(cx, target, &description);
@@ -39,11 +38,13 @@ pub(crate) fn explain(cx: &RequestContext<'_>, target: usize) -> Reason {
     };
     let absent = |text| Reason::new(ReasonKind::NotCached, text);
     match (nearest.filter(is_nearer), local) {
-        (Some((changes, entry)), _) => {
-            let reason = changes.reason();
-            Reason::new(reason.kind(), format!("{reason}, compared with {entry}"))
-        }
-        (None, Some(changes)) => changes.reason(),
+        (Some((changes, entry)), _) => compared_with(&changes, &entry),
+        (None, Some(changes)) => match kernel {
+            Some(name) => {
+                compared_with(&changes, &format!("an earlier program with the kernel {name}"))
+            }
+            None => changes.reason(),
+        },
         _ if history.has(key) => absent("its entry was removed, or has not been saved".to_owned()),
         _ => absent(format!("not in the cache{}", notes.concat())),
     }
@@ -59,6 +60,25 @@ pub(crate) fn explain_without_folder(
         return trouble;
     }
     Reason::new(trouble.kind(), format!("{}; {trouble}", explain(cx, target)))
+}
+
+/// The builds of the same file or name, or else of the same source. Failing both, those of a program
+/// without a name that has the same first kernel, and that kernel.
+fn earlier_builds<'a>(cx: &RequestContext<'a>) -> Option<(History, Option<&'a str>)> {
+    let (dir, Prepared { spec, inputs, .. }) = (cx.dir.as_ref().ok()?, cx.request);
+    let read = |lineage| dir.read(Bucket::History, lineage).ok()?;
+    match read(inputs.lineage(spec)).or_else(|| read(Inputs::lineage_without_name(spec)?)) {
+        Some(history) => Some((history, None)),
+        None => {
+            let (lineage, kernel) = Inputs::lineage_of_kernel(spec)?;
+            Some((read(lineage)?, Some(kernel)))
+        }
+    }
+}
+
+fn compared_with(changes: &Changes, what: &str) -> Reason {
+    let reason = changes.reason();
+    Reason::new(reason.kind(), format!("{reason}, compared with {what}"))
 }
 
 fn search_prebuilt(cx: &RequestContext<'_>, target: usize, description: &Description) -> Findings {

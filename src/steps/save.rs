@@ -9,7 +9,7 @@ use crate::base::step::{Refusal, SaveError, Step};
 use crate::base::sync::poll;
 use crate::cl::ProgramHandle;
 use crate::driver::EndQuickSave;
-use crate::key::History;
+use crate::key::{History, Inputs};
 use crate::store::{Bucket, Entry, KeyLock, Metadata};
 use crate::{Device, Error, Reason, ReasonKind, Result};
 use std::io::ErrorKind;
@@ -107,10 +107,15 @@ pub(crate) fn store(cx: &RequestContext<'_>, entry: &Entry) -> Result<(), Reason
 /// Keeps this build's inputs, to explain later misses by. No save depends on that.
 pub(crate) fn note_inputs(cx: &RequestContext<'_>, target: usize) {
     let (Ok(dir), request) = (&cx.dir, cx.request) else { return };
-    let (writer, lineage) = (dir.writer(), request.inputs.lineage(&request.spec));
-    // Builds that cannot be read now are not overwritten.
-    let Ok(earlier) = dir.read::<History>(Bucket::History, lineage) else { return };
-    let mut history = earlier.unwrap_or_default();
-    history.add(cx.rules.targets[target].keys.key, request.describe(target));
-    let _ = writer.put_value(Bucket::History, lineage, &history);
+    let (writer, spec, description) = (dir.writer(), &request.spec, request.describe(target));
+    // Without a name, only a kernel leads from an edited source to this build.
+    let by_kernel = spec.name.is_none().then(|| Inputs::lineage_of_kernel(spec)).flatten();
+    for lineage in [request.inputs.lineage(spec)].into_iter().chain(by_kernel.map(|(own, _)| own)) {
+        // Builds that cannot be read now are not overwritten.
+        if let Ok(earlier) = dir.read::<History>(Bucket::History, lineage) {
+            let mut history = earlier.unwrap_or_default();
+            history.add(cx.rules.targets[target].keys.key, description.clone());
+            let _ = writer.put_value(Bucket::History, lineage, &history);
+        }
+    }
 }

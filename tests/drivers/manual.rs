@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `sh`, `dockerfile` | Each command must succeed. |
 //! | `console` | Each command must also print what follows it. `...` stands for any text. |
-//! | `c`, `python` | It is saved under the name in its first line. |
+//! | `c`, `python` | It is saved under the name in its first line, and Python is run. |
 //! | `rust` | It is run, and becomes the program that `cargo run` starts from then on. |
 
 use std::fs;
@@ -52,6 +52,8 @@ fn steps(page: &Path) -> Vec<Step> {
                 steps.push(silent(format!(
                     "mkdir -p $(dirname {file}) && cat >{file} <<'END'\n{body}END"
                 )));
+                let run = || silent(format!("OPENCL_CACHE_DIR=$(mktemp -d) python {file}"));
+                steps.extend((language == "python").then(run));
             }
             "rust" => {
                 let name = format!("{stem}_{}", examples.next().unwrap());

@@ -16,6 +16,13 @@ fn warm(sandbox: &Sandbox, arguments: &str) -> Vec<Value> {
     outcomes
 }
 
+/// `warm` builds for each of a vendor's devices, and the sandbox's PoCL has two kinds.
+fn with_one_device() -> Sandbox {
+    let mut sandbox = Sandbox::preferring(Driver::Intel);
+    sandbox.set("POCL_DEVICES", "basic");
+    sandbox
+}
+
 fn has_secret(path: impl AsRef<std::path::Path>) -> bool {
     memchr::memmem::find(&fs::read(path).unwrap(), SECRET.as_bytes()).is_some()
 }
@@ -106,7 +113,7 @@ mod quick {
 
     #[test]
     fn the_start_after_warm_has_no_compile_from_any_working_directory() {
-        let sandbox = Sandbox::preferring(Driver::Intel);
+        let sandbox = with_one_device();
         sandbox.write("here.h", "#define W 1");
         sandbox.write("headers/v.h", "#include \"here.h\"\n#define V (W + 4)");
         sandbox.write("a.cl", including("<v.h>"));
@@ -129,7 +136,7 @@ mod quick {
 
     #[test]
     fn a_stale_recipe_gives_todays_program() {
-        let sandbox = Sandbox::preferring(Driver::Intel);
+        let sandbox = with_one_device();
         sandbox.write("k.cl", including("\"v.h\""));
         sandbox.write("v.h", "#define V 1");
         sandbox.app("k.cl");

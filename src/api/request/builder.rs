@@ -173,8 +173,7 @@ impl Request {
 
     /// Adds a folder to search for includes.
     ///
-    /// Unlike `-I` in the options, this works with spaces and accents on every driver, and the
-    /// program stays cached when the folder moves.
+    /// Unlike `-I` in the options, this works with spaces and accents on every driver.
     pub fn include_dir(mut self, folder: impl AsRef<Path>) -> Self {
         self.include_dirs.push(folder.as_ref().to_owned());
         self
@@ -203,8 +202,8 @@ impl Request {
         self
     }
 
-    /// Gives the program a name for listings and the log. The name also lets the cache explain a
-    /// miss after the source has changed, because it shows which earlier build to compare with.
+    /// Gives the program a name for listings and the log. The name also shows which earlier
+    /// build to compare with after the source has changed. Without one, the first kernel does.
     ///
     /// A file is named by its path. The name is not part of the key.
     pub fn name(mut self, name: impl Into<String>) -> Self {

@@ -186,6 +186,30 @@ fn a_program_from_machine_code_gives_the_usual_binary() {
     assert!(under_layer(&sandbox, "./plain build k.cl").stderr.contains("as machine code"));
 }
 
+#[test]
+fn a_program_without_a_name_goes_by_its_kernel_in_reasons_and_listings() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    let log = |sandbox: &Sandbox, task| sandbox.tool(&format!("run -vv ./plain {task}")).stderr;
+    assert!(log(&sandbox, "build k.cl -DN=1").starts_with("opencl-cache: run: compiled in"));
+    let explain = |sandbox: &Sandbox, options| {
+        let run = sandbox.tool(&format!("explain --json k.cl --as source --options={options}"));
+        run.report()["reason"].clone()
+    };
+    assert_eq!(explain(&sandbox, "-DN=2"), "options changed: -DN=1 to -DN=2");
+
+    sandbox.write("k.cl", kernel(7));
+    let edited = "source changed, compared with an earlier program with the kernel run";
+    assert_eq!(explain(&sandbox, "-DN=1"), edited);
+    assert!(log(&sandbox, "build k.cl -DN=1").contains(edited));
+    assert_eq!(sandbox.tool("warm --json").reports()[0]["name"], "run");
+
+    log(&sandbox, "own-cache k.cl");
+    assert!(log(&sandbox, "own-cache k.cl").contains("own binaries: is sound"));
+
+    log(sandbox.set("FAULT", "compile:segfault"), "build k.cl -DN=3");
+    assert_eq!(sandbox.tool("verdicts --json").report()["name"], "run");
+}
+
 mod quick {
     use super::*;
 

@@ -12,8 +12,8 @@ use crate::arguments::Common;
 
 pub type Variables = Vec<(&'static str, OsString)>;
 
-const HOW_TO_GET_IT: &str = "`scripts/install` in opencl-cache's repository installs the layer \
-    with the tool, and OPENCL_CACHE_LAYER can name its file";
+const HOW_TO_GET_IT: &str = "The packages of opencl-cache have it beside the tool, as does `scripts/install` \
+    in its repository, and OPENCL_CACHE_LAYER can name its file";
 
 /// Which programs are to get the variables.
 #[derive(PartialEq)]
