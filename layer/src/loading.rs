@@ -40,7 +40,7 @@ pub fn is_left_alone() -> bool {
 
 /// `next` makes the same call to the driver.
 pub unsafe fn create(arguments: Arguments, next: impl FnOnce() -> Handle) -> Handle {
-    const LABEL: &str = "one of the application's own binaries";
+    const LABEL: &str = "the application's own binary";
     if is_left_alone() {
         report::note(Event::LeftAlone);
         return next();
@@ -51,12 +51,12 @@ pub unsafe fn create(arguments: Arguments, next: impl FnOnce() -> Handle) -> Han
     unsafe {
         let Some((admission, request)) = screen(arguments) else { return next() };
         match admission {
-            Admission::Sound => report::program(Event::Guarded, LABEL, "is sound"),
+            Admission::Sound => report::program(Event::Guarded, LABEL, "checked, and safe to load"),
             Admission::Untried(why) => {
-                report::program(Event::Unguarded, LABEL, format_args!("is not guarded ({why})"));
+                report::program(Event::Unguarded, LABEL, format_args!("not checked ({why})"));
             }
             Admission::Doubtful(binaries) => {
-                report::program(Event::Guarded, LABEL, "gives an error, and no crash");
+                report::program(Event::Guarded, LABEL, "checked; it gives an error, but no crash");
                 let mut starts: Vec<_> = binaries.iter().map(Vec::as_ptr).collect();
                 let starts = starts.as_mut_ptr();
                 return next!(clCreateProgramWithBinary(
@@ -64,7 +64,7 @@ pub unsafe fn create(arguments: Arguments, next: impl FnOnce() -> Handle) -> Han
                 ));
             }
             Admission::Refused(why) => {
-                report::program(Event::Refused, LABEL, format_args!("is refused ({why})"));
+                report::program(Event::Refused, LABEL, format_args!("refused ({why})"));
                 if !statuses.is_null() {
                     slice::from_raw_parts_mut(statuses, count as usize).fill(CL_INVALID_BINARY);
                 }

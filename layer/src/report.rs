@@ -26,6 +26,7 @@ pub enum Event {
     LeftAlone,
     /// The text says why no worker went first.
     NoWorker,
+    Warning,
     Hit,
     Compiled,
     Crashed,
@@ -43,6 +44,10 @@ pub fn note(event: Event) {
 #[cfg(preloadable)]
 pub fn out_of_reach(file: &str) {
     append(file, Event::OutOfReach, Duration::ZERO);
+}
+
+pub fn warning(text: impl Display) {
+    append(format_args!("warning: {text}"), Event::Warning, Duration::ZERO);
 }
 
 /// Says what has become of one program.

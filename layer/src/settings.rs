@@ -1,9 +1,10 @@
 //! The layer's one cache, and its log.
 
 use std::io::{self, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::{env, panic};
 
+use log::{Level, LevelFilter};
 use opencl_cache::{Mode, ProgramCache};
 
 use crate::report::{self, Event};
@@ -11,8 +12,9 @@ use crate::report::{self, Event};
 static CACHE: LazyLock<ProgramCache> = LazyLock::new(|| {
     // The logger and the hook belong to this library's own copy of `std` and `log`.
     let level = env::var("OPENCL_CACHE_LAYER_LOG").ok().and_then(|level| level.trim().parse().ok());
-    if let Some(level) = level.filter(|_| log::set_logger(&Logger).is_ok()) {
-        log::set_max_level(level);
+    let printed = level.unwrap_or(LevelFilter::Off);
+    if log::set_logger(LOGGER.get_or_init(|| Logger { printed })).is_ok() {
+        log::set_max_level(printed.max(LevelFilter::Warn));
     }
     panic::set_hook(Box::new(|panic| log::error!("{panic}")));
     let mut builder = opencl_cache::layer::builder().allow_shared_dir(
@@ -54,7 +56,12 @@ fn restore_layers() {
     }
 }
 
-struct Logger;
+static LOGGER: OnceLock<Logger> = OnceLock::new();
+
+/// Prints what the user has asked for, and adds the warnings to the report.
+struct Logger {
+    printed: LevelFilter,
+}
 
 impl log::Log for Logger {
     /// Shows only our own log, because the storage clients' logs may show credentials.
@@ -63,7 +70,13 @@ impl log::Log for Logger {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        if self.enabled(record.metadata()) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
+        if record.level() <= Level::Warn {
+            report::warning(record.args());
+        }
+        if record.level() <= self.printed {
             let _ = writeln!(io::stderr(), "opencl-cache: {}", record.args());
         }
     }

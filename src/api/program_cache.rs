@@ -83,7 +83,8 @@ impl ProgramCache {
         let mut executor = Executor::new(cx, check.as_ref().map(|check| check as _), started);
         // A batch has its own list of what follows.
         executor.on_compile = (!is_in_batch).then_some(&guess);
-        let built = engine::run(Build::new(&request.rules), executor)?;
+        let mut built = engine::run(Build::new(&request.rules), executor)?;
+        building.iter().for_each(|own| own.report_guesses(&request, &mut built.report));
 
         let cx = RequestContext::new(&self.shared, &request);
         let report = &built.report;

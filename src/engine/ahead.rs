@@ -3,15 +3,16 @@
 //! Each guess has a thread, which calls no driver, so that it cannot meet one that the application has
 //! begun to shut down. `policy/guessing.rs` decides when one may begin.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 use std::{panic, thread};
 
 use super::replay::{move_like, refresh};
+use super::report::Report;
 use super::run::make_entries;
-use crate::base::digest::{Digest, Hasher};
+use crate::base::digest::{Digest, Hasher, Key};
 use crate::base::exit::on_exit;
 use crate::base::rules::Goal;
 use crate::base::spec::ProgramSpec;
@@ -21,7 +22,7 @@ use crate::driver::Driver;
 use crate::policy::Guesses;
 use crate::steps::{Prepared, Shared, recipes};
 use crate::store::Recipe;
-use crate::{Mode, os, worker};
+use crate::{Mode, Origin, Reason, SaveStatus, os, worker};
 
 /// How long a guess waits for an idle core before it is given up.
 const IDLE_PATIENCE: Duration = Duration::from_secs(10);
@@ -46,6 +47,8 @@ struct State {
     /// The recipe to guess next, and those that have led to it.
     next: Option<Recipe>,
     passed: HashSet<Digest>,
+    /// Why a guess had to compile each entry that no build has taken yet.
+    compiled: HashMap<Key, Reason>,
     has_exit_task: bool,
     is_exiting: bool,
 }
@@ -124,6 +127,21 @@ impl Building {
             (Some(miss.into()), Some(next), [self.recipe].into());
         state.guess_on();
     }
+
+    /// Reports the load of what a guess has just compiled as the miss that it is.
+    pub fn report_guesses(&self, request: &Prepared, report: &mut Report) {
+        let mut state = lock(&AHEAD.get().state);
+        for (device, (_, target)) in report.devices.iter_mut().zip(&request.devices) {
+            let reason = state.compiled.get(&request.rules.targets[*target].keys.key);
+            if device.origin == Origin::Disk && reason.is_some() {
+                (device.origin, device.reason) = (Origin::Source, reason.cloned());
+                (device.save_status, report.is_compiled_ahead) = (Some(SaveStatus::Saved), true);
+            }
+        }
+        for target in &request.rules.targets {
+            state.compiled.remove(&target.keys.key);
+        }
+    }
 }
 
 impl Drop for Building {
@@ -188,8 +206,12 @@ fn guess(miss: &Miss, mut spec: ProgramSpec, program: Digest) {
             PathBuf::new(),
         );
         match request.and_then(|request| Ok((make_entries(&miss.shared, &request)?, request))) {
-            Ok((_, request)) => {
-                log::trace!("{}: looked at ahead of its build", request.spec.label())
+            Ok((reports, request)) => {
+                log::trace!("{}: looked at ahead of its build", request.spec.label());
+                let saved = (request.rules.targets.iter().zip(reports))
+                    .filter(|(_, report)| report.save_status == Some(SaveStatus::Saved))
+                    .filter_map(|(target, report)| Some((target.keys.key, report.reason?)));
+                state().compiled.extend(saved);
             }
             Err(error) => log::debug!("a program is not compiled ahead: {error}"),
         }

@@ -326,6 +326,7 @@ impl<'a> Executor<'a> {
             compile_time,
             differences,
             is_native_code: is_native && matches!(body, Body::Loaded(_)),
+            is_compiled_ahead: false,
             had_canaries: self.cx.crash_log.has_canaries(),
             has_fatal_binaries: reports.iter().any(|report| report.has_fatal_binary),
         };

@@ -89,6 +89,7 @@ fn load(cx: &RequestContext<'_>, is_sound: bool, started: Instant) -> Result<Bui
         compile_time: Duration::ZERO,
         differences,
         is_native_code: false,
+        is_compiled_ahead: false,
         had_canaries: cx.crash_log.has_canaries(),
         has_fatal_binaries: false,
     };

@@ -32,6 +32,7 @@ pub struct Report {
     pub(crate) compile_time: Duration,
     pub(crate) differences: Differences,
     pub(crate) is_native_code: bool,
+    pub(crate) is_compiled_ahead: bool,
     pub(crate) had_canaries: bool,
     pub(crate) has_fatal_binaries: bool,
 }
@@ -117,6 +118,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let elapsed = Span(self.elapsed);
         match self.origin() {
+            Origin::Source if self.is_compiled_ahead => {
+                write!(f, "compiled ahead in {}", Span(self.compile_time))?
+            }
             // A link's time includes that of the parts which it has loaded.
             Origin::Source => {
                 write!(f, "compiled in {}", Span(self.compile_time.min(self.elapsed)))?

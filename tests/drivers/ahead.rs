@@ -61,6 +61,17 @@ fn a_guess_that_crashes_leaves_no_verdict_and_a_guess_that_hangs_delays_no_other
 }
 
 #[test]
+fn a_program_that_was_compiled_ahead_is_reported_as_a_miss_once() {
+    let sandbox = with_plain_program(Driver::Intel);
+    sandbox.write("k.cl", kernel("V"));
+    under_layer(&sandbox, "./plain in-turn k.cl -DV=1 -DV=2");
+    sandbox.lose_entries();
+    let run = with_load(&sandbox, 1, "in-turn k.cl -DV=1 -DV=2 -DV=2").finish();
+    assert_eq!(run.stderr.matches("compiled ahead in").count(), 1, "{run:#?}");
+    assert!(run.stderr.contains("1 hit, 2 compiles"), "{run:#?}");
+}
+
+#[test]
 fn a_busy_machine_makes_no_guess() {
     let mut sandbox = with_plain_program(Driver::Intel);
     sandbox.write("k.cl", kernel("V"));
@@ -147,7 +158,10 @@ mod quick {
         let sandbox = after_update(Driver::Pocl);
         let run = sandbox.run(&format!("{ALL} {AHEAD}"));
         assert_eq!(run.reports().len(), 6);
-        (0..).zip(run.reports()).for_each(|(number, report)| assert_computes(&report, number));
+        for (number, report) in (0..).zip(run.reports()) {
+            assert_built(&report, "source", number);
+            assert_eq!(report["reason"], "its entry was removed, or has not been saved");
+        }
         let compilers = compilers(&sandbox);
         assert_eq!(compilers.len(), 6);
         assert!(HashSet::<u32>::from_iter(compilers).len() > 1);

@@ -34,7 +34,9 @@ pub fn make(
     if bundle.is_empty() {
         let others = if inputs.is_empty() { cache.namespaces()? } else { Vec::new() };
         let advice = match others.join(", ") {
-            names if names.is_empty() => "build the programs first".to_owned(),
+            names if names.is_empty() => "build the programs first, and if the application has a \
+                cache of its own, run it with that cache empty"
+                .to_owned(),
             names => format!("try --namespace with one of these: {names}"),
         };
         return Err(format!("there are no entries to bundle; {advice}").into());

@@ -204,7 +204,7 @@ fn a_program_without_a_name_goes_by_its_kernel_in_reasons_and_listings() {
     assert_eq!(sandbox.tool("warm --json").reports()[0]["name"], "run");
 
     log(&sandbox, "own-cache k.cl");
-    assert!(log(&sandbox, "own-cache k.cl").contains("own binaries: is sound"));
+    assert!(log(&sandbox, "own-cache k.cl").contains("own binary: checked, and safe"));
 
     log(sandbox.set("FAULT", "compile:segfault"), "build k.cl -DN=3");
     assert_eq!(sandbox.tool("verdicts --json").report()["name"], "run");

@@ -84,6 +84,15 @@ fn the_report_ends_with_what_the_cache_did_or_why_it_did_nothing() {
 }
 
 #[test]
+fn warnings_are_in_the_report_and_are_not_printed_without_it() {
+    let mut sandbox = with_plain_program(Driver::Intel);
+    sandbox.set("OPENCL_CACHE_PREBUILT", "mistyped.bundle");
+    let run = under_layer(&sandbox, "./plain build k.cl");
+    assert!(run.stderr.contains("warning: a prebuilt cache is passed over"), "{run:#?}");
+    assert_eq!(sandbox.tool("run ./plain build k.cl -DOTHER").stderr, "");
+}
+
+#[test]
 fn pyopencls_cache_is_switched_off_unless_the_user_has_chosen() {
     let mut sandbox = Sandbox::new();
     let setting = |sandbox: &Sandbox| sandbox.tool("run printenv PYOPENCL_NO_CACHE").stdout;

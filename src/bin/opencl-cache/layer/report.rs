@@ -1,5 +1,6 @@
 //! Turns what the layer has written into the text of `--report`.
 
+use std::collections::BTreeSet;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -10,15 +11,17 @@ struct Line<'a> {
     saved: Duration,
 }
 
-/// One line for each program and then a summary, or else the reason why the cache did nothing.
+/// Each warning once, one line for each program and then a summary, or else the reason why the cache did nothing.
 pub fn lines(written: &str, status: ExitStatus) -> Vec<String> {
-    let all: Vec<_> = written.lines().filter_map(Line::parse).collect();
-    let programs = all
-        .iter()
-        .filter(|line| !line.text.is_empty() && !matches!(line.event, "NoWorker" | "OutOfReach"));
-    let mut lines: Vec<_> = programs.map(|line| line.text.to_owned()).collect();
-    lines.push(if lines.is_empty() { why_nothing(&all, status) } else { summary(&all) });
-    lines
+    let (warnings, all): (Vec<_>, Vec<_>) =
+        written.lines().filter_map(Line::parse).partition(|line| line.event == "Warning");
+    let warnings = BTreeSet::from_iter(warnings.iter().map(|line| line.text));
+    let programs: Vec<_> = (all.iter())
+        .filter(|line| !line.text.is_empty() && !matches!(line.event, "NoWorker" | "OutOfReach"))
+        .map(|line| line.text)
+        .collect();
+    let last = if programs.is_empty() { why_nothing(&all, status) } else { summary(&all) };
+    warnings.into_iter().chain(programs).map(str::to_owned).chain([last]).collect()
 }
 
 impl<'a> Line<'a> {
@@ -94,9 +97,9 @@ mod tests {
     #[test]
     fn the_summary_adds_up_every_process() {
         let written = "\tReached\t0\na\tHit\t1500000\n\tReached\t0\nb\tHit\t250000\nc\tCompiled\t0\n\
-            d\tGuarded\t0\ne\tRefused\t0\nit is lost\tNoWorker\t0\nhalf a li";
+            w\tWarning\t0\nw\tWarning\t0\nd\tGuarded\t0\ne\tRefused\t0\nit is lost\tNoWorker\t0\nhalf a li";
         let summary = "In all: 2 hits, 1 compile, 1.75 s saved, 2 own binaries guarded, \
             1 of them refused. A worker was missing, because it is lost.";
-        assert_eq!(lines(written, ExitStatus::default()), ["a", "b", "c", "d", "e", summary]);
+        assert_eq!(lines(written, ExitStatus::default()), ["w", "a", "b", "c", "d", "e", summary]);
     }
 }
