@@ -207,6 +207,7 @@ fn label(program: &Program, is_object: bool) -> String {
         [] if is_object => "a compiled object or library".to_owned(),
         [] => "a program without kernels".to_owned(),
         [only] => only.clone(),
-        [first, others @ ..] => format!("{first} and {} more", others.len()),
+        [first, _] => format!("{first} and 1 more kernel"),
+        [first, others @ ..] => format!("{first} and {} more kernels", others.len()),
     }
 }

@@ -207,7 +207,7 @@ fn guess(miss: &Miss, mut spec: ProgramSpec, program: Digest) {
         );
         match request.and_then(|request| Ok((make_entries(&miss.shared, &request)?, request))) {
             Ok((reports, request)) => {
-                log::trace!("{}: looked at ahead of its build", request.spec.label());
+                log::trace!("{}: ready, in case it is built next", request.spec.label());
                 let saved = (request.rules.targets.iter().zip(reports))
                     .filter(|(_, report)| report.save_status == Some(SaveStatus::Saved))
                     .filter_map(|(target, report)| Some((target.keys.key, report.reason?)));

@@ -124,7 +124,7 @@ fn a_link_on_intels_gpu_takes_uneven_groups_just_as_from_source() {
         for is_warm in [false, true] {
             let run = under_layer(&sandbox, &command);
             assert_eq!(run.report(), plain);
-            assert_eq!(run.stderr.contains("1 more: loaded"), is_warm, "{run:#?}");
+            assert_eq!(run.stderr.contains("1 more kernel: loaded"), is_warm, "{run:#?}");
         }
     }
 }
